@@ -1,0 +1,64 @@
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use futures_util::TryStreamExt;
+use serde::Deserialize;
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
+use utoipa::IntoParams;
+
+use super::{
+    App,
+    access::{Admin, Holder},
+    problem::Result,
+    query::Query,
+};
+use crate::{api::Status, service::Error};
+
+/// Room for one hostlist of 2,000,000 names that do not fold.
+const MAX_LINE_BYTES: usize = 300 << 20;
+
+/// Back up
+///
+/// The inventory, history, tokens and agents at one moment, as JSON lines. Keep it secret.
+#[utoipa::path(get, path = "/v1/backup", tag = "administration", operation_id = "back_up", security(("token" = ["admin"])),
+    responses((status = 200, description = "The backup", body = String, content_type = "text/plain")))]
+pub(super) async fn back_up(State(app): State<App>, _: Admin, _: Query) -> Result<Response> {
+    let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::CACHE_CONTROL, "no-store")];
+    Ok((headers, Body::from_stream(app.service.back_up()?)).into_response())
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Options {
+    /// Needed unless the database is new.
+    #[param(value_type = Option<bool>)]
+    #[serde(default, deserialize_with = "super::query::switch")]
+    replace: bool,
+}
+
+/// Restore a backup
+///
+/// Replaces all that the database holds, in one transaction.
+#[utoipa::path(post, path = "/v1/restore", tag = "administration", operation_id = "restore", params(Options), security(("token" = ["admin"])),
+    request_body(content = String, content_type = "text/plain"),
+    responses((status = 200, description = "Restored", body = Status)))]
+pub(super) async fn restore(
+    State(app): State<App>,
+    Holder(actor): Admin,
+    Query(options, _): Query<Options>,
+    body: Body,
+) -> Result<Json<Status>> {
+    let _turn = app.imports.acquire().await;
+    let reader = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+    let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
+    let lines = lines.map_err(|error| Error::Invalid(format!("the backup cannot be read: {error}")));
+    app.service.restore(&actor, lines, options.replace).await?;
+    Ok(Json(app.service.status()))
+}

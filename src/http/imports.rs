@@ -1,0 +1,78 @@
+use axum::{
+    Json,
+    body::{Body, HttpBody},
+    extract::State,
+    http::StatusCode,
+};
+use futures_util::StreamExt;
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{
+    App,
+    access::{Admin, Holder},
+    problem::{Problem, Result},
+    query::Query,
+};
+use crate::{
+    api::Outcome,
+    import::{self, Format, MAX_IMPORT_BYTES},
+    service::ImportOptions,
+};
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Options {
+    /// Say what would change, and change nothing.
+    #[param(value_type = Option<bool>)]
+    #[serde(default, deserialize_with = "super::query::switch")]
+    dry_run: bool,
+    /// Also remove the nodes that the file lacks.
+    #[param(value_type = Option<bool>)]
+    #[serde(default, deserialize_with = "super::query::switch")]
+    prune: bool,
+    /// Recognised from the content unless given.
+    #[param(inline)]
+    format: Option<Format>,
+    /// What to call the file in errors and in the history. Nothing is opened.
+    name: Option<String>,
+}
+
+/// Import a file
+///
+/// Adds and updates nodes in one transaction: an error names the line, and changes nothing.
+#[utoipa::path(post, path = "/v1/import", tag = "nodes", operation_id = "import", params(Options), security(("token" = ["admin"])),
+    request_body(content = String, content_type = "text/plain", example = "NodeName=tux[001-004] CPUs=8 State=IDLE"),
+    responses((status = 200, description = "What changed", body = Outcome)))]
+pub(super) async fn import(
+    State(app): State<App>,
+    Holder(actor): Admin,
+    Query(options, _): Query<Options>,
+    body: Body,
+) -> Result<Json<Outcome>> {
+    let too_big = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the file is over the limit of 512 MiB");
+    if body.size_hint().lower() > MAX_IMPORT_BYTES as u64 {
+        return Err(too_big());
+    }
+    let _turn = app.imports.acquire().await;
+    let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|error| Problem::bad_request(format!("the file did not arrive whole: {error}")))?;
+        if bytes.len() + chunk.len() > MAX_IMPORT_BYTES {
+            return Err(too_big());
+        }
+        // Doubling would take twice the limit just before it is reached.
+        if bytes.capacity() - bytes.len() < chunk.len() {
+            bytes.reserve_exact(chunk.len().max(bytes.len() / 8));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    let name = options.name.map(|name| name.chars().take(255).collect::<String>());
+    let read =
+        tokio::task::block_in_place(|| import::read(&std::mem::take(&mut bytes), options.format, &TimeZone::system()));
+    let import =
+        read.map_err(|error| Problem::bad_request(name.iter().fold(error, |error, name| error.in_file(name))))?;
+    let options = ImportOptions { name, dry_run: options.dry_run, prune: options.prune };
+    Ok(Json(app.service.import(&actor, import, options).await?))
+}

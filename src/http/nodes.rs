@@ -1,0 +1,141 @@
+//! One node, and changes to the nodes of a hostlist.
+
+use axum::{
+    Json,
+    extract::{Path, State},
+    response::Response,
+};
+use bytes::Bytes;
+
+use super::{
+    App,
+    access::{Admin, Holder, Operator, Visitor},
+    listings::{JSON, dated},
+    problem::{Problem, Result},
+    query::{Query, json_body},
+};
+use crate::{
+    api::{self, FieldSet, Outcome},
+    hostlist::{Hostlist, Name},
+    inventory::{Edit, Fields, Gauges, Verb},
+    service::Error,
+};
+
+/// Show one node
+#[utoipa::path(get, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "show_node", security((), ("token" = [])),
+    params(("nodes" = String, Path, description = "One name", example = "tux001")),
+    responses((status = 200, description = "The node", body = api::Node)))]
+pub(super) async fn show(State(app): State<App>, _: Visitor, Path(name): Path<String>, _: Query) -> Result<Response> {
+    let name: Name =
+        name.parse().map_err(|error| Problem::bad_request(format!("{error}; for a hostlist, use /v1/nodes?nodes=")))?;
+    let snapshot = app.service.snapshot();
+    let node = snapshot.get(&name).ok_or_else(|| Error::NotFound(format!("no such node: {name}")))?;
+    let json = api::nodes_json([node].into_iter(), FieldSet::ALL);
+    Ok(dated(&app, JSON, format!("{}\n", json.trim_start_matches(',')).into()))
+}
+
+/// Create or replace nodes
+///
+/// Fields that are left out become unknown.
+#[utoipa::path(put, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "put_nodes", security(("token" = ["admin"])),
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = Fields,
+    responses((status = 200, description = "Stored", body = Outcome)))]
+pub(super) async fn put(
+    State(app): State<App>,
+    Holder(actor): Admin,
+    Path(nodes): Path<String>,
+    _: Query,
+    body: Bytes,
+) -> Result<Json<Outcome>> {
+    let (nodes, (edit, gauges)) = edit_of(&nodes, &body)?;
+    Ok(Json(app.service.put(&actor, nodes, edit, gauges).await?))
+}
+
+/// Change some fields of nodes
+#[utoipa::path(patch, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "patch_nodes", security(("token" = ["admin"])),
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = Fields,
+    responses((status = 200, description = "Stored", body = Outcome)))]
+pub(super) async fn patch(
+    State(app): State<App>,
+    Holder(actor): Admin,
+    Path(nodes): Path<String>,
+    _: Query,
+    body: Bytes,
+) -> Result<Json<Outcome>> {
+    let (nodes, (edit, gauges)) = edit_of(&nodes, &body)?;
+    Ok(Json(app.service.patch(&actor, nodes, edit, gauges).await?))
+}
+
+fn edit_of(nodes: &str, body: &[u8]) -> Result<(Hostlist, (Edit, Option<Gauges>))> {
+    let (hostlist, fields) = (nodes.parse()?, json_body::<Fields>(body)?);
+    if fields.name.as_ref().is_some_and(|name| name != nodes) {
+        return Err(Problem::bad_request(
+            "the name in the body is not the one in the path, and a node cannot be renamed",
+        ));
+    }
+    Ok((hostlist, fields.into_edit()?))
+}
+
+/// Remove nodes
+#[utoipa::path(delete, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "delete_nodes", security(("token" = ["admin"])),
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux004")),
+    responses((status = 200, description = "Removed", body = Outcome)))]
+pub(super) async fn delete(
+    State(app): State<App>,
+    Holder(actor): Admin,
+    Path(nodes): Path<String>,
+    _: Query,
+) -> Result<Json<Outcome>> {
+    Ok(Json(app.service.delete(&actor, nodes.parse()?).await?))
+}
+
+/// Drain nodes
+///
+/// Their jobs finish, and no new ones start. A reason is needed.
+#[utoipa::path(post, path = "/v1/nodes/{nodes}/drain", tag = "nodes", operation_id = "drain_nodes", security(("token" = ["operate"])),
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = api::Reason,
+    responses((status = 200, description = "Drained", body = Outcome)))]
+pub(super) async fn drain(
+    State(app): State<App>,
+    actor: Operator,
+    Path(nodes): Path<String>,
+    _: Query,
+    body: Bytes,
+) -> Result<Json<Outcome>> {
+    act(&app, actor, &nodes, Verb::Drain, &body).await
+}
+
+/// Mark nodes down
+///
+/// Slurm ends the jobs on a node that is down. A reason is needed.
+#[utoipa::path(post, path = "/v1/nodes/{nodes}/down", tag = "nodes", operation_id = "down_nodes", security(("token" = ["operate"])),
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = api::Reason,
+    responses((status = 200, description = "Down", body = Outcome)))]
+pub(super) async fn down(
+    State(app): State<App>,
+    actor: Operator,
+    Path(nodes): Path<String>,
+    _: Query,
+    body: Bytes,
+) -> Result<Json<Outcome>> {
+    act(&app, actor, &nodes, Verb::Down, &body).await
+}
+
+/// Put nodes into service
+#[utoipa::path(post, path = "/v1/nodes/{nodes}/resume", tag = "nodes", operation_id = "resume_nodes", security(("token" = ["operate"])),
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = Option<api::Reason>,
+    responses((status = 200, description = "Resumed", body = Outcome)))]
+pub(super) async fn resume(
+    State(app): State<App>,
+    actor: Operator,
+    Path(nodes): Path<String>,
+    _: Query,
+    body: Bytes,
+) -> Result<Json<Outcome>> {
+    act(&app, actor, &nodes, Verb::Resume, if *body == *b"null" { b"" } else { &body }).await
+}
+
+async fn act(app: &App, Holder(actor): Operator, nodes: &str, verb: Verb, body: &[u8]) -> Result<Json<Outcome>> {
+    let reason = json_body::<api::Reason>(body)?.reason.unwrap_or_default();
+    Ok(Json(app.service.act(&actor, nodes.parse()?, verb, reason).await?))
+}

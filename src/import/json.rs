@@ -1,0 +1,88 @@
+//! The outer shape that Slurm's node JSON and wikigate's own share, and wikigate's nodes.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+use super::{Error, LineCounter, Rows, slurm_json::Complaints};
+use crate::{
+    hostlist::{self, MAX_NODES},
+    inventory::Fields,
+};
+
+#[derive(Deserialize)]
+struct Document<'a> {
+    #[serde(borrow)]
+    nodes: Nodes<'a>,
+    #[serde(default)]
+    errors: Complaints,
+}
+
+struct Nodes<'a>(Vec<&'a RawValue>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Nodes<'a> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_seq(Nodes(Vec::new()))
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Nodes<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of nodes")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(node) = items.next_element()? {
+            if self.0.len() == MAX_NODES {
+                return Err(de::Error::custom(hostlist::Error::TooMany));
+            }
+            self.0.push(node);
+        }
+        Ok(self)
+    }
+}
+
+/// Visits the text of each node in `{"nodes": [...]}` or `[...]`, with its line.
+pub(super) fn for_each_node(text: &str, mut visit: impl FnMut(usize, &str) -> Result<(), Error>) -> Result<(), Error> {
+    let document = match text.trim_start().starts_with('[') {
+        true => serde_json::from_str(text).map(|nodes| Document { nodes, errors: Complaints::default() }),
+        false => serde_json::from_str::<Document<'_>>(text),
+    };
+    let document = document.map_err(|error| located(1, "", &error))?;
+    document.errors.check().map_err(Error::new)?;
+    let mut lines = LineCounter::new(text);
+    let mut nodes = document.nodes.0.into_iter().map(RawValue::get);
+    nodes.try_for_each(|node| visit(lines.at(node.as_ptr().addr() - text.as_ptr().addr()), node))
+}
+
+/// Reads one node, whose text starts on `line`.
+pub(super) fn parse<'a, T: Deserialize<'a>>(line: usize, text: &'a str) -> Result<T, Error> {
+    if !text.starts_with('{') {
+        return Err(Error::at(line, "a node must be a JSON object"));
+    }
+    serde_json::from_str(text).map_err(|error| {
+        // Tracking the path is slow, so it is done only to explain a failure.
+        let again = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
+        let path = again.err().map(|error| format!("{}: ", error.path())).filter(|path| path != ".: ");
+        located(line, &path.unwrap_or_default(), &error)
+    })
+}
+
+fn located(first_line: usize, path: &str, error: &serde_json::Error) -> Error {
+    let text = error.to_string();
+    let message: String =
+        text.rsplit_once(" at line ").map_or(&*text, |(message, _)| message).chars().take(500).collect();
+    Error::at(first_line + error.line().saturating_sub(1), format!("{}{message}", hostlist::excerpt(path)))
+}
+
+pub(super) fn read_node(line: usize, text: &str, rows: &mut Rows) -> Result<(), Error> {
+    let mut fields: Fields = parse(line, text)?;
+    let name = fields.name.take().ok_or_else(|| Error::at(line, "the node has no name"))?;
+    rows.add(line, &name, fields.into_edit())
+}

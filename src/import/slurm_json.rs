@@ -1,0 +1,178 @@
+//! Slurm's node JSON from 21.08 on, and the value types that read alike across its releases.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
+};
+
+use super::{Error, Rows, json, list, unless_sentinel};
+use crate::inventory::{Edit, Gauges, Gres, Invalid, MAX_LIST, read_slurm_state};
+
+#[derive(Deserialize)]
+struct Node {
+    name: String,
+    state: Words,
+    cpus: Number,
+    real_memory: Number,
+    #[serde(default)]
+    state_flags: Words,
+    #[serde(default)]
+    features: Words,
+    #[serde(default)]
+    partitions: Words,
+    architecture: Option<String>,
+    operating_system: Option<String>,
+    gres: Option<String>,
+    gres_used: Option<String>,
+    reason: Option<String>,
+    reason_set_by_user: Option<String>,
+    reason_changed_at: Option<Number>,
+    effective_cpus: Option<Number>,
+    specialized_memory: Option<Number>,
+    alloc_cpus: Option<Number>,
+    alloc_memory: Option<Number>,
+    temporary_disk: Option<Number>,
+    cpu_load: Option<Number>,
+    #[serde(alias = "free_memory")]
+    free_mem: Option<Number>,
+}
+
+pub(super) fn read_node(line: usize, text: &str, rows: &mut Rows) -> Result<(), Error> {
+    let mut node: Node = json::parse(line, text)?;
+    rows.add(line, &std::mem::take(&mut node.name), node.into_edit(rows.live))
+}
+
+impl Node {
+    /// For a live Slurm, the size is what jobs can have: cores and memory kept for the system are left out.
+    fn into_edit(self, live: bool) -> Result<(Edit, Option<Gauges>), Invalid> {
+        let value = |number: Option<Number>| number.and_then(|number| number.0);
+        let words = self.state.0.iter().chain(&self.state_flags.0).flat_map(|word| word.split('+'));
+        let (base, flags) = read_slurm_state(words);
+        let kept = value(self.specialized_memory).filter(|_| live).unwrap_or(0);
+        let edit = Edit {
+            state: None,
+            base: Some(base),
+            flags: Some(flags),
+            reason: Some(self.reason),
+            reason_by: Some(self.reason_set_by_user),
+            reason_at: Some(value(self.reason_changed_at).and_then(|at| at.try_into().ok()).filter(|&at| at > 0)),
+            cpus: Some(value(self.effective_cpus).filter(|&cpus| live && cpus > 0).or(self.cpus.0)),
+            cpus_allocated: Some(value(self.alloc_cpus)),
+            memory_mb: Some(self.real_memory.0.map(|memory| memory.saturating_sub(kept))),
+            memory_allocated_mb: Some(value(self.alloc_memory)),
+            disk_mb: Some(value(self.temporary_disk)),
+            arch: Some(self.architecture),
+            os: Some(self.operating_system.map(|os| os.trim().to_owned())),
+            features: Some(self.features.0),
+            partitions: Some(self.partitions.0),
+            gres: Some(Gres::parse_list(&self.gres.unwrap_or_default())?),
+            gres_allocated: Some(self.gres_used.as_deref().map(Gres::parse_list).transpose()?),
+        };
+        let load = value(self.cpu_load).map(|load| load as f64 / 100.0);
+        Ok((edit, Some(Gauges::new(load, value(self.free_mem)))))
+    }
+}
+
+/// The `errors` of a reply. With the controller down, 22.05 fills them in and still exits 0.
+#[derive(Debug, Default, Deserialize)]
+pub struct Complaints(Vec<Complaint>);
+
+#[derive(Debug, Deserialize)]
+struct Complaint {
+    error: Option<String>,
+    description: Option<String>,
+}
+
+impl Complaints {
+    pub fn check(&self) -> Result<(), String> {
+        let Some(first) = self.0.first() else { return Ok(()) };
+        let parts: Vec<_> = [&first.error, &first.description].into_iter().flatten().map(String::as_str).collect();
+        Err(format!("Slurm reported an error: {}", parts.join(": ")))
+    }
+}
+
+/// A plain number, null, or `{"set", "infinite", "number"}`. `None` is unset or infinite.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Number(pub Option<u64>);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Self(None))
+    }
+}
+
+impl<'de> Visitor<'de> for Number {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a whole number")
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self, E> {
+        Ok(Self(unless_sentinel(number)))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self, E> {
+        Ok(Self(number.try_into().ok().and_then(unless_sentinel)))
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Self, E> {
+        Ok(Self(None))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Wrapped {
+            set: bool,
+            #[serde(default)]
+            infinite: bool,
+            #[serde(default)]
+            number: Number,
+        }
+        let wrapped = Wrapped::deserialize(MapAccessDeserializer::new(map))?;
+        Ok(Self(wrapped.number.0.filter(|_| wrapped.set && !wrapped.infinite)))
+    }
+}
+
+/// `"a,b"`, `["a", "b"]` or null.
+#[derive(Debug, Clone, Default)]
+pub struct Words(pub Vec<String>);
+
+impl Words {
+    pub fn has(&self, wanted: &str) -> bool {
+        self.0.iter().any(|word| word.eq_ignore_ascii_case(wanted))
+    }
+}
+
+impl<'de> Deserialize<'de> for Words {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Words {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string or a list of strings")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(list(text, &[','])))
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(word) = items.next_element::<String>()? {
+            if !word.is_empty() && self.0.len() <= MAX_LIST {
+                self.0.push(word);
+            }
+        }
+        Ok(self)
+    }
+}

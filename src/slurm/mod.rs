@@ -1,0 +1,171 @@
+//! All of Slurm's commands. Each runs with an argument list, and is killed if its future is dropped.
+
+mod control;
+pub mod jobs;
+mod partitions;
+mod probe;
+mod will_run;
+
+use std::{collections::BTreeMap, path::PathBuf, process::Stdio};
+
+pub use partitions::{Partition, Partitions};
+pub use probe::Probe;
+use tokio::process::Command;
+pub use will_run::Forecast;
+
+use crate::{
+    config::Settings,
+    import::{self, Format, Import},
+    job::{Job, JobId},
+};
+
+/// `job_submit.lua` puts this before the comment of a job that its owner holds.
+pub const OWNER_HOLD: &str = "[held] ";
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// Whether the command took effect is not known.
+    #[error("Slurm is not answering: {0}")]
+    Away(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone)]
+pub struct Slurm {
+    /// The folder of the commands, if they are not on `PATH`.
+    bin: Option<PathBuf>,
+    conf: Option<PathBuf>,
+}
+
+/// The lines of `scontrol show config`.
+#[derive(Debug, Clone, Default)]
+pub struct Config(BTreeMap<String, String>);
+
+impl Config {
+    pub fn get(&self, key: &str) -> &str {
+        self.0.get(key).map_or("", String::as_str)
+    }
+
+    pub fn lists(&self, key: &str, wanted: &str) -> bool {
+        self.get(key).split(',').any(|item| item.trim_start_matches("job_submit/").eq_ignore_ascii_case(wanted))
+    }
+}
+
+impl Slurm {
+    pub fn new(settings: &Settings) -> Self {
+        Self { bin: settings.slurm_bin.clone(), conf: settings.slurm_conf.clone() }
+    }
+
+    /// The year and month of the commands' release.
+    pub async fn version(&self) -> Result<(u32, u32)> {
+        let text = self.run("scontrol", &["--version"]).await?;
+        let mut numbers = text.split([' ', '.']).filter_map(|part| part.trim().parse().ok());
+        numbers.next().zip(numbers.next()).ok_or_else(|| Error::Failed(format!("unknown version: {}", text.trim())))
+    }
+
+    /// Answers at once when the controller is down, where other commands hang.
+    pub async fn ping(&self) -> Result<()> {
+        match self.output("scontrol", &["ping"]).await? {
+            (_, text, _) if text.contains(" is UP") => Ok(()),
+            (_, text, errors) => Err(Error::Away(summary(if text.is_empty() { &errors } else { &text }))),
+        }
+    }
+
+    pub async fn config(&self) -> Result<Config> {
+        let text = self.run("scontrol", &["show", "config"]).await?;
+        let pairs = text.lines().filter_map(|line| line.split_once(" = "));
+        Ok(Config(pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect()))
+    }
+
+    pub async fn nodes(&self, version: (u32, u32)) -> Result<Import> {
+        let text = match version {
+            (..23, _) => self.run("sinfo", &["--all", "--json"]).await?,
+            _ => self.run("scontrol", &["--all", "--json", "show", "nodes"]).await?,
+        };
+        tokio::task::block_in_place(|| import::read_live(&text, Format::SlurmJson)).map_err(unreadable("nodes"))
+    }
+
+    /// A few nodes, as text: on 22.05, JSON is always the whole cluster.
+    pub async fn some_nodes(&self, hostlist: &str) -> Result<Import> {
+        let text = self.run("scontrol", &["--all", "--details", "--oneliner", "--", "show", "nodes", hostlist]).await?;
+        import::read_live(&text, Format::Scontrol).map_err(unreadable("nodes"))
+    }
+
+    pub async fn partitions(&self) -> Result<Partitions> {
+        Ok(partitions::read(&self.run("scontrol", &["--all", "--oneliner", "show", "partitions"]).await?))
+    }
+
+    pub async fn jobs(&self, partitions: &Partitions, now: i64) -> Result<Vec<Job>> {
+        self.read_jobs(&[], partitions, now).await
+    }
+
+    pub async fn job(&self, id: JobId, partitions: &Partitions, now: i64) -> Result<Option<Job>> {
+        // The whole array is read, since its running tasks count against its limit.
+        match self.read_jobs(&[&format!("--jobs={}", id.number)], partitions, now).await {
+            Err(error) if error.is_unknown_job() => Ok(None),
+            jobs => Ok(jobs?.into_iter().find(|job| job.id == id)),
+        }
+    }
+
+    async fn read_jobs(&self, filter: &[&str], partitions: &Partitions, now: i64) -> Result<Vec<Job>> {
+        let text = self.run("squeue", &[&["--json", "--all", "--states=all"], filter].concat()).await?;
+        tokio::task::block_in_place(|| jobs::read(&text, partitions, now)).map_err(unreadable("jobs"))
+    }
+
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
+        match self.output(program, arguments).await? {
+            (true, text, _) => Ok(text),
+            (false, text, errors) => {
+                Err(Error::from_message(summary(if errors.trim().is_empty() { &text } else { &errors })))
+            }
+        }
+    }
+
+    /// Whether it succeeded, its output and its errors.
+    async fn output(&self, program: &str, arguments: &[&str]) -> Result<(bool, String, String)> {
+        let mut command = Command::new(self.bin.as_ref().map_or(program.into(), |folder| folder.join(program)));
+        // These would change what a command shows or does, or hand it our secrets.
+        const FOREIGN: [&str; 6] = ["SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SBATCH_", "WIKIGATE_"];
+        for (name, _) in std::env::vars_os() {
+            if FOREIGN.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
+        command.envs([
+            ("SLURM_BITSTR_LEN", "0"),
+            ("SLURM_TIME_FORMAT", "%s"),
+            ("SLURM_JSON", "compact"),
+            ("TZ", "UTC"),
+        ]);
+        command.envs(self.conf.iter().map(|conf| ("SLURM_CONF", conf)));
+        let output = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let output = output.map_err(|error| Error::Away(format!("cannot run {program}: {error}")))?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ok((output.status.success(), text(&output.stdout), text(&output.stderr)))
+    }
+}
+
+impl Error {
+    fn from_message(message: String) -> Self {
+        const AWAY: [&str; 6] =
+            ["timed out", "Unable to contact", "Zero Bytes", "Communication", "Connection refused", "standby mode"];
+        if AWAY.iter().any(|sign| message.contains(sign)) { Self::Away(message) } else { Self::Failed(message) }
+    }
+
+    fn is_unknown_job(&self) -> bool {
+        self.to_string().contains("Invalid job id")
+    }
+}
+
+/// The last line: the ones before it are complaints about slurm.conf, which every command repeats.
+fn summary(text: &str) -> String {
+    let last = text.lines().rfind(|line| !line.trim().is_empty() && !line.starts_with('*'));
+    last.unwrap_or("the command failed without a word").chars().take(300).collect()
+}
+
+fn unreadable<E: std::fmt::Display>(what: &str) -> impl Fn(E) -> Error {
+    move |error| Error::Away(format!("its {what} cannot be read: {error}"))
+}

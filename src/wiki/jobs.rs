@@ -1,0 +1,176 @@
+//! The records of GETJOBS.
+
+use foldhash::HashMap;
+
+use super::{Dialect, HostFormat, Record, feature, nodes::typed_resource, records_head, word};
+use crate::{
+    hostlist::{Hostlist, Name, fold},
+    inventory::Snapshot,
+    job::{Job, JobState, Needs, Phase, TaskList},
+};
+
+const YEAR_SECONDS: u64 = 365 * 24 * 3600;
+/// Maui reads a record into 64 KiB, and holds this many nodes for one job.
+const MAX_CHOICE_BYTES: usize = 32_000;
+const MAX_CHOICE_NODES: usize = 1000;
+
+pub struct Printer<'a> {
+    pub dialect: Dialect,
+    pub host_format: HostFormat,
+    /// Nothing has changed since the client last asked, so `STATE` is enough.
+    pub brief: bool,
+    pub nodes: &'a Snapshot,
+}
+
+impl Printer<'_> {
+    /// A whole reply, and the number of its records.
+    pub fn reply<'j>(&self, jobs: impl Iterator<Item = &'j Job>) -> (String, usize) {
+        let (mut text, mut count, mut rooms) = (String::new(), 0, HashMap::default());
+        for job in jobs {
+            let mut record = Record::default();
+            let needs = (self.dialect == Dialect::Maui && job.state() == JobState::Idle).then(|| Needs::of(job));
+            let special = needs.filter(|needs| needs.are_special() && job.shape.required_nodes.is_empty());
+            let choice =
+                special.map(|needs| choice(job, rooms.entry(needs).or_insert_with_key(|needs| needs.room(self.nodes))));
+            record.put("STATE", if choice == Some(None) { JobState::Hold } else { job.state() }.title());
+            match self.dialect {
+                _ if self.brief => {}
+                Dialect::Maui => maui(job, choice.flatten(), &mut record),
+                Dialect::Moab => self.moab(job, &mut record),
+            }
+            text.extend(["#", &job.id.to_string(), ":", &record.0]);
+            count += 1;
+        }
+        (records_head(count) + &text, count)
+    }
+
+    fn moab(&self, job: &Job, record: &mut Record) {
+        let pending = job.phase == Phase::Pending;
+        if pending {
+            let features =
+                job.constraint.all_of().map(|all| (":", all)).or(job.constraint.any_of().map(|any| ("|", any)));
+            if let Some((separator, features)) = features {
+                record.list("RFEATURES", separator, features.into_iter().filter_map(feature));
+            }
+            record.put("HOSTLIST", required(job).join(":"));
+            record.put("STARTDATE", job.not_before.unwrap_or(job.submitted_at));
+            record.put("MAXNODES", job.shape.nodes.map_or(0, |(_, most)| most));
+        } else if job.phase.is_over() {
+            record.maybe("EXITCODE", job.exit_code);
+            record.quoted(
+                "REJMESSAGE",
+                Some(&*job.reason).filter(|reason| *reason != "None" && !reason.starts_with("JobHeld")),
+            );
+        } else if self.host_format == HostFormat::List {
+            record.put("TASKLIST", listed(&job.allocation));
+        } else {
+            let runs = job.allocation.chunk_by(|a, b| a.1 == b.1);
+            record.list(
+                "TASKLIST",
+                ":",
+                runs.map(|run| format!("{}*{}", fold(run.iter().map(|(name, _)| name)), run[0].1)),
+            );
+        }
+        if !job.phase.is_over() {
+            record.quoted("IWD", Some(&job.directory));
+        }
+        let nodes = if pending { job.shape.nodes.map_or(1, |(least, _)| least) } else { job.allocation.len() as u64 };
+        size_and_times(job, (!job.phase.is_over()).then_some(nodes), record);
+        record.quoted("RCLASS", word(job.partition()).as_deref());
+        record.put("RMEM", job.memory_per_node.or(job.memory_per_cpu).unwrap_or(0));
+        record.put("RDISK", job.disk_mb);
+        let gres = job.gres_per_node.iter().chain(&job.gres_per_task).chain(&job.gres_per_job);
+        record.quoted("GRES", Some(&gres.filter_map(typed_resource).collect::<Vec<_>>().join(",")));
+        // Moab reads directives from COMMENT, so the user's own comment stays out of it.
+        let directives = [
+            Some(format!("NACCESSPOLICY:{}", if job.exclusive { "singlejob" } else { "shared" })),
+            job.shape.tasks_per_node.map(|count| format!("TPN:{count}")),
+            job.restartable.then(|| "JOBFLAGS:RESTARTABLE".into()),
+        ];
+        record.quoted("COMMENT", Some(&directives.into_iter().flatten().collect::<Vec<_>>().join("?")));
+        record.quoted("ACCOUNT", word(&job.account).as_deref());
+        record.quoted("WCKEY", word(&job.wckey).as_deref());
+        record.maybe("COMPLETETIME", job.ended_at);
+        // A user writes this, so it must be harmless even to a reader that ignores quotes.
+        record.quoted("NAME", Some(&job.name.replace(['#', ';'], " ").chars().take(255).collect::<String>()));
+        owner(job, record);
+    }
+}
+
+fn maui(job: &Job, choice: Option<String>, record: &mut Record) {
+    let pending = job.phase == Phase::Pending;
+    size_and_times(job, job.shape.fixed_nodes().filter(|_| pending), record);
+    record.maybe("RCLASS", word(job.partition()));
+    record.maybe("DMEM", job.memory_per_task());
+    if pending {
+        record.maybe("RMEM", job.memory_per_node.filter(|&memory| memory > 0));
+        record.maybe("RDISK", Some(job.disk_mb).filter(|&disk| disk > 0));
+        let features = job.constraint.all_of().unwrap_or_default();
+        record.list("RFEATURES", ":", features.into_iter().filter_map(feature));
+        record.maybe("TASKPERNODE", job.shape.tasks_per_node);
+        record.put("HOSTLIST", choice.unwrap_or_else(|| required_tasks(job)));
+    } else if !job.phase.is_over() {
+        record.put("TASKLIST", listed(&job.allocation));
+    }
+    record.maybe("COMPLETETIME", job.ended_at);
+    record.maybe("ACCOUNT", word(&job.account).map(short));
+    owner(job, record);
+}
+
+fn size_and_times(job: &Job, nodes: Option<u64>, record: &mut Record) {
+    let tasks = job.shape.tasks.max(job.allocation.tasks()).max(1);
+    record.put("UPDATETIME", job.updated_at);
+    record.put("WCLIMIT", job.limit_minutes.map_or(YEAR_SECONDS, |minutes| minutes.saturating_mul(60)));
+    record.put("TASKS", tasks);
+    record.maybe("NODES", nodes);
+    record.put("DPROCS", (job.shape.cpus / tasks).max(1));
+    record.put("QUEUETIME", job.submitted_at);
+    record.put("STARTTIME", job.started_at.unwrap_or(0));
+}
+
+fn owner(job: &Job, record: &mut Record) {
+    record.maybe("UNAME", word(&job.user).map(short));
+    record.maybe("GNAME", word(&job.group).map(short));
+}
+
+/// Maui copies names into 64 bytes without looking, and a user chooses the account's.
+fn short(mut word: String) -> String {
+    word.truncate(63);
+    word
+}
+
+fn listed(tasks: &TaskList) -> String {
+    let names = tasks.iter().flat_map(|(name, count)| std::iter::repeat_n(&**name, *count as usize));
+    names.collect::<Vec<_>>().join(":")
+}
+
+fn required(job: &Job) -> Vec<Name> {
+    job.shape.required_nodes.parse::<Hostlist>().map(|list| list.sorted()).unwrap_or_default()
+}
+
+/// Maui takes a name in `HOSTLIST` for one task.
+fn required_tasks(job: &Job) -> String {
+    let nodes: Vec<_> = required(job).into_iter().map(|name| (name, 1)).collect();
+    let has_more_nodes = job.shape.nodes.is_some_and(|(least, _)| least > nodes.len() as u64);
+    let each = job.shape.tasks_per_node.unwrap_or(1);
+    let tasks = if has_more_nodes { each.saturating_mul(nodes.len() as u64) } else { job.shape.tasks };
+    listed(&TaskList::shared(nodes, tasks))
+}
+
+/// The places that Maui may choose from for a job whose needs it cannot be told. `None` if they are too few.
+fn choice(job: &Job, room: &[(&Name, u64)]) -> Option<String> {
+    let (least_nodes, most_nodes) = job.shape.nodes.unwrap_or((1, u64::MAX));
+    let most_each = job.shape.tasks_per_node.unwrap_or(job.shape.tasks.saturating_sub(least_nodes).saturating_add(1));
+    let least_each = job.shape.tasks_per_node.unwrap_or(job.shape.tasks / most_nodes.max(1));
+    let (mut places, mut bytes) = (Vec::new(), 0usize);
+    for (name, tasks) in room.iter().filter(|(_, tasks)| *tasks >= least_each).take(MAX_CHOICE_NODES) {
+        let tasks = (*tasks).min(most_each);
+        bytes = bytes.saturating_add((name.len() + 1).saturating_mul(tasks as usize));
+        if bytes > MAX_CHOICE_BYTES {
+            break;
+        }
+        places.push((Name::clone(name), tasks));
+    }
+    let places = TaskList::new(places);
+    (places.tasks() >= job.shape.tasks && places.len() as u64 >= least_nodes).then(|| listed(&places))
+}
