@@ -8,6 +8,8 @@ pub mod hostlist;
 pub mod import;
 pub mod inventory;
 pub mod job;
+pub mod report;
+pub mod route;
 pub mod wiki;
 
 // The outside: settings, files, listeners, the database and Slurm.
@@ -16,6 +18,7 @@ pub mod files;
 pub mod net;
 pub mod slurm;
 pub mod store;
+pub mod trust;
 
 // The only writer.
 pub mod service;
@@ -25,6 +28,7 @@ pub mod http;
 pub mod socket;
 
 // Programs.
+pub mod agent;
 pub mod client;
 pub mod server;
 

@@ -3,11 +3,13 @@
 use std::{io::Write, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use futures_util::future::OptionFuture;
 use jiff::tz::TimeZone;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 
 use crate::{
+    agent::hub,
     config::{self, Settings},
     files, http, import, net,
     service::{ImportOptions, Service, random_hex},
@@ -26,6 +28,8 @@ pub async fn run(mut settings: Settings) -> Result<()> {
     let token = admin_token(&settings, &state_dir.join("token"))?;
     let (http_listener, wiki_listener) = (net::listen(settings.http)?, net::listen(settings.wiki)?);
     (settings.http, settings.wiki) = (http_listener.local_addr()?, wiki_listener.local_addr()?);
+    let agents_listener = settings.agents.map(net::listen).transpose()?;
+    settings.agents = agents_listener.as_ref().map(|listener| listener.local_addr()).transpose()?;
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let replica = settings.replica.clone().unwrap_or_else(|| format!("{host}:{}", settings.wiki.port()));
     let service = Service::open(settings, store, &token, replica).await?;
@@ -35,16 +39,21 @@ pub async fn run(mut settings: Settings) -> Result<()> {
 
     let stop = net::stop_signal()?;
     let http = http::serve(http_listener, service.clone(), stop.clone())?;
+    let hub = match agents_listener {
+        Some(listener) => Some(hub::serve(listener, service.clone(), stop.clone()).await?),
+        None => None,
+    };
     let mut background = service.run();
     await_first_poll(&service).await;
     let _ = std::io::stdout().write_all(greeting(&service, key.is_some(), &state_dir).as_bytes());
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     let (http, wiki) =
         (tokio::spawn(http), tokio::spawn(socket::serve(wiki_listener, service.clone(), key, stop.clone())));
+    let hub = tokio::spawn(OptionFuture::from(hub));
 
     stop.cancelled().await;
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    tokio::try_join!(http, wiki)?;
+    tokio::try_join!(http, wiki, hub)?;
     background.shutdown().await;
     service.close().await;
     tracing::info!("stopped");
@@ -86,9 +95,10 @@ async fn await_first_poll(service: &Service) {
 fn greeting(service: &Service, has_key: bool, state_dir: &Path) -> String {
     let settings = &service.settings;
     let (url, wiki) = (settings.own_url(), settings.wiki);
+    let agents = settings.agents.map(|address| format!("  Agents {address}\n")).unwrap_or_default();
     let token = if settings.reads_are_open() { "" } else { "-H \"Authorization: Bearer $WIKIGATE_TOKEN\" " };
     format!(
-        "wikigate {} serves {} nodes\n  HTTP   {url}\n  Wiki   {wiki} ({})\n  State  {}\nTry: curl {token}{url}/v1/wiki/nodes\n",
+        "wikigate {} serves {} nodes\n  HTTP   {url}\n  Wiki   {wiki} ({})\n{agents}  State  {}\nTry: curl {token}{url}/v1/wiki/nodes\n",
         env!("CARGO_PKG_VERSION"),
         service.snapshot().count(),
         if has_key { "signed requests only" } else { "no key, so nodes only" },

@@ -1,9 +1,11 @@
 //! The JSON that the HTTP API speaks, shared by the server and the client.
 
+mod agents;
 mod history;
 mod jobs;
 mod nodes;
 
+pub use agents::{Agent, AgentList, Contact, Credentials, Invitation, Manifest, Parcel, Permit, Target};
 pub use history::{Change, ChangeKind, Entry, FieldChange, History, changes};
 use jiff::Timestamp;
 pub use jobs::{Job, JobList};

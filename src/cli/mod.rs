@@ -1,7 +1,10 @@
 //! The command line: one file for each command.
 
 mod act;
+mod agent;
+mod agents;
 mod backup;
+mod bcast;
 mod doctor;
 mod history;
 mod import;
@@ -10,6 +13,7 @@ mod keygen;
 mod manual;
 mod nodes;
 mod output;
+mod route;
 mod serve;
 mod status;
 mod token;
@@ -67,6 +71,15 @@ enum Command {
     Backup(backup::Backup),
     /// Replace all that the server holds with a backup
     Restore(backup::Restore),
+    /// Run on a compute node: report on it, and take part in broadcasts
+    Agent(agent::Agent),
+    /// Invite, list and revoke agents
+    #[command(subcommand)]
+    Agents(agents::Agents),
+    /// Put a file on many nodes, through their agents
+    Bcast(bcast::Bcast),
+    /// Draw the tree along which reports and files travel
+    Route(route::Route),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Write man pages into a folder
@@ -132,6 +145,10 @@ pub fn main() -> ExitCode {
         Command::Keygen(command) => command.run(),
         Command::Backup(command) => command.run(),
         Command::Restore(command) => command.run(),
+        Command::Agent(command) => command.run(),
+        Command::Agents(command) => command.run(),
+        Command::Bcast(command) => command.run(),
+        Command::Route(command) => command.run(),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { folder } => manual::man_pages(&folder),
         Command::Openapi => output::json(&crate::http::openapi()),

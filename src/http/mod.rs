@@ -1,6 +1,7 @@
 //! The HTTP front end: decode, call the service, encode.
 
 mod access;
+mod agents;
 mod backup;
 mod connection;
 mod dashboard;
@@ -75,6 +76,10 @@ fn small_routes() -> OpenApiRouter<App> {
         .routes(routes!(events::stream))
         .routes(routes!(tokens::list, tokens::create))
         .routes(routes!(tokens::revoke))
+        .routes(routes!(agents::list))
+        .routes(routes!(agents::revoke))
+        .routes(routes!(agents::invite))
+        .routes(routes!(agents::permit))
         .routes(routes!(backup::back_up))
         .routes(routes!(health::status))
         .routes(routes!(health::live))

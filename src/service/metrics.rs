@@ -21,6 +21,7 @@ type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 pub struct Metrics {
     pub http_requests: Counter,
     pub wiki_requests: Counter,
+    pub agent_requests: Counter,
     refusals: Family<Labels, Counter>,
     started: Instant,
     scheduler_polled: Mutex<Option<Instant>>,
@@ -28,8 +29,8 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (http_requests, wiki_requests, refusals, scheduler_polled) = Default::default();
-        Self { http_requests, wiki_requests, refusals, started: Instant::now(), scheduler_polled }
+        let (http_requests, wiki_requests, agent_requests, refusals, scheduler_polled) = Default::default();
+        Self { http_requests, wiki_requests, agent_requests, refusals, started: Instant::now(), scheduler_polled }
     }
 }
 
@@ -54,7 +55,9 @@ impl Service {
         register_totals(&mut registry, "partition_", "a partition", labelled);
 
         let requests = Family::<Labels, Counter>::default();
-        for (front_end, count) in [("http", &metrics.http_requests), ("wiki", &metrics.wiki_requests)] {
+        for (front_end, count) in
+            [("http", &metrics.http_requests), ("wiki", &metrics.wiki_requests), ("agents", &metrics.agent_requests)]
+        {
             requests.get_or_create(&vec![("frontend", front_end.into())]).inc_by(count.get());
         }
         registry.register("requests", "Requests, by front end", requests);

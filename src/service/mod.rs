@@ -1,5 +1,6 @@
 //! The only writer. It follows Slurm and the other replicas, and publishes what the front ends read.
 
+mod agents;
 mod backup;
 mod cluster;
 mod events;
@@ -17,6 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use agents::{Application, Place};
 use arc_swap::ArcSwap;
 pub use cluster::{Cluster, JobError, Stirring};
 pub use events::{Events, Next};
@@ -96,6 +98,7 @@ pub struct Service {
     tokens: tokens::Tokens,
     database: Mutex<Contact>,
     slurm_lease: lease::Lease,
+    agents: agents::Agents,
 }
 
 /// When a source last answered, and what has gone wrong since.
@@ -132,6 +135,7 @@ impl Service {
             tokens: tokens::Tokens::new(admin_token),
             database: Mutex::default(),
             slurm_lease: lease::Lease::new("slurm", settings.slurm, &settings, &store)?,
+            agents: agents::Agents::new(&settings, &store)?,
             replica,
             store,
             settings,
@@ -147,12 +151,14 @@ impl Service {
         tasks.spawn(self.clone().follow());
         tasks.spawn(self.clone().forget_old_history());
         tasks.spawn(self.clone().follow_slurm());
+        tasks.spawn(self.clone().follow_agents());
         tasks
     }
 
     /// Hands this replica's duties over, and closes the database.
     pub async fn close(&self) {
         self.slurm_lease.give_up(&self.store).await;
+        self.agents.lease.give_up(&self.store).await;
         self.store.close().await;
     }
 

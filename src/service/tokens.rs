@@ -25,6 +25,10 @@ impl Tokens {
         Self { admin: blake3::hash(admin_token.as_bytes()), named: ArcSwap::from_pointee((-1, HashMap::default())) }
     }
 
+    pub fn revision(&self) -> i64 {
+        self.named.load().0
+    }
+
     pub async fn refresh(&self, store: &Store, revision: i64) -> Result<()> {
         if self.named.load().0 < revision {
             let read = Arc::new((revision, store.tokens().await?.into_iter().collect()));

@@ -14,6 +14,9 @@ const TABLES: &[(&str, &str)] = &[
     ("history", "id, at, actor, action, job, entry"),
     ("tokens", "name, hash, role, created_at, created_by"),
     ("starts", "job, start"),
+    ("secrets", "name, secret"),
+    ("invitations", "hash, nodes, created_at, expires_at"),
+    ("agents", "name, identity, node_key, address, enrolled_at"),
 ];
 
 #[derive(Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! All the SQL. The same statements run on SQLite and on PostgreSQL.
 
+mod agents;
 mod backup;
 mod history;
 mod inventory;
@@ -10,6 +11,7 @@ mod tokens;
 
 use std::{fs::File, time::Duration};
 
+pub use agents::{Enrolled, Invited};
 pub use backup::Restore;
 pub use history::HistoryFilter;
 pub use inventory::{Revision, Stored};

@@ -2,6 +2,7 @@
 
 mod lines;
 mod node;
+mod topology;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use foldhash::HashMap;
 use lines::{Origin, included_path, logical_lines, pairs};
 pub use lines::{has_include, resolve_includes};
 use node::Values;
+pub use topology::read_topology;
 
 use super::{Error, Rows, strip_prefix_in_any_case};
 use crate::{
