@@ -15,7 +15,8 @@ on_both_databases!(a_token_does_what_its_role_allows_until_it_is_revoked);
 
 fn a_token_does_what_its_role_allows_until_it_is_revoked(setup: Setup) {
     let mut gateway = setup.start_with(CLUSTER);
-    let tokens = ["read", "operate", "admin"].map(|role| gateway.cli(&["token", "create", &format!("my-{role}"), "--role", role]));
+    let tokens = ["read", "operate", "admin"]
+        .map(|role| gateway.cli(&["token", "create", &format!("my-{role}"), "--role", role]));
     gateway.restart();
     for (least, method, path, body) in [
         (0, Method::GET, "/v1/history", ""),
@@ -26,10 +27,15 @@ fn a_token_does_what_its_role_allows_until_it_is_revoked(setup: Setup) {
         (2, Method::GET, "/v1/tokens", ""),
         (2, Method::GET, "/v1/backup", ""),
         (2, Method::POST, "/v1/invitations", r#"{"nodes": "tux1", "expires_in_seconds": 1}"#),
-        (2, Method::POST, "/v1/broadcasts?nodes=tux1", &format!(
-            r#"{{"destination": "/a", "size": 0, "hash": "{}", "mode": 0, "force": false, "make_folder": false}}"#,
-            blake3::hash(b"")
-        )),
+        (
+            2,
+            Method::POST,
+            "/v1/broadcasts?nodes=tux1",
+            &format!(
+                r#"{{"destination": "/a", "size": 0, "hash": "{}", "mode": 0, "force": false, "make_folder": false}}"#,
+                blake3::hash(b"")
+            ),
+        ),
     ] {
         let request = || gateway.request(method.clone(), path).body(body.to_owned());
         Reply::to(request()).assert_refused(401, "needs a token");
@@ -42,7 +48,8 @@ fn a_token_does_what_its_role_allows_until_it_is_revoked(setup: Setup) {
     assert_has(gateway.cli(&["token", "list"]), "my-read");
     assert!(!(gateway.get("/v1/backup").text + &gateway.setup.log()).contains(tokens[0].trim()));
     gateway.cli(&["token", "revoke", "my-read"]);
-    Reply::to(gateway.request(Method::GET, "/v1/history").bearer_auth(tokens[0].trim())).assert_refused(401, "not known");
+    Reply::to(gateway.request(Method::GET, "/v1/history").bearer_auth(tokens[0].trim()))
+        .assert_refused(401, "not known");
 }
 
 #[test]
@@ -75,7 +82,8 @@ fn cors_is_on_for_the_origins_that_are_named() {
 #[test]
 fn tls_serves_those_who_trust_its_certificate() {
     let (setup, made) = (Setup::new(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
-    let (certificate, key) = (setup.write("cert.pem", made.cert.pem()), setup.write("key.pem", made.signing_key.serialize_pem()));
+    let (certificate, key) =
+        (setup.write("cert.pem", made.cert.pem()), setup.write("key.pem", made.signing_key.serialize_pem()));
     let gateway = setup.set("tls_cert", &certificate).set("tls_key", key).set("open_reads", false).start();
     let https = client().tls_certs_only([Certificate::from_pem(made.cert.pem().as_bytes()).unwrap()]).build().unwrap();
     let nodes = || https.get(format!("{}/v1/nodes", gateway.url));
@@ -94,7 +102,8 @@ fn a_token_does_not_cross_a_network_in_the_clear() {
 #[test]
 fn a_client_over_its_rate_is_told_to_wait() {
     let gateway = Setup::new().set("rate_limit", 1).start();
-    let refused = std::iter::repeat_with(|| gateway.get("/v1/nodes")).take(100).find(|reply| reply.status != 200).unwrap();
+    let refused =
+        std::iter::repeat_with(|| gateway.get("/v1/nodes")).take(100).find(|reply| reply.status != 200).unwrap();
     refused.assert_refused(429, "1 requests a second");
     assert_eq!(refused.header("retry-after"), "1");
 }

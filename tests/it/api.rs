@@ -26,7 +26,10 @@ on_both_databases!(
 fn listings_are_filtered_paged_and_in_natural_order(setup: Setup) {
     let gateway = setup.start_with(CLUSTER);
     let page = gateway.get("/v1/nodes?partition=batch&offset=8&limit=2&fields=cpus").json();
-    assert_eq!(page, json!({"revision": 1, "total": 12, "nodes": [{"name": "tux9", "cpus": 8}, {"name": "tux10", "cpus": 8}]}));
+    assert_eq!(
+        page,
+        json!({"revision": 1, "total": 12, "nodes": [{"name": "tux9", "cpus": 8}, {"name": "tux10", "cpus": 8}]})
+    );
     assert_eq!(gateway.hostlist("feature=ib,nvlink"), "gpu[01-02]");
     assert_eq!(gateway.hostlist("partition=debug,gpu&nodes=tux[2-90],gpu01"), "gpu01,tux2");
     assert_eq!(gateway.hostlist("state=down"), "");
@@ -98,7 +101,10 @@ fn totals_count_a_node_once_and_tell_usable_from_total(setup: Setup) {
     let totals = gateway.get("/v1/partitions").json();
     assert_eq!(totals["cluster"]["nodes"], 14);
     assert_eq!(totals["cluster"]["cpus"], json!({"total": 160, "usable": 120, "allocated": 3, "free": 117}));
-    assert_eq!(totals["cluster"]["gpus"], json!([{"type": "a100", "total": 8, "usable": 4, "allocated": 0, "free": 4}]));
+    assert_eq!(
+        totals["cluster"]["gpus"],
+        json!([{"type": "a100", "total": 8, "usable": 4, "allocated": 0, "free": 4}])
+    );
     assert_eq!(totals["partitions"][1]["name"], "debug");
     assert_eq!(totals["partitions"][1]["cpus"], json!({"total": 16, "usable": 8, "allocated": 3, "free": 5}));
 }
@@ -107,7 +113,8 @@ fn an_etag_holds_until_something_changes(setup: Setup) {
     let gateway = setup.start_with(CLUSTER);
     for path in ["/v1/nodes", "/v1/groups", "/v1/partitions", "/v1/wiki/nodes"] {
         let first = gateway.get(path);
-        let again = || Reply::to(gateway.request(Method::GET, path).header("if-none-match", first.header("etag"))).status;
+        let again =
+            || Reply::to(gateway.request(Method::GET, path).header("if-none-match", first.header("etag"))).status;
         assert_eq!(again(), 304);
         gateway.drain("tux1", path).json();
         assert_eq!(again(), 200);
@@ -129,7 +136,10 @@ fn the_history_says_who_changed_what_and_why(setup: Setup) {
     gateway.drain("tux[3-6]", "'); DROP TABLE history; --\0").json();
     gateway.drain("gpu01", "hot").json();
     let [drain, import] = &gateway.history("nodes=tux4")[..] else { panic!("expected two entries") };
-    assert_eq!([&drain["actor"], &drain["reason"], &import["action"]], ["admin", "'); DROP TABLE history; --\0", "import"]);
+    assert_eq!(
+        [&drain["actor"], &drain["reason"], &import["action"]],
+        ["admin", "'); DROP TABLE history; --\0", "import"]
+    );
     assert_eq!(drain["changes"][0]["nodes"], "tux[3-6]");
     assert_eq!(drain["changes"][0]["fields"]["state"], json!({"from": "idle", "to": "drained"}));
     let page = gateway.get("/v1/history?action=drain&limit=1").json();

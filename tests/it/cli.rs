@@ -14,7 +14,10 @@ fn the_example_serves_and_a_restart_keeps_an_operators_changes() {
     assert_has(gateway.cli(&["drain", "tux[001-004]", "-r", "new BIOS"]), "0 added, 4 changed");
     gateway.cli(&["resume", "r6n[01-40]"]);
     gateway.restart();
-    assert_eq!(gateway.cli(&["nodes", "-t", "drained", "-o", "hostlist"]), "gpu[023,071],tux[001-004,017,142,301-302]\n");
+    assert_eq!(
+        gateway.cli(&["nodes", "-t", "drained", "-o", "hostlist"]),
+        "gpu[023,071],tux[001-004,017,142,301-302]\n"
+    );
     assert_has(gateway.cli(&["history", "tux002", "--since", "1h"]), "admin  drain  \"new BIOS\"");
 }
 
@@ -33,7 +36,9 @@ fn nodes_prints_each_form() {
             "batch,debug 2 idle 8 16000 - ib - tux[1-2]",
         ]
     );
-    for (form, part) in [("json", "{\"name\":\"tux1\""), ("csv", "\ntux1,idle,"), ("wiki", "#tux[1-2]:"), ("native", "tux1 STATE=")] {
+    for (form, part) in
+        [("json", "{\"name\":\"tux1\""), ("csv", "\ntux1,idle,"), ("wiki", "#tux[1-2]:"), ("native", "tux1 STATE=")]
+    {
         assert_has(gateway.cli(&["nodes", "tux[1-2]", "-o", form]), part);
     }
     assert_has(gateway.cli(&["wiki", "CMD=GETNODES ARG=0:tux7"]), "SC=0 ARG=1#tux7:STATE=Down;");
@@ -71,7 +76,8 @@ fn a_mistake_gets_one_line_that_names_it() {
 #[test]
 fn flags_beat_variables_which_beat_the_file() {
     let setup = Setup::new();
-    let file = setup.write("wikigate.toml", "\u{feff}replica = 'from-file'\r\nwiki_dialect = 'moab'\r\nhost_format = 'nodes'\r\n");
+    let file = setup
+        .write("wikigate.toml", "\u{feff}replica = 'from-file'\r\nwiki_dialect = 'moab'\r\nhost_format = 'nodes'\r\n");
     let gateway = setup.set("config", file).set("replica", "from-variable").start_with(CLUSTER);
     assert_has(gateway.ask("CMD=GETNODES ARG=0:ALL"), "#tux[3-12]:");
     let mut status = gateway.command(&["status", "--url", &gateway.url]);

@@ -33,7 +33,8 @@ const SLURM_JSON: &str = r#"{"errors": [], "nodes": [
    "cpu_load": {"set": true, "infinite": false, "number": 125}, "free_mem": {"set": false, "number": 0},
    "reason": "fan", "reason_set_by_user": "root", "reason_changed_at": {"set": true, "number": 1700000000}}
 ]}"#;
-const CSV: &str = "name,state,cpus,memory_mb,features,reason\nc[1-2],idle,8,16000,\"ib,ssd\",\nc3,drained,4,8000,,Lüfter\n";
+const CSV: &str =
+    "name,state,cpus,memory_mb,features,reason\nc[1-2],idle,8,16000,\"ib,ssd\",\nc3,drained,4,8000,,Lüfter\n";
 
 /// Replaces the inventory, and gives it back without the times.
 fn imported(gateway: &Gateway, file: impl AsRef<[u8]>) -> Value {
@@ -109,15 +110,21 @@ fn torques_text_and_xml_give_the_same_nodes() {
 
 #[test]
 fn native_lines_are_read() {
-    let nodes = imported(&Setup::new().start(), "m1 STATE=Running;CPROC=8;APROC=2;CCLASS=[a:8][b:8] CRES=gpu:2;CAT=\"a; b\"\n");
-    assert_fields(&nodes[0], json!({"state": "running", "cpus_allocated": 6, "partitions": ["a", "b"], "reason": "a; b"}));
+    let nodes =
+        imported(&Setup::new().start(), "m1 STATE=Running;CPROC=8;APROC=2;CCLASS=[a:8][b:8] CRES=gpu:2;CAT=\"a; b\"\n");
+    assert_fields(
+        &nodes[0],
+        json!({"state": "running", "cpus_allocated": 6, "partitions": ["a", "b"], "reason": "a; b"}),
+    );
 }
 
 #[test]
 fn an_export_imports_back_and_a_formula_stays_text() {
     let gateway = Setup::new().start_with(CLUSTER);
     [SCONTROL, SLURM_JSON].iter().for_each(|file| _ = gateway.import(file).json());
-    for (node, reason) in [("tux1", "=1+1"), ("tux2", "'quoted"), ("tux3", " a,\"b\";\nc "), ("tux4", "-"), ("tux5", "N/A")] {
+    for (node, reason) in
+        [("tux1", "=1+1"), ("tux2", "'quoted"), ("tux3", " a,\"b\";\nc "), ("tux4", "-"), ("tux5", "N/A")]
+    {
         gateway.drain(node, reason).json();
     }
     let (before, [csv, json]) = (listing(&gateway), ["csv", "json"].map(|form| gateway.cli(&["nodes", "-o", form])));
@@ -131,7 +138,9 @@ fn a_file_saved_another_way_gives_the_same_nodes() {
     for file in [CLUSTER, SCONTROL, SLURM_JSON, CSV] {
         let clean = imported(&gateway, file);
         let utf16: Vec<u8> = format!("\u{feff}{file}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for saved in [format!("\u{feff}{file}").into(), file.replace('\n', "\r\n").into(), format!("\n{file}\n\n").into(), utf16] {
+        for saved in
+            [format!("\u{feff}{file}").into(), file.replace('\n', "\r\n").into(), format!("\n{file}\n\n").into(), utf16]
+        {
             assert_eq!(imported(&gateway, saved), clean);
         }
     }

@@ -30,7 +30,13 @@ fn naive_terms(text: &str) -> Vec<String> {
 
 /// Runs of names that are close to each other, with mixed padding, digits inside, and text after the number.
 pub fn awkward_names() -> impl Strategy<Value = Vec<String>> {
-    let run = ("n|n0|r1n|r01n|a-|", prop_oneof![0..15u64, 90..105u64, 999_999_990..1_000_000_002u64], 1..14u64, 0..4usize, "|||-ib");
+    let run = (
+        "n|n0|r1n|r01n|a-|",
+        prop_oneof![0..15u64, 90..105u64, 999_999_990..1_000_000_002u64],
+        1..14u64,
+        0..4usize,
+        "|||-ib",
+    );
     let names = |(stem, first, count, width, end): (String, u64, u64, usize, String)| {
         (first..first + count).map(move |number| format!("{stem}{number:0width$}{end}"))
     };

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use proptest::{collection::vec, prelude::*};
 use wikigate::{
     hostlist::{Hostlist, Name},
-    inventory::{Base, Delta, Filter, Fold, Gauges, Info, Plan, Planner, Pool, Selection, Snapshot, State, read_slurm_state},
+    inventory::{
+        Base, Delta, Filter, Fold, Gauges, Info, Plan, Planner, Pool, Selection, Snapshot, State, read_slurm_state,
+    },
     wiki::{
         Dialect,
         nodes::{Level, Printer, Style},
@@ -38,7 +40,9 @@ fn snapshot_of(nodes: &BTreeMap<Name, (usize, Option<u32>)>) -> Snapshot {
 /// Each node with what is printed for it.
 fn unfold(records: &str) -> Vec<(Name, &str)> {
     let records = records.split('#').skip(1).map(|record| record.split_once(':').unwrap());
-    records.flat_map(|(names, text)| names.parse::<Hostlist>().unwrap().names().into_iter().map(move |name| (name, text))).collect()
+    records
+        .flat_map(|(names, text)| names.parse::<Hostlist>().unwrap().names().into_iter().map(move |name| (name, text)))
+        .collect()
 }
 
 fn described(snapshot: &Snapshot) -> Vec<(Name, Info)> {

@@ -83,7 +83,8 @@ fn a_circle_of_switches_is_refused() {
 #[test]
 fn the_command_needs_no_server() {
     let route = |format| run(&mut Setup::new().command(&["route", "n[1-5]", "--width", "2", "-o", format]));
-    let hop = |node, parent: Option<&str>, backup: Option<&str>| json!({"node": node, "parent": parent, "backup": backup});
+    let hop =
+        |node, parent: Option<&str>, backup: Option<&str>| json!({"node": node, "parent": parent, "backup": backup});
     let expected = [
         hop("n1", None, None),
         hop("n2", Some("n1"), None),

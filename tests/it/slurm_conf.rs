@@ -17,9 +17,7 @@ fn it_is_read_as_slurm_reads_it() {
         PartitionName=fast Nodes=quick,b2\r
         DownNodes=a2 State=DRAIN Reason=\"rack \\#3\"\r\n",
     );
-    let node = |name, state, cpus, memory, partitions: &[&str]| {
-        json!({"name": name, "state": state, "cpus": cpus, "memory_mb": memory, "disk_mb": 0, "partitions": partitions})
-    };
+    let node = |name, state, cpus, memory, partitions: &[&str]| json!({"name": name, "state": state, "cpus": cpus, "memory_mb": memory, "disk_mb": 0, "partitions": partitions});
     assert_eq!(
         gateway.get("/v1/nodes?fields=state,cpus,memory_mb,disk_mb,partitions").json()["nodes"],
         json!([
@@ -42,7 +40,9 @@ fn includes_are_resolved_by_the_command_and_errors_name_their_file() {
     gateway.setup.write("heron-2.conf", "NodeName=b1\n");
     gateway.cli(&["import", &main]);
     assert_eq!(gateway.hostlist("partition=p"), "a[1-2],b1");
-    for (content, cause) in [("\nNodeName=b1 CPUs=x", "heron-2.conf: line 2: CPUs"), ("Include heron-2.conf", "limit of 16")] {
+    for (content, cause) in
+        [("\nNodeName=b1 CPUs=x", "heron-2.conf: line 2: CPUs"), ("Include heron-2.conf", "limit of 16")]
+    {
         gateway.setup.write("heron-2.conf", content);
         assert_has(run_failing(&mut gateway.command(&["import", &main])), cause);
     }

@@ -26,16 +26,23 @@ impl Fleet {
         let token = gateway.cli(&["agents", "invite", "n[01-99]"]);
         let mut fleet = Self { agents: BTreeMap::new(), gateway, token };
         (1..=count).for_each(|number| fleet.start_agent(&format!("n{number:02}"), &[]));
-        wait_until("every agent's report", || fleet.gateway.get("/v1/nodes?state=idle&limit=0").json()["total"] == count);
+        wait_until("every agent's report", || {
+            fleet.gateway.get("/v1/nodes?state=idle&limit=0").json()["total"] == count
+        });
         fleet
     }
 
     /// Starts an agent, in place of any of that name, through `wrapper`.
     pub fn start_agent(&mut self, name: &str, wrapper: &[&str]) {
-        self.agents.remove(name);
+        let is_known = self.agents.remove(name).is_some() || self.state(name).exists();
+        let address = |fleet: &Self| {
+            fleet.gateway.cli(&["agents", "list"]).lines().find(|line| line.ends_with(name)).map(str::to_owned)
+        };
+        let before = is_known.then(|| address(self));
         let log = File::options().create(true).append(true).open(self.gateway.setup.path("log")).unwrap();
         let process = Process::spawn(self.agent_command(name, wrapper).stderr(log));
         self.agents.insert(name.to_owned(), process);
+        wait_until("the agent's new address", || before.as_ref().is_none_or(|before| address(self) != *before));
     }
 
     pub fn agent_command(&self, name: &str, wrapper: &[&str]) -> Command {

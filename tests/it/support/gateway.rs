@@ -35,7 +35,11 @@ impl Setup {
         let folder = Arc::new(TempDir::new().unwrap());
         let setup = Self { folder, settings: BTreeMap::new(), wrapper: Vec::new(), postgres: None };
         let state = setup.path("state");
-        setup.set("state_dir", state.display()).set("http", "127.0.0.1:0").set("wiki", "127.0.0.1:0").set("token", TOKEN)
+        setup
+            .set("state_dir", state.display())
+            .set("http", "127.0.0.1:0")
+            .set("wiki", "127.0.0.1:0")
+            .set("token", TOKEN)
     }
 
     pub fn on_postgres() -> Self {
@@ -90,7 +94,14 @@ impl Setup {
             line.and_then(|line| line.split_whitespace().next()).unwrap_or_default().to_owned()
         };
         let (url, wiki, agents) = (address("HTTP"), address("Wiki"), address("Agents"));
-        Gateway { process, url, wiki, agents, setup: self.clone(), client: client().tls_certs_only([]).build().unwrap() }
+        Gateway {
+            process,
+            url,
+            wiki,
+            agents,
+            setup: self.clone(),
+            client: client().tls_certs_only([]).build().unwrap(),
+        }
     }
 
     pub fn start_with(&self, inventory: &str) -> Gateway {

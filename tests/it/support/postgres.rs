@@ -48,7 +48,10 @@ impl Postgres {
         // Debian keeps the server's programs off the path.
         let debian = glob::glob(&format!("/usr/lib/postgresql/*/bin/{name}")).unwrap().flatten().last();
         let mut command = Command::new(debian.unwrap_or(name.into()));
-        command.current_dir(self.0.path()).env("PGDATA", "data").args((name == "initdb").then_some("--username=wikigate"));
+        command
+            .current_dir(self.0.path())
+            .env("PGDATA", "data")
+            .args((name == "initdb").then_some("--username=wikigate"));
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }

@@ -1,0 +1,123 @@
+//! Slurm starts nothing by itself, and the scheduler is offered only what can start.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use super::Site;
+use crate::support::{Setup, assert_has, run, run_failing, wait_until};
+
+#[test]
+#[ignore = "needs Slurm"]
+fn an_owner_cannot_get_past_the_scheduler() {
+    let site = Site::start();
+    let (id, both) = (site.submit(&[]), site.submit(&["--partition=own,batch"]));
+    let job = format!("JobId={id}");
+    for arguments in [
+        &["release", &id][..],
+        &["update", &job, "Priority=100"],
+        &["update", &job, "Nice=5"],
+        &["update", &job, "Partition=own"],
+        &["update", &job, "TimeLimit=1"],
+        &["top", &id],
+        &["uhold", &id],
+        &["release", &id],
+        &["release", &both],
+    ] {
+        site.slurm.as_owner("scontrol", arguments).output().unwrap();
+        assert_eq!(site.slurm.show(&format!("{id},{both}"), "%Q"), "0\n0", "after {arguments:?}");
+    }
+    let outsider = format!("JobId={}", site.submit(&["--partition=own", "--begin=now+1hour"]));
+    assert_has(run_failing(&mut site.slurm.as_owner("scontrol", &["update", &outsider, "Partition=batch"])), "denied");
+    assert_has(run_failing(&mut site.slurm.as_owner("sbatch", &["-n1", ":", "-n1", "--wrap=true"])), "heterogeneous");
+
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
+    run(&mut site.slurm.as_owner("scontrol", &["requeue", &id]));
+    site.await_record(&id, "STATE=Idle");
+    site.let_slurm_schedule();
+    assert_eq!([&id, &both].map(|id| site.slurm.show(id, "%T")), ["PENDING"; 2]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_that_slurm_would_not_start_is_on_hold() {
+    let site = Site::start();
+    let first = site.submit(&[]);
+    for (options, why) in [
+        (&["--hold"][..], "held by its owner"),
+        (&[&format!("--dependency=afterok:{first}")], "waits for another job"),
+        (&["--begin=now+1hour"], "begin time"),
+        (&["--partition=short", "--time=11"], "more time than its partition allows"),
+    ] {
+        let id = site.submit(options);
+        assert_has(site.record(&id), "STATE=Hold;");
+        site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -700, why);
+    }
+    for (hold, release) in [
+        (site.slurm.as_owner("scontrol", &["hold", &first]), site.slurm.as_owner("scontrol", &["release", &first])),
+        (site.slurm.command("scontrol", &["hold", &first]), site.slurm.command("scontrol", &["uhold", &first])),
+    ] {
+        run(&mut { hold });
+        site.refuse(&format!("STARTJOB ARG={first} TASKLIST=n1"), -700, "held by");
+        run(&mut { release });
+        site.await_record(&first, "STATE=Idle");
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_that_slipped_its_hold_is_held_again() {
+    let site = Site::start();
+    let id = site.submit(&["--begin=now+1hour"]);
+    site.slurm.scontrol(&["release", &id]);
+    wait_until("the hold", || site.slurm.show(&id, "%Q") == "0");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_users_text_forges_no_field_and_no_record() {
+    let site = Site::start();
+    let text: &[u8] = b"a\"#;:\\\n9:STATE=Idle;#77:STATE=Idle;|RUNNING|\xff\xfe\\";
+    let options = [&b"--job-name="[..], b"--comment=", b"--account="].map(|option| [option, text].concat());
+    let arguments = options
+        .iter()
+        .map(|option| OsStr::from_bytes(option))
+        .chain(["--parsable", "--wrap=sleep 300"].map(OsStr::new));
+    let id = run(&mut site.slurm.as_owner("sbatch", &arguments.collect::<Vec<_>>())).trim().to_owned();
+    site.await_record(&id, "STATE=Idle");
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
+    site.gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
+    for scheduler in ["maui", "moab"] {
+        let reply = site.gateway.ask_as(scheduler, "CMD=GETJOBS ARG=0:ALL");
+        assert!(reply.starts_with(&format!("SC=0 ARG=1#{id}:STATE=Running;")), "{reply}");
+        assert!(
+            reply.matches('#').count() == 1 && !reply.contains(['\\', '\n']) && !reply.contains(";STATE"),
+            "{reply}"
+        );
+    }
+    let job = &site.gateway.get("/v1/jobs").json()["jobs"][0];
+    assert_eq!([&job["name"], &job["comment"]], [&*String::from_utf8_lossy(text); 2]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn the_jobs_of_a_hidden_partition_are_not_listed() {
+    let site = Site::with(Setup::new().set("hide_partition_jobs", "short"));
+    site.slurm.submit(&["--partition=short"]);
+    let shown = site.submit(&[]);
+    assert_has(site.gateway.ask("CMD=GETJOBS ARG=0:ALL"), &format!("SC=0 ARG=1#{shown}:"));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn the_doctor_passes_a_sound_site_and_names_a_fault() {
+    let site = Site::start();
+    assert_has(site.gateway.cli(&["doctor"]), "ok    jobs in batch wait for the scheduler");
+    let said = run_failing(
+        site.gateway.command(&["doctor"]).env("WIKIGATE_EXCLUDE_PARTITIONS", "short").env("WIKIGATE_WIKI_KEY", "5"),
+    );
+    for finding in
+        ["jobs in own get past the scheduler", "jobs in short are held and never started", "SC=-422", "3 of the checks"]
+    {
+        assert_has(&said, finding);
+    }
+    assert_eq!(run(&mut site.slurm.command("squeue", &["--noheader"])), "");
+}

@@ -1,0 +1,137 @@
+use std::thread;
+
+use super::Site;
+use crate::support::{assert_has, wait_until};
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_runs_where_the_scheduler_says_and_the_very_next_replies_show_it() {
+    let site = Site::start();
+    let id = site.submit(&["--ntasks=6", "--time=5", "--mem-per-cpu=50"]);
+    assert_has(site.record(&id), "STATE=Idle;");
+    assert_has(site.record(&id), "WCLIMIT=300;TASKS=6;DPROCS=1;");
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n2:n2:n2:n4:n4:n4"));
+    let (job, node) = (site.record(&id), site.gateway.ask("CMD=GETNODES ARG=0:n4"));
+    assert_has(&job, "STATE=Running;");
+    assert_has(&job, "TASKLIST=n2:n2:n2:n4:n4:n4;");
+    assert_has(node, "APROC=1;AMEMORY=850;");
+    assert_eq!(site.slurm.show(&id, "%T %N %C"), "RUNNING n[2,4] 6");
+    let entry = &site.gateway.history(&format!("job={id}"))[0];
+    assert_eq!([&entry["actor"], &entry["action"], &entry["nodes"]], ["maui@127.0.0.1", "start-job", "n[2,4]"]);
+    assert_has(site.gateway.cli(&["jobs", "-w", "n4"]), "running");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn moab_gets_folded_task_lists_and_an_empty_list_lets_slurm_choose() {
+    let site = Site::start();
+    site.gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=T EPORT=0");
+    let id = site.running(&["--ntasks=4"], "n[1-2]*2");
+    assert_has(site.gateway.ask_as("moab", &format!("CMD=GETJOBS ARG=0:{id}")), "TASKLIST=n[1-2]*2;");
+    let id = site.running(&["--constraint=big"], "");
+    assert_has(site.record(&id), "TASKLIST=n3;");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_repeated_start_neither_moves_nor_shrinks_the_job() {
+    let site = Site::start();
+    let id = site.submit(&["--ntasks=2"]);
+    let start = format!("CMD=STARTJOB ARG={id} TASKLIST=n1:n2");
+    let mut replies = thread::scope(|scope| {
+        [(); 3].map(|()| scope.spawn(|| site.gateway.ask(&start))).map(|ask| ask.join().unwrap())
+    });
+    replies.sort();
+    assert_eq!(replies.map(|reply| reply[..5].to_owned()), ["SC=-7", "SC=-7", "SC=0 "]);
+    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1:n1"), -700, "is running, not pending");
+    assert_eq!(site.slurm.show(&id, "%T %N"), "RUNNING n[1-2]");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn one_task_of_an_array_starts_and_is_cancelled_alone() {
+    let site = Site::start();
+    let array = site.slurm.submit(&["--array=1-4%2"]);
+    let task = |number| format!("{array}_{number}");
+    site.await_record(&task(1), "STATE=Idle");
+    assert_has(site.record(&task(3)), "STATE=Hold");
+    site.refuse(&format!("CANCELJOB ARG={array} TYPE=ADMIN"), -700, "no such job");
+    site.order(&format!("STARTJOB ARG={} TASKLIST=n3", task(2)));
+    site.order(&format!("CANCELJOB ARG={} TYPE=ADMIN", task(1)));
+    site.let_slurm_schedule();
+    assert_eq!([2, 3, 4].map(|number| site.slurm.show(&task(number), "%T %N")), ["RUNNING n3", "PENDING", "PENDING"]);
+    assert_has(site.record(&task(1)), "STATE=Removed");
+    site.order(&format!("STARTJOB ARG={} TASKLIST=n4", task(3)));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_start_that_cannot_succeed_is_refused_and_touches_nothing() {
+    let site = Site::start();
+    site.running(&["--ntasks=4"], "n1*4");
+    site.gateway.drain("n3", "fan").json();
+    for (options, tasks, cause) in [
+        (&["--ntasks=1"][..], "n1", "n1 has room for 0"),
+        (&["--ntasks=1"], "n3", "n3 is drained"),
+        (&["--ntasks=1"], "n9", "no node n9"),
+        (&["--ntasks=1"], "n2:n4", "has 2 tasks"),
+        (&["--nodes=1", "--ntasks=2"], "n2:n4", "asks for 1 to 1"),
+        (&["--constraint=ib"], "n4", "lacks the features"),
+        (&["--gres=fpga:1"], "n2", "fpga:1"),
+        (&["--exclude=n2"], "n2", "excludes n2"),
+        (&["--nodelist=n4"], "n2", "lacks n4"),
+        (&["--partition=short"], "n4", "not in the partition"),
+    ] {
+        let id = site.submit(options);
+        let before = site.slurm.show(&id, "%T %Q %n %D");
+        site.refuse(&format!("STARTJOB ARG={id} TASKLIST={tasks}"), -700, cause);
+        assert_eq!(site.slurm.show(&id, "%T %Q %n %D"), before);
+    }
+    site.refuse("STARTJOB ARG=999 TASKLIST=n2", -700, "no such job");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_start_that_slurm_turns_down_is_undone() {
+    let site = Site::start();
+    // The nodes look free, and Slurm keeps them for a reservation that begins within the job's time.
+    site.slurm.scontrol(&[
+        "create",
+        "reservation",
+        "StartTime=now+10minutes",
+        "Duration=60",
+        "Users=root",
+        "Nodes=n[1-2]",
+        "Name=soon",
+    ]);
+    let id = site.submit(&["--ntasks=2", "--time=60"]);
+    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1:n2"), -700, "Slurm did not start");
+    assert_has(site.record(&id), "STATE=Idle;");
+    site.slurm.scontrol(&["delete", "ReservationName=soon"]);
+    site.let_slurm_schedule();
+    assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0");
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n4:n4"));
+    assert_eq!(site.slurm.show(&id, "%N"), "n4");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_requeued_job_waits_for_the_scheduler_with_its_own_request() {
+    let site = Site::start();
+    let id = site.running(&["--ntasks=2"], "n1:n2");
+    site.order(&format!("REQUEUEJOB ARG={id}"));
+    assert!(!site.record(&id).contains("STATE=Running"));
+    assert!(!site.await_record(&id, "STATE=Idle").contains("HOSTLIST"));
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n3:n3"));
+
+    // Slurm requeues it by itself when its node goes down, also after a suspension has lifted the hold.
+    site.order(&format!("SUSPENDJOB ARG={id}"));
+    site.order(&format!("RESUMEJOB ARG={id}"));
+    site.gateway.cli(&["down", "n3", "-r", "smoke"]);
+    wait_until("the requeue", || site.slurm.show(&id, "%T") == "PENDING");
+    site.await_record(&id, "STATE=Idle");
+    site.let_slurm_schedule();
+    assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0");
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n2:n4"));
+    assert_eq!(site.slurm.show(&id, "%N"), "n[2,4]");
+}
