@@ -107,7 +107,7 @@ fn assert_is_the_site_of_0_1(gateway: &Gateway) {
 #[test]
 fn released_migrations_are_unchanged() {
     let files = glob::glob("migrations/000[1-4]_*.sql").unwrap().flat_map(|path| fs::read(path.unwrap()).unwrap());
-    assert_eq!(&blake3::hash(&files.collect::<Vec<_>>()).to_hex()[..16], "HASH");
+    assert_eq!(&blake3::hash(&files.collect::<Vec<_>>()).to_hex()[..16], "3df9f57674069a94");
 }
 
 #[test]
