@@ -13,6 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 /// For each listener. Further connections wait in the system's queue.
 pub const MAX_CONNECTIONS: u32 = 4096;
+/// What the system queues for a reader that stalls. At its default of 4 MiB, 600 such readers use up the TCP memory
+/// of a machine with 24 GB, and other connections are reset.
+const UNSENT_BYTES: u32 = 256 << 10;
 /// Longer than a job command takes.
 const DRAIN_WITHIN: Duration = Duration::from_secs(9);
 
@@ -40,6 +43,8 @@ where
         match accepted {
             Ok((permit, (stream, peer))) => {
                 let _ = stream.set_nodelay(true);
+                #[cfg(target_os = "linux")]
+                let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
                 let connection = serve(stream, SocketAddr::new(peer.ip().to_canonical(), peer.port()));
                 tokio::spawn(async move {
                     connection.await;

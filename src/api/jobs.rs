@@ -19,29 +19,39 @@ pub struct JobList {
 pub struct Job {
     #[schema(example = "12_3")]
     pub id: String,
+    #[schema(required = false)]
     pub name: String,
+    #[schema(required = false)]
     pub user: String,
+    #[schema(required = false)]
     pub group: String,
     pub account: Option<String>,
+    #[schema(required = false)]
     pub partition: String,
+    #[schema(required = false)]
     pub state: JobState,
     /// Why it is held, waits or ended.
     pub reason: Option<String>,
     pub comment: Option<String>,
+    #[schema(required = false)]
     pub tasks: u64,
+    #[schema(required = false)]
     pub cpus: u64,
     pub memory_per_cpu_mb: Option<u64>,
     pub memory_per_node_mb: Option<u64>,
     /// The constraint as the user wrote it.
     pub features: Option<String>,
+    #[schema(required = false)]
     pub gres_per_node: Vec<Gres>,
+    #[schema(required = false)]
     pub gres_per_task: Vec<Gres>,
+    #[schema(required = false)]
     pub gres_per_job: Vec<Gres>,
     pub dependency: Option<String>,
     /// The hostlist of where it runs or ran.
     pub nodes: Option<String>,
     pub time_limit_minutes: Option<u64>,
-    #[schema(value_type = String, format = DateTime)]
+    #[schema(value_type = String, format = DateTime, required = false)]
     pub submitted_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub started_at: Option<Timestamp>,

@@ -11,11 +11,14 @@ use crate::{
     inventory::{self, Base, Delta, Fold, Gres, Info, Invalid, Memo, State, group},
 };
 
-/// What nodes in one group have in common. Unknown is null.
+/// What nodes in one group have in common. Unknown is null. Only `fields=` leaves a field out.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Description {
+    #[schema(required = false)]
     pub state: State,
+    #[schema(required = false)]
     pub base_state: Base,
+    #[schema(required = false)]
     pub flags: Vec<String>,
     pub reason: Option<String>,
     pub cpus: Option<u64>,
@@ -25,8 +28,11 @@ pub struct Description {
     pub disk_mb: Option<u64>,
     pub arch: Option<String>,
     pub os: Option<String>,
+    #[schema(required = false)]
     pub features: Vec<String>,
+    #[schema(required = false)]
     pub partitions: Vec<String>,
+    #[schema(required = false)]
     pub gres: Vec<Gres>,
     pub gres_allocated: Option<Vec<Gres>>,
 }
@@ -41,7 +47,7 @@ pub struct Node {
     pub reason_at: Option<Timestamp>,
     pub load: Option<f64>,
     pub free_memory_mb: Option<u32>,
-    #[schema(value_type = String, format = DateTime)]
+    #[schema(value_type = String, format = DateTime, required = false)]
     pub updated_at: Timestamp,
 }
 

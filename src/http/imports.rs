@@ -1,8 +1,8 @@
 use axum::{
     Json,
-    body::{Body, HttpBody},
+    body::Body,
     extract::State,
-    http::StatusCode,
+    http::{HeaderMap, StatusCode, header},
 };
 use futures_util::StreamExt;
 use jiff::tz::TimeZone;
@@ -49,10 +49,12 @@ pub(super) async fn import(
     State(app): State<App>,
     Holder(actor): Admin,
     Query(options, _): Query<Options>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Outcome>> {
     let too_big = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the file is over the limit of 512 MiB");
-    if body.size_hint().lower() > MAX_IMPORT_BYTES as u64 {
+    let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if announced > Some(MAX_IMPORT_BYTES as u64) {
         return Err(too_big());
     }
     let _turn = app.imports.acquire().await;

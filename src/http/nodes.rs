@@ -132,10 +132,10 @@ pub(super) async fn resume(
     _: Query,
     body: Bytes,
 ) -> Result<Json<Outcome>> {
-    act(&app, actor, &nodes, Verb::Resume, if *body == *b"null" { b"" } else { &body }).await
+    act(&app, actor, &nodes, Verb::Resume, &body).await
 }
 
 async fn act(app: &App, Holder(actor): Operator, nodes: &str, verb: Verb, body: &[u8]) -> Result<Json<Outcome>> {
-    let reason = json_body::<api::Reason>(body)?.reason.unwrap_or_default();
-    Ok(Json(app.service.act(&actor, nodes.parse()?, verb, reason).await?))
+    let reason = if matches!(body, b"" | b"null") { None } else { json_body::<api::Reason>(body)?.reason };
+    Ok(Json(app.service.act(&actor, nodes.parse()?, verb, reason.unwrap_or_default()).await?))
 }

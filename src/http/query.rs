@@ -48,7 +48,6 @@ where
 
 /// The content type is not looked at, so `curl -d` works. No form can forge such a request, since it needs a token.
 pub(super) fn json_body<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    let body = if body.is_empty() { b"{}" } else { body };
     if !body.trim_ascii_start().starts_with(b"{") {
         return Err(Problem::bad_request("the body must be a JSON object"));
     }

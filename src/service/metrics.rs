@@ -46,7 +46,7 @@ impl Metrics {
 }
 
 impl Service {
-    /// Every metric, as OpenMetrics text.
+    /// Every metric, in Prometheus's text format.
     pub fn metrics_text(&self) -> String {
         let (mut registry, metrics, snapshot) = (Registry::with_prefix("wikigate"), &self.metrics, self.snapshot());
         let (cluster, partitions) = totals(snapshot.nodes());
@@ -95,7 +95,7 @@ impl Service {
             registry.register("jobs", "Jobs that have not ended, by state", gauges);
         }
         let mut text = String::new();
-        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &registry);
         text
     }
 }

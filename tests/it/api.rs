@@ -62,6 +62,7 @@ fn a_write_changes_all_its_nodes_or_none(setup: Setup) {
     gateway.drain("tux[11-14]", "x").assert_refused(404, "no such node: tux[13-14]");
     gateway.send(Method::DELETE, "/v1/nodes/tux[12-13]", "").assert_refused(404, "tux13");
     assert_eq!(gateway.get("/v1/status").json()["revision"], 1);
+    gateway.send(Method::PUT, "/v1/nodes/tux12", "").assert_refused(400, "must be a JSON object");
     gateway.send(Method::PUT, "/v1/nodes/tux[12-13]", r#"{"state": "idle", "cpus": 2}"#).json();
     gateway.send(Method::PATCH, "/v1/nodes/tux[11-12]", r#"{"arch": "arm64", "disk_mb": null}"#).json();
     gateway.send(Method::DELETE, "/v1/nodes/tux[1-10],gpu[01-02]", "").json();

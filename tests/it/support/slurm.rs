@@ -41,18 +41,23 @@ pub struct Slurm {
 impl Slurm {
     /// n1 to n4, with four CPUs each. `batch` and `short` are the scheduler's, and Slurm schedules `own`.
     pub fn start() -> Self {
-        let node = |(name, more)| format!("NodeName={name} Port={} {more}\n", spare_port());
+        let node = |(name, more)| format!("{} {more}\n", Self::local_node(name));
         let nodes = [("n1", "Features=ib"), ("n2", "Features=ib"), ("n3", "Features=big"), ("n4", "Gres=fpga:2")];
         let conf = format!(
             "JobSubmitPlugins=lua
 GresTypes=fpga
-NodeName=DEFAULT NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=1000
+NodeName=DEFAULT CPUs=4 RealMemory=1000
 {}PartitionName=batch Nodes=n[1-4] Default=YES
 PartitionName=short Nodes=n[1-2] MaxTime=10
 PartitionName=own Nodes=n[3-4]",
             nodes.map(node).concat()
         );
         Self::with(&conf, &nodes.map(|(name, _)| name), &[])
+    }
+
+    /// The start of the line of a node whose slurmd runs here.
+    pub fn local_node(name: &str) -> String {
+        format!("NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={}", spare_port())
     }
 
     /// `conf` adds to the common settings. Each of `daemons` gets a slurmd, and slurmctld runs under `wrapper`.
@@ -80,6 +85,8 @@ SlurmdLogFile={at}/%n.log"
         fs::write(slurm.path("cgroup.conf"), "CgroupPlugin=cgroup/v1\n").unwrap();
         let rule = HOLD_RULE.replace("local EXEMPT = {}", "local EXEMPT = { \"own\" }");
         fs::write(slurm.path("job_submit.lua"), rule).unwrap();
+        // Any command refuses a configuration that slurmctld would, and says why.
+        run(&mut slurm.command("scontrol", &["--version"]));
         slurm.start_controller(wrapper);
         slurm.daemons = daemons.iter().map(|name| slurm.daemon(&["slurmd", "-D", "-N", name])).collect();
         let idle = || run(&mut slurm.command("sinfo", &["-h", "-N", "-t", "idle", "-o", "%N %t"]));
