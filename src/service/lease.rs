@@ -71,7 +71,10 @@ impl Lease {
 
     /// Renews, takes over or watches, for ever. `age` is that of this replica's data, if it has any.
     pub async fn run(&self, store: &Store, replica: &str, age: impl Fn() -> Option<Duration>) {
-        while self.shared {
+        if !self.shared {
+            return;
+        }
+        loop {
             // A failure shows as a lease that runs out.
             let _ = self.step(store, replica, age()).await;
             tokio::time::sleep(self.takeover_after / 10).await;

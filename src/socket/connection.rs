@@ -31,7 +31,7 @@ impl Socket {
     pub(super) async fn connection(self: Arc<Self>, stream: TcpStream, peer: IpAddr) {
         let (settings, metrics) = (&self.service.settings, &self.service.metrics);
         let is_listed = settings.wiki_peers.iter().any(|peers| peers.0.contains(&peer));
-        if !is_listed && !(settings.wiki_peers.is_empty() && peer.is_loopback()) {
+        if !(is_listed || (settings.wiki_peers.is_empty() && peer.is_loopback())) {
             return self.note_refusal(peer, &Code::NotAllowed.because("the address is not in wiki_peers"));
         }
         let mut stream = BufReader::new(stream);

@@ -4,7 +4,6 @@ use std::{fs, process::Command};
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 
 use crate::{
     CLUSTER,
@@ -21,18 +20,6 @@ on_both_databases!(
 
 fn contents(gateway: &Gateway) -> [Value; 3] {
     ["nodes", "tokens", "agents"].map(|name| gateway.get(&format!("/v1/{name}")).json()[name].take())
-}
-
-/// Runs statements on the database of a gateway that is not running.
-fn execute(setup: &Setup, statements: &str) {
-    let sqlite = || format!("sqlite://{}", setup.path("state/wikigate.db").display());
-    let url = setup.postgres.as_ref().map_or_else(sqlite, |postgres| postgres.url());
-    sqlx::any::install_default_drivers();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let mut connection = AnyConnection::connect(&url).await.unwrap();
-        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
-        connection.close().await.unwrap();
-    });
 }
 
 fn a_restart_changes_nothing_also_after_checkpoints(setup: Setup) {
@@ -81,14 +68,14 @@ fn a_damaged_backup_changes_nothing(setup: Setup) {
 
 fn a_database_from_a_newer_release_is_refused(setup: Setup) {
     drop(setup.start());
-    execute(&setup, "UPDATE _sqlx_migrations SET version = 9999 WHERE version = 4");
+    setup.execute("UPDATE _sqlx_migrations SET version = 9999 WHERE version = 4");
     assert_has(run_failing(&mut setup.command(&["serve"])), "newer release");
 }
 
 /// `tests/data/0.1.sql` is never changed. Once there is a fifth migration, load it after the fourth.
 fn the_rows_of_release_0_1_open_whole(setup: Setup) {
     drop(setup.start());
-    execute(&setup, include_str!("../data/0.1.sql"));
+    setup.execute(include_str!("../data/0.1.sql"));
     assert_is_the_site_of_0_1(&setup.set("history_days", u16::MAX).start());
 }
 

@@ -108,21 +108,18 @@ pub fn has_include(text: &str) -> bool {
     numbered_lines(text).any(|(_, line)| included_path(line).is_some())
 }
 
+/// Takes the path as written, with `%c` filled in, and gives the name and text of each file that it matches.
+type Open<'a> = dyn FnMut(&str) -> Result<Vec<(String, String)>, String> + 'a;
+
 /// Writes a configuration out with each `Include` replaced by what it names.
-///
-/// `open` takes the path as written, with `%c` filled in, and gives the name and text of each file that it matches.
-pub fn resolve_includes(
-    name: &str,
-    text: &str,
-    open: &mut dyn FnMut(&str) -> Result<Vec<(String, String)>, String>,
-) -> Result<String, Error> {
+pub fn resolve_includes(name: &str, text: &str, open: &mut Open<'_>) -> Result<String, Error> {
     let mut resolver = Resolver { open, out: String::new(), cluster: String::new(), opened: 0 };
     resolver.copy(name, text, 0)?;
     Ok(resolver.out)
 }
 
 struct Resolver<'a> {
-    open: &'a mut dyn FnMut(&str) -> Result<Vec<(String, String)>, String>,
+    open: &'a mut Open<'a>,
     out: String,
     cluster: String,
     opened: usize,

@@ -49,9 +49,9 @@ fn a_pending_job_is_modified_and_stays_held() {
     let site = Site::start();
     let (id, other) = (site.submit(&["--ntasks=2"]), site.submit(&[]));
     let modify = |changes: &str| site.order(&format!("MODIFYJOB ARG={id} {changes}"));
-    modify("TIMELIMIT=7 PARTITION=short JOBNAME='a b' COMMENT='x Priority=9' BANK=physics RFEATURES=ib NODES=2");
+    modify("TIMELIMIT=7 PARTITION=short JOBNAME='a b' COMMENT='x Priority=9' RFEATURES=ib NODES=2");
     assert_has(site.record(&id), "WCLIMIT=420;TASKS=2;NODES=2;");
-    assert_eq!(site.slurm.show(&id, "%l|%P|%j|%k|%a|%f|%Q"), "7:00|short|a b|x Priority=9|physics|ib|0");
+    assert_eq!(site.slurm.show(&id, "%l|%P|%j|%k|%f|%Q"), "7:00|short|a b|x Priority=9|ib|0");
     modify("HOSTLIST=n1:n2");
     assert_eq!(site.slurm.show(&id, "%n"), "n[1-2]");
     for change in [format!("DEPEND=afterok:{other}"), format!("MINSTARTTIME={}", now() + 3600)] {
@@ -65,6 +65,8 @@ fn a_pending_job_is_modified_and_stays_held() {
 
     site.refuse(&format!("MODIFYJOB ARG={id} TIMELIMIT=9 VARIABLELIST=A=1"), -810, "VARIABLELIST");
     site.refuse(&format!("MODIFYJOB ARG={id} PARTITION=nowhere"), -700, "did not change Partition");
+    // Without an accounting database, Slurm says that it changed the account, and does not.
+    site.refuse(&format!("MODIFYJOB ARG={id} BANK=physics"), -700, "did not change Account");
     site.let_slurm_schedule();
     assert_eq!(site.slurm.show(&id, "%T %l"), "PENDING 7:00");
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1:n2"));

@@ -58,9 +58,11 @@ fn one_task_of_an_array_starts_and_is_cancelled_alone() {
     site.refuse(&format!("CANCELJOB ARG={array} TYPE=ADMIN"), -700, "no such job");
     site.order(&format!("STARTJOB ARG={} TASKLIST=n3", task(2)));
     site.order(&format!("CANCELJOB ARG={} TYPE=ADMIN", task(1)));
+    // Slurm keeps no record of a task that never ran, so the next poll drops it.
+    let record = site.record(&task(1));
+    assert!(record.contains("STATE=Removed") || record == "SC=0 ARG=0#", "{record}");
     site.let_slurm_schedule();
     assert_eq!([2, 3, 4].map(|number| site.slurm.show(&task(number), "%T %N")), ["RUNNING n3", "PENDING", "PENDING"]);
-    assert_has(site.record(&task(1)), "STATE=Removed");
     site.order(&format!("STARTJOB ARG={} TASKLIST=n4", task(3)));
 }
 
@@ -102,7 +104,7 @@ fn a_start_that_slurm_turns_down_is_undone() {
         "Duration=60",
         "Users=root",
         "Nodes=n[1-2]",
-        "Name=soon",
+        "ReservationName=soon",
     ]);
     let id = site.submit(&["--ntasks=2", "--time=60"]);
     site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1:n2"), -700, "Slurm did not start");

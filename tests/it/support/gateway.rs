@@ -14,6 +14,7 @@ use reqwest::{
     header::HeaderMap,
 };
 use serde_json::{Value, json};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use tempfile::TempDir;
 
 use super::{Process, postgres::Postgres, run, wiki};
@@ -108,6 +109,18 @@ impl Setup {
         let gateway = self.start();
         gateway.import(inventory).json();
         gateway
+    }
+
+    /// Runs statements on the database of a gateway that is not running.
+    pub fn execute(&self, statements: &str) {
+        let sqlite = || format!("sqlite://{}", self.path("state/wikigate.db").display());
+        let url = self.postgres.as_ref().map_or_else(sqlite, |postgres| postgres.url());
+        sqlx::any::install_default_drivers();
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut connection = AnyConnection::connect(&url).await.unwrap();
+            sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
+            connection.close().await.unwrap();
+        });
     }
 
     pub fn log(&self) -> String {

@@ -88,19 +88,21 @@ SlurmdLogFile={at}/%n.log"
         // Any command refuses a configuration that slurmctld would, and says why.
         run(&mut slurm.command("scontrol", &["--version"]));
         slurm.start_controller(wrapper);
-        slurm.daemons = daemons.iter().map(|name| slurm.daemon(&["slurmd", "-D", "-N", name])).collect();
+        slurm.daemons = daemons.iter().map(|name| slurm.daemon(name, &["slurmd", "-D", "-N", name])).collect();
         let idle = || run(&mut slurm.command("sinfo", &["-h", "-N", "-t", "idle", "-o", "%N %t"]));
         wait_until("the nodes", || daemons.iter().all(|name| idle().contains(&format!("{name} idle\n"))));
         slurm
     }
 
     pub fn start_controller(&mut self, wrapper: &[&str]) {
-        self.controller = Some(self.daemon(&[wrapper, &["slurmctld", "-D", "-i"]].concat()));
+        self.controller = Some(self.daemon("state", &[wrapper, &["slurmctld", "-D", "-i"]].concat()));
         wait_until("slurmctld", || self.command("scontrol", &["ping"]).output().unwrap().stdout.ends_with(b"is UP\n"));
     }
 
-    fn daemon(&self, words: &[&str]) -> Process {
-        Process::spawn(self.command(words[0], &words[1..]).stdout(Stdio::null()).stderr(Stdio::null()))
+    fn daemon(&self, folder: &str, words: &[&str]) -> Process {
+        fs::create_dir_all(self.path(folder)).unwrap();
+        let mut command = self.command(words[0], &words[1..]);
+        Process::spawn(command.current_dir(self.path(folder)).stdout(Stdio::null()).stderr(Stdio::null()))
     }
 
     /// Puts this Slurm behind a gateway.
