@@ -16,8 +16,6 @@ const PAGE = 100;
 const OUT_OF_SERVICE = ["draining", "drained", "down"];
 
 const limits = { groups: PAGE, problems: PAGE, jobs: PAGE };
-/** @type {import("./api.js").Status | null} */
-let status = null;
 /** What the listings were last drawn from. */
 let drawn = "";
 let heardAt = new Date();
@@ -87,8 +85,9 @@ async function showListings(mayOperate) {
   ]);
 }
 
-async function loadJobs() {
-  if (!status?.slurm_replica) return "This gateway follows no Slurm, so it knows no jobs.";
+/** @param {boolean} followsSlurm */
+async function loadJobs(followsSlurm) {
+  if (!followsSlurm) return "This gateway follows no Slurm, so it knows no jobs.";
   if (!hasToken()) return "Sign in to see jobs.";
   const { nodes, partition } = filters();
   const query = { state: "idle,hold,running,suspended", limit: String(limits.jobs) };
@@ -99,7 +98,8 @@ async function loadJobs() {
 
 async function update() {
   try {
-    const { replica, revision, stale, age_seconds: age, caller } = (status = await get("v1/status"));
+    /** @type {import("./api.js").Status} */
+    const { replica, revision, stale, age_seconds: age, caller, slurm_replica: slurm } = await get("v1/status");
     const mayOperate = caller !== null && caller.role !== "read";
     say("#replica", `${replica} · revision ${revision}`);
     say("#sign", caller ? `Sign out ${caller.name}` : "Sign in");
@@ -108,7 +108,7 @@ async function update() {
     [drawn, heardAt] = [source, new Date()];
     say("#filter-error", "");
     showFreshness(stale ? "Stale" : "Live", stale ? `This data is ${age} s old: ${stale}.` : "");
-    await Promise.all([showDetail(mayOperate), loadJobs().then((jobs) => showJobs(jobs, more("jobs")))]);
+    await Promise.all([showDetail(mayOperate), loadJobs(slurm !== null).then((jobs) => showJobs(jobs, more("jobs")))]);
   } catch (error) {
     const code = error instanceof Refusal ? error.status : 0;
     if (code === 400) return say("#filter-error", `This filter is not applied: ${explain(error)}.`);

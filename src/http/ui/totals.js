@@ -20,10 +20,11 @@ export function stateBar({ states }) {
   return bar(STATES.map((state) => [state, states[state], `${number(states[state])} ${state}`]));
 }
 
-/** @param {string} title @param {string} figure @param {string} after @param {Node} picture @param {string} note */
-function card(title, figure, after, picture, note) {
+/** @param {string} title @param {string} figure @param {string} after @param {Node} picture @param {string[]} notes */
+function card(title, figure, after, picture, ...notes) {
   const line = el("p", {}, el("strong", {}, figure), el("span", { class: "quiet" }, ` ${after}`));
-  return el("div", { class: "card" }, el("h2", {}, title), line, picture, el("p", { class: "quiet" }, note));
+  const small = el("div", { class: "quiet" }, ...notes.map((note) => el("p", {}, note)));
+  return el("div", { class: "card" }, el("h2", {}, title), line, picture, small);
 }
 
 /** @param {string} title @param {import("./api.js").Amounts} amounts @param {(value: number) => string} print */
@@ -39,16 +40,17 @@ function capacity(title, { total, usable, allocated, free }, print) {
     print(free),
     "free",
     picture,
-    `${print(allocated)} in use · ${print(usable)} usable of ${print(total)}`,
+    `${print(allocated)} in use`,
+    `${print(usable)} usable of ${print(total)}`,
   );
 }
 
 /** @param {Totals} totals */
 export function showTotals(totals) {
   const { idle, running, busy, draining, drained, down } = totals.states;
-  const note = `${number(draining + drained)} drained · ${number(down)} down · ${number(totals.nodes)} in all`;
+  const notes = [`${number(draining + drained)} drained · ${number(down)} down`, `${number(totals.nodes)} in all`];
   render("#totals", totals, () => [
-    card("Nodes", number(idle + running + busy), "in service", stateBar(totals), note),
+    card("Nodes", number(idle + running + busy), "in service", stateBar(totals), ...notes),
     capacity("CPUs", totals.cpus, number),
     capacity("Memory", totals.memory_mb, size),
     ...totals.gpus.map((gpus) => capacity(gpus.type ? `GPUs: ${gpus.type}` : "GPUs", gpus, number)),
