@@ -6,7 +6,7 @@ mod parse;
 
 pub use fold::{Folder, fold};
 pub use name::{Name, natural_order};
-pub use parse::{Hostlist, Run};
+pub use parse::{Hostlist, Run, sorted_names};
 
 /// The most names in one expression, and in the inventory.
 pub const MAX_NODES: usize = 2_000_000;

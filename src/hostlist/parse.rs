@@ -80,6 +80,11 @@ impl Hostlist {
     }
 }
 
+/// The names in a field of Slurm's, which holds a hostlist, or nothing, or a word for nothing such as `(null)`.
+pub fn sorted_names(field: &str) -> Vec<Name> {
+    field.parse::<Hostlist>().map(|list| list.sorted()).unwrap_or_default()
+}
+
 impl fmt::Display for Hostlist {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)

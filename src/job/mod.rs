@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    hostlist::excerpt,
+    hostlist::{Name, excerpt, sorted_names},
     inventory::{Gres, Invalid},
 };
 
@@ -104,6 +104,10 @@ pub struct Shape {
 impl Shape {
     pub fn cpus_per_task(&self) -> u64 {
         (self.cpus / self.tasks.max(1)).max(1)
+    }
+
+    pub fn required(&self) -> Vec<Name> {
+        sorted_names(&self.required_nodes)
     }
 
     pub fn fixed_nodes(&self) -> Option<u64> {

@@ -2,8 +2,8 @@ use foldhash::HashSet;
 
 use super::{Constraint, Job, Shape, TaskList};
 use crate::{
-    hostlist::{Hostlist, Name},
-    inventory::{Gres, Info, Memo, Snapshot},
+    hostlist::{Name, sorted_names},
+    inventory::{Base, Gres, Info, Memo, Snapshot},
 };
 
 /// What a job asks of each node. Jobs with equal needs fit the same nodes.
@@ -44,8 +44,24 @@ impl<'a> Needs<'a> {
     /// Whether there is something here that the attributes of the Wiki specification cannot say.
     pub fn are_special(&self) -> bool {
         let has_gres = !self.gres_per_node.is_empty() || !self.gres_per_task.is_empty();
-        let whole_node = self.exclusive || self.memory_per_node == Some(0);
-        has_gres || whole_node || !self.excluded.is_empty() || self.constraint.all_of().is_none()
+        has_gres || !self.excluded.is_empty() || self.constraint.all_of().is_none()
+    }
+
+    pub fn are_whole_nodes(&self) -> bool {
+        self.exclusive || self.memory_per_node == Some(0)
+    }
+
+    /// How many tasks fit the smallest node with the partition and features, once it is empty. `None` for none.
+    pub fn smallest_node(&self, snapshot: &Snapshot) -> Option<u64> {
+        let mut fits = Memo::default();
+        let when_empty = |info: &Info| {
+            let is_candidate = self.partitions.first().is_some_and(|partition| info.partitions.contains(partition))
+                && self.constraint.admits(&info.features);
+            let (cpus_allocated, memory_allocated_mb, flags) = Default::default();
+            let empty = Info { base: Base::Idle, flags, cpus_allocated, memory_allocated_mb, ..info.clone() };
+            is_candidate.then(|| self.fit(&empty).unwrap_or(0))
+        };
+        snapshot.nodes().filter_map(|node| *fits.get(&node.info, when_empty)).min().filter(|tasks| *tasks > 0)
     }
 
     /// The nodes that have room now, with the number of tasks that each could take.
@@ -56,7 +72,7 @@ impl<'a> Needs<'a> {
     }
 
     fn excluded(&self) -> HashSet<Name> {
-        names(self.excluded).into_iter().collect()
+        sorted_names(self.excluded).into_iter().collect()
     }
 
     /// How many tasks the node has room for, or why it can take none.
@@ -89,10 +105,6 @@ impl<'a> Needs<'a> {
     }
 }
 
-fn names(hostlist: &str) -> Vec<Name> {
-    hostlist.parse::<Hostlist>().map(|list| list.sorted()).unwrap_or_default()
-}
-
 /// A task list that has been checked against a job's request and the nodes' room.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Layout {
@@ -116,7 +128,7 @@ impl Layout {
             return Err(format!("TASKLIST has {count} nodes, and the job asks for {least} to {most}"));
         }
         let is_listed = |name: &Name| tasks.binary_search_by(|(listed, _)| listed.cmp(name)).is_ok();
-        if let Some(name) = names(&job.shape.required_nodes).into_iter().find(|name| !is_listed(name)) {
+        if let Some(name) = job.shape.required().into_iter().find(|name| !is_listed(name)) {
             return Err(format!("TASKLIST lacks {name}, which the job requires"));
         }
         let needs = Needs::of(job);

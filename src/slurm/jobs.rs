@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{OWNER_HOLD, Partitions};
 use crate::{
-    hostlist::{Hostlist, Name, fold},
+    hostlist::{Name, fold, sorted_names},
     import::slurm_json::{Complaints, Number, Words},
     inventory::Gres,
     job::{Constraint, Job, JobId, Phase, Shape, TaskList},
@@ -210,7 +210,7 @@ fn text(value: &Option<String>) -> String {
 
 /// Folded, so that two spellings of the same nodes compare equal.
 pub(super) fn refolded(hostlist: &str) -> String {
-    hostlist.parse::<Hostlist>().map(|list| fold(list.sorted())).unwrap_or_default()
+    fold(sorted_names(hostlist))
 }
 
 /// Picks the generic resources from `cpu=2,gres:gpu:1,gres/gpu:a100=2`.
@@ -305,7 +305,7 @@ impl Record {
             }
             _ => Vec::new(),
         };
-        let plain = || text(&self.nodes).parse::<Hostlist>().map(|list| list.names()).unwrap_or_default();
+        let plain = || sorted_names(&text(&self.nodes));
         if shares.is_empty() { plain().into_iter().map(|name| (name, 1)).collect() } else { shares }
     }
 

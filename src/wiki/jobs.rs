@@ -1,18 +1,18 @@
 //! The records of GETJOBS.
 
-use foldhash::HashMap;
-
-use super::{Dialect, HostFormat, Record, feature, nodes::typed_resource, records_head, word};
+use super::{
+    Dialect, HostFormat, Record, feature,
+    nodes::typed_resource,
+    offer::{Offer, Offers},
+    records_head, word,
+};
 use crate::{
-    hostlist::{Hostlist, Name, fold},
+    hostlist::fold,
     inventory::Snapshot,
-    job::{Job, JobState, Needs, Phase, TaskList},
+    job::{Job, JobState, Phase, TaskList},
 };
 
 const YEAR_SECONDS: u64 = 365 * 24 * 3600;
-/// Maui reads a record into 64 KiB, and holds this many nodes for one job.
-const MAX_CHOICE_BYTES: usize = 32_000;
-const MAX_CHOICE_NODES: usize = 1000;
 
 pub struct Printer<'a> {
     pub dialect: Dialect,
@@ -25,17 +25,15 @@ pub struct Printer<'a> {
 impl Printer<'_> {
     /// A whole reply, and the number of its records.
     pub fn reply<'j>(&self, jobs: impl Iterator<Item = &'j Job>) -> (String, usize) {
-        let (mut text, mut count, mut rooms) = (String::new(), 0, HashMap::default());
+        let (mut text, mut count, mut offers) = (String::new(), 0, Offers::new(self.nodes));
         for job in jobs {
             let mut record = Record::default();
-            let needs = (self.dialect == Dialect::Maui && job.state() == JobState::Idle).then(|| Needs::of(job));
-            let special = needs.filter(|needs| needs.are_special() && job.shape.required_nodes.is_empty());
-            let choice =
-                special.map(|needs| choice(job, rooms.entry(needs).or_insert_with_key(|needs| needs.room(self.nodes))));
-            record.put("STATE", if choice == Some(None) { JobState::Hold } else { job.state() }.title());
+            let is_offered = self.dialect == Dialect::Maui && job.state() == JobState::Idle;
+            let offer = if is_offered { offers.of(job) } else { Offer::AsAsked };
+            record.put("STATE", if offer == Offer::Withheld { JobState::Hold } else { job.state() }.title());
             match self.dialect {
                 _ if self.brief => {}
-                Dialect::Maui => maui(job, choice.flatten(), &mut record),
+                Dialect::Maui => maui(job, &offer, &mut record),
                 Dialect::Moab => self.moab(job, &mut record),
             }
             text.extend(["#", &job.id.to_string(), ":", &record.0]);
@@ -52,7 +50,7 @@ impl Printer<'_> {
             if let Some((separator, features)) = features {
                 record.list("RFEATURES", separator, features.into_iter().filter_map(feature));
             }
-            record.put("HOSTLIST", required(job).join(":"));
+            record.put("HOSTLIST", job.shape.required().join(":"));
             record.put("STARTDATE", job.not_before.unwrap_or(job.submitted_at));
             record.put("MAXNODES", job.shape.nodes.map_or(0, |(_, most)| most));
         } else if job.phase.is_over() {
@@ -75,7 +73,7 @@ impl Printer<'_> {
             record.quoted("IWD", Some(&job.directory));
         }
         let nodes = if pending { job.shape.nodes.map_or(1, |(least, _)| least) } else { job.allocation.len() as u64 };
-        size_and_times(job, (!job.phase.is_over()).then_some(nodes), record);
+        size_and_times(job, tasks_and_cpus(job), (!job.phase.is_over()).then_some(nodes), record);
         record.quoted("RCLASS", word(job.partition()).as_deref());
         record.put("RMEM", job.memory_per_node.or(job.memory_per_cpu).unwrap_or(0));
         record.put("RDISK", job.disk_mb);
@@ -97,9 +95,13 @@ impl Printer<'_> {
     }
 }
 
-fn maui(job: &Job, choice: Option<String>, record: &mut Record) {
+fn maui(job: &Job, offer: &Offer, record: &mut Record) {
     let pending = job.phase == Phase::Pending;
-    size_and_times(job, job.shape.fixed_nodes().filter(|_| pending), record);
+    match *offer {
+        // To Maui, -1 is all of a node's CPUs.
+        Offer::WholeNodes(count) => size_and_times(job, (count, -1), Some(count), record),
+        _ => size_and_times(job, tasks_and_cpus(job), job.shape.fixed_nodes().filter(|_| pending), record),
+    }
     record.maybe("RCLASS", word(job.partition()));
     record.maybe("DMEM", job.memory_per_task());
     if pending {
@@ -107,8 +109,13 @@ fn maui(job: &Job, choice: Option<String>, record: &mut Record) {
         record.maybe("RDISK", Some(job.disk_mb).filter(|&disk| disk > 0));
         let features = job.constraint.all_of().unwrap_or_default();
         record.list("RFEATURES", ":", features.into_iter().filter_map(feature));
-        record.maybe("TASKPERNODE", job.shape.tasks_per_node);
-        record.put("HOSTLIST", choice.unwrap_or_else(|| required_tasks(job)));
+        let (each, places) = match offer {
+            Offer::WholeNodes(_) => (Some(1), job.shape.required().join(":")),
+            Offer::Among(places) => (job.shape.tasks_per_node, listed(places)),
+            Offer::AsAsked | Offer::Withheld => (job.shape.tasks_per_node, required_tasks(job)),
+        };
+        record.maybe("TASKPERNODE", each);
+        record.put("HOSTLIST", places);
     } else if !job.phase.is_over() {
         record.put("TASKLIST", listed(&job.allocation));
     }
@@ -117,13 +124,18 @@ fn maui(job: &Job, choice: Option<String>, record: &mut Record) {
     owner(job, record);
 }
 
-fn size_and_times(job: &Job, nodes: Option<u64>, record: &mut Record) {
+/// The number of tasks, and the CPUs of each.
+fn tasks_and_cpus(job: &Job) -> (u64, u64) {
     let tasks = job.shape.tasks.max(job.allocation.tasks()).max(1);
+    (tasks, (job.shape.cpus / tasks).max(1))
+}
+
+fn size_and_times(job: &Job, (tasks, cpus): (u64, impl std::fmt::Display), nodes: Option<u64>, record: &mut Record) {
     record.put("UPDATETIME", job.updated_at);
     record.put("WCLIMIT", job.limit_minutes.map_or(YEAR_SECONDS, |minutes| minutes.saturating_mul(60)));
     record.put("TASKS", tasks);
     record.maybe("NODES", nodes);
-    record.put("DPROCS", (job.shape.cpus / tasks).max(1));
+    record.put("DPROCS", cpus);
     record.put("QUEUETIME", job.submitted_at);
     record.put("STARTTIME", job.started_at.unwrap_or(0));
 }
@@ -144,33 +156,11 @@ fn listed(tasks: &TaskList) -> String {
     names.collect::<Vec<_>>().join(":")
 }
 
-fn required(job: &Job) -> Vec<Name> {
-    job.shape.required_nodes.parse::<Hostlist>().map(|list| list.sorted()).unwrap_or_default()
-}
-
 /// Maui takes a name in `HOSTLIST` for one task.
 fn required_tasks(job: &Job) -> String {
-    let nodes: Vec<_> = required(job).into_iter().map(|name| (name, 1)).collect();
+    let nodes: Vec<_> = job.shape.required().into_iter().map(|name| (name, 1)).collect();
     let has_more_nodes = job.shape.nodes.is_some_and(|(least, _)| least > nodes.len() as u64);
     let each = job.shape.tasks_per_node.unwrap_or(1);
     let tasks = if has_more_nodes { each.saturating_mul(nodes.len() as u64) } else { job.shape.tasks };
     listed(&TaskList::shared(nodes, tasks))
-}
-
-/// The places that Maui may choose from for a job whose needs it cannot be told. `None` if they are too few.
-fn choice(job: &Job, room: &[(&Name, u64)]) -> Option<String> {
-    let (least_nodes, most_nodes) = job.shape.nodes.unwrap_or((1, u64::MAX));
-    let most_each = job.shape.tasks_per_node.unwrap_or(job.shape.tasks.saturating_sub(least_nodes).saturating_add(1));
-    let least_each = job.shape.tasks_per_node.unwrap_or(job.shape.tasks / most_nodes.max(1));
-    let (mut places, mut bytes) = (Vec::new(), 0usize);
-    for (name, tasks) in room.iter().filter(|(_, tasks)| *tasks >= least_each).take(MAX_CHOICE_NODES) {
-        let tasks = (*tasks).min(most_each);
-        bytes = bytes.saturating_add((name.len() + 1).saturating_mul(tasks as usize));
-        if bytes > MAX_CHOICE_BYTES {
-            break;
-        }
-        places.push((Name::clone(name), tasks));
-    }
-    let places = TaskList::new(places);
-    (places.tasks() >= job.shape.tasks && places.len() as u64 >= least_nodes).then(|| listed(&places))
 }

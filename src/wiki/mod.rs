@@ -4,6 +4,7 @@ pub mod checksum;
 pub mod frame;
 pub mod jobs;
 pub mod nodes;
+mod offer;
 pub mod request;
 
 use std::fmt;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{Cluster, JobError, board::Claim, poll::silent};
 use crate::{
     api::Entry,
-    hostlist::{Hostlist, Name, fold},
+    hostlist::{Hostlist, Name, fold, sorted_names},
     inventory::Source,
     job::{Command, Job, JobId, Phase},
     service::{Service, now, writer::Cause},
@@ -63,7 +63,7 @@ impl Service {
         let ask = async {
             let job = self.current(cluster, &cluster.board.claim(id).await).await?;
             require(&job, &[Phase::Pending])?;
-            let mut excluded = job.excluded_nodes.parse::<Hostlist>().map(|list| list.sorted()).unwrap_or_default();
+            let mut excluded = sorted_names(&job.excluded_nodes);
             if let Some(offered) = nodes.map(|nodes| nodes.sorted()) {
                 let snapshot = self.snapshot();
                 let others = snapshot

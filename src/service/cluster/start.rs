@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::Entry,
-    hostlist::{Hostlist, Name},
+    hostlist::{Name, sorted_names},
     inventory::flag,
     job::{Job, Layout, Phase, TaskList},
     service::{Error, Service, writer::Cause},
@@ -72,7 +72,7 @@ impl Service {
                 };
             }
         };
-        let nodes = probe.nodes.parse::<Hostlist>().map(|nodes| nodes.sorted()).unwrap_or_default();
+        let nodes = sorted_names(&probe.nodes);
         let is_exact = layout.as_ref().is_some_and(|layout| layout.tasks.even().is_some() && !job.exclusive);
         let allocation = layout.map_or_else(
             || TaskList::shared(nodes.iter().map(|name| (name.clone(), 1)).collect(), job.shape.tasks),

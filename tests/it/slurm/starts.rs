@@ -137,3 +137,17 @@ fn a_requeued_job_waits_for_the_scheduler_with_its_own_request() {
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n2:n4"));
     assert_eq!(site.slurm.show(&id, "%N"), "n[2,4]");
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn maui_is_asked_for_whole_nodes_for_an_exclusive_job_even_while_none_is_free() {
+    let site = Site::start();
+    site.running(&["--ntasks=3"], "n1:n2:n3");
+    let id = site.submit(&["--exclusive", "--ntasks=6"]);
+    assert_has(site.record(&id), "STATE=Idle;");
+    assert_has(site.record(&id), "TASKS=2;NODES=2;DPROCS=-1;");
+    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n3:n4"), -700, "n3 has other jobs");
+    site.order("CANCELJOB ARG=1 TYPE=ADMIN");
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n3:n4"));
+    assert_eq!(site.slurm.show(&id, "%T %N %C"), "RUNNING n[3-4] 8");
+}
