@@ -46,7 +46,8 @@ pub fn nodes() {
 }
 
 pub fn jobs() {
-    let slurm = Slurm::start();
+    let nodes = format!("{} CPUs=8 RealMemory=1000\nPartitionName=batch Nodes=n1 Default=YES", Slurm::local_node("n1"));
+    let slurm = Slurm::with(&format!("MaxJobCount=20000\nJobSubmitPlugins=lua\n{nodes}"), &["n1"], &[]);
     for number in 0..10_000 {
         slurm.submit(&[&format!("--job-name=run-{number}"), &format!("--ntasks={}", 1 + number % 8)]);
     }

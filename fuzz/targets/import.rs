@@ -21,8 +21,10 @@ static FORMAT: LazyLock<Format> = LazyLock::new(|| Format::from_str(&std::env::v
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = import::decode(bytes).0;
     let _ = Format::detect(&text);
-    if *FORMAT == Format::SlurmConf {
-        let _ = import::slurm_conf::read_topology(&text);
+    match *FORMAT {
+        Format::SlurmConf => drop(import::slurm_conf::read_topology(&text)),
+        Format::SlurmJson | Format::Scontrol => drop(import::read_live(&text, *FORMAT)),
+        _ => {}
     }
     let read = import::read(bytes, Some(*FORMAT), &TimeZone::UTC);
     let Some(snapshot) = read.ok().filter(|import| import.rows.len() <= 500).map(inventory) else { return };

@@ -37,7 +37,7 @@ pub(super) struct Bcast {
     #[arg(short = 'C', long, default_value = "lz4", default_missing_value = "lz4", num_args = 0..=1, require_equals = true, value_parser = ["lz4", "none"])]
     compress: String,
     /// The size of a block, from 1K to 16M
-    #[arg(short, long, default_value = "256K", value_parser = block_size)]
+    #[arg(short, long, default_value = "64K", value_parser = block_size)]
     size: usize,
     /// The most nodes that this machine, or a node, sends to [default: the gateway's tree_width]
     #[arg(short = 'F', long, alias = "fanout", value_name = "WIDTH")]

@@ -44,15 +44,17 @@ pub(super) fn wrap(small: Router<App>, uploads: Router<App>, app: App) -> anyhow
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::new(MAX_IN_FLIGHT));
     let settings = &app.service.settings;
-    let mut router = small.merge(uploads).layer(in_flight);
     let rate = settings.rate_limit.unwrap_or(if settings.http.ip().is_loopback() { 0 } else { DEFAULT_RATE });
-    if let Some(rate) = NonZeroU32::new(rate) {
+    let rate = NonZeroU32::new(rate).map(|rate| {
         let limiter = Arc::new(DefaultKeyedRateLimiter::keyed(Quota::per_second(rate)));
-        router = router.layer(middleware::from_fn_with_state((limiter, rate), limit_rate));
-    }
-    router = router.layer((
+        middleware::from_fn_with_state((limiter, rate), limit_rate)
+    });
+    // Each call of `layer` boxes every request once more, so these go on together.
+    let mut router = small.merge(uploads).layer((
         CompressionLayer::new().quality(CompressionLevel::Fastest),
         middleware::map_response_with_state(app.clone(), finish),
+        tower::util::option_layer(rate),
+        in_flight,
     ));
     if !settings.cors_origins.is_empty() {
         router = router.layer(cors(settings)?);

@@ -170,7 +170,9 @@ fn row(columns: &[Option<&str>], record: &csv::StringRecord) -> Result<(Hostlist
         fields.flags.get_or_insert_default().extend(slurm_flags);
     }
     let name = fields.name.take().unwrap_or_default();
-    if name.contains(' ') && !name.contains([',', '[']) || ["total", "totals", "sum"].contains(&&*letters(&name)) {
+    if name.contains(char::is_whitespace) && !name.contains([',', '['])
+        || ["total", "totals", "sum"].contains(&&*letters(&name))
+    {
         return Err(Invalid(format!(
             "{:?} looks like a note or a row of totals, not a node: remove the row",
             excerpt(&name)

@@ -1,6 +1,6 @@
 //! The outer shape that Slurm's node JSON and wikigate's own share, and wikigate's nodes.
 
-use std::fmt;
+use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer,
@@ -15,22 +15,23 @@ use crate::{
 };
 
 #[derive(Deserialize)]
-struct Document<'a> {
-    #[serde(borrow)]
-    nodes: Nodes<'a>,
+#[serde(bound = "T: Deserialize<'de>, C: Default + Extend<T>")]
+struct Document<T, C> {
+    nodes: Nodes<T, C>,
     #[serde(default)]
     errors: Complaints,
 }
 
-struct Nodes<'a>(Vec<&'a RawValue>);
+/// Each node goes into the collection as it is read.
+struct Nodes<T, C>(C, PhantomData<T>);
 
-impl<'de: 'a, 'a> Deserialize<'de> for Nodes<'a> {
+impl<'de, T: Deserialize<'de>, C: Default + Extend<T>> Deserialize<'de> for Nodes<T, C> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_seq(Nodes(Vec::new()))
+        input.deserialize_seq(Self(C::default(), PhantomData))
     }
 }
 
-impl<'de: 'a, 'a> Visitor<'de> for Nodes<'a> {
+impl<'de, T: Deserialize<'de>, C: Extend<T>> Visitor<'de> for Nodes<T, C> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -38,26 +39,31 @@ impl<'de: 'a, 'a> Visitor<'de> for Nodes<'a> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(node) = items.next_element()? {
-            if self.0.len() == MAX_NODES {
-                return Err(de::Error::custom(hostlist::Error::TooMany));
+        for _ in 0..=MAX_NODES {
+            match items.next_element()? {
+                Some(node) => self.0.extend([node]),
+                None => return Ok(self),
             }
-            self.0.push(node);
         }
-        Ok(self)
+        Err(de::Error::custom(hostlist::Error::TooMany))
     }
 }
 
-/// Visits the text of each node in `{"nodes": [...]}` or `[...]`, with its line.
-pub(super) fn for_each_node(text: &str, mut visit: impl FnMut(usize, &str) -> Result<(), Error>) -> Result<(), Error> {
+/// The nodes in `{"nodes": [...]}` or `[...]`.
+pub(super) fn collect<'a, T: Deserialize<'a>, C: Default + Extend<T>>(text: &'a str) -> Result<C, Error> {
     let document = match text.trim_start().starts_with('[') {
         true => serde_json::from_str(text).map(|nodes| Document { nodes, errors: Complaints::default() }),
-        false => serde_json::from_str::<Document<'_>>(text),
+        false => serde_json::from_str::<Document<T, C>>(text),
     };
     let document = document.map_err(|error| located(1, "", &error))?;
     document.errors.check().map_err(Error::new)?;
+    Ok(document.nodes.0)
+}
+
+/// Visits the text of each node, with its line.
+pub(super) fn for_each_node(text: &str, mut visit: impl FnMut(usize, &str) -> Result<(), Error>) -> Result<(), Error> {
     let mut lines = LineCounter::new(text);
-    let mut nodes = document.nodes.0.into_iter().map(RawValue::get);
+    let mut nodes = collect::<&RawValue, Vec<&RawValue>>(text)?.into_iter().map(RawValue::get);
     nodes.try_for_each(|node| visit(lines.at(node.as_ptr().addr() - text.as_ptr().addr()), node))
 }
 

@@ -68,6 +68,7 @@ fn read_text(text: &str, format: Format, mut rows: Rows, zone: &TimeZone) -> Res
     match format {
         Format::SlurmConf => slurm_conf::read(text, &mut rows),
         Format::Scontrol => scontrol::read(text, zone, &mut rows),
+        Format::SlurmJson if rows.live => slurm_json::read_live(text, &mut rows),
         Format::SlurmJson => json::for_each_node(text, |line, node| slurm_json::read_node(line, node, &mut rows)),
         Format::Json => json::for_each_node(text, |line, node| json::read_node(line, node, &mut rows)),
         Format::Pbsnodes => pbsnodes::read_text(text, &mut rows),

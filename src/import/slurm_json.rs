@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use foldhash::HashMap;
 use serde::{
     Deserialize, Deserializer,
     de::{self, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
@@ -10,7 +11,7 @@ use serde::{
 use super::{Error, Rows, json, list, unless_sentinel};
 use crate::inventory::{Edit, Gauges, Gres, Invalid, MAX_LIST, read_slurm_state};
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Eq, Hash, Deserialize)]
 struct Node {
     name: String,
     state: Words,
@@ -41,17 +42,55 @@ struct Node {
 
 pub(super) fn read_node(line: usize, text: &str, rows: &mut Rows) -> Result<(), Error> {
     let mut node: Node = json::parse(line, text)?;
-    rows.add(line, &std::mem::take(&mut node.name), node.into_edit(rows.live))
+    let (name, gauges) = node.take_own();
+    rows.add(line, &name, node.into_edit(false).map(|edit| (edit, Some(gauges))))
+}
+
+/// A poll needs no line numbers, so it is read in one pass, and each distinct description is checked once.
+pub(super) fn read_live(text: &str, rows: &mut Rows) -> Result<(), Error> {
+    let Poll { nodes, kinds } = json::collect::<Node, _>(text)?;
+    let mut edits = vec![0; kinds.len()];
+    for (kind, place) in kinds {
+        edits[place] = kind.into_edit(true).and_then(|edit| rows.edit(edit)).map_err(Error::new)?;
+    }
+    for (name, gauges, place) in nodes {
+        rows.push(1, name.parse().map_err(Error::new)?, edits[place], Some(gauges))?;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Poll {
+    nodes: Vec<(String, Gauges, usize)>,
+    kinds: HashMap<Node, usize>,
+}
+
+impl Extend<Node> for Poll {
+    fn extend<I: IntoIterator<Item = Node>>(&mut self, nodes: I) {
+        for mut node in nodes {
+            let ((name, gauges), next) = (node.take_own(), self.kinds.len());
+            self.nodes.push((name, gauges, *self.kinds.entry(node).or_insert(next)));
+        }
+    }
+}
+
+fn value(number: Option<Number>) -> Option<u64> {
+    number?.0
 }
 
 impl Node {
+    /// Takes out what no two nodes share.
+    fn take_own(&mut self) -> (String, Gauges) {
+        let load = value(self.cpu_load.take()).map(|load| load as f64 / 100.0);
+        (std::mem::take(&mut self.name), Gauges::new(load, value(self.free_mem.take())))
+    }
+
     /// For a live Slurm, the size is what jobs can have: cores and memory kept for the system are left out.
-    fn into_edit(self, live: bool) -> Result<(Edit, Option<Gauges>), Invalid> {
-        let value = |number: Option<Number>| number.and_then(|number| number.0);
+    fn into_edit(self, live: bool) -> Result<Edit, Invalid> {
         let words = self.state.0.iter().chain(&self.state_flags.0).flat_map(|word| word.split('+'));
         let (base, flags) = read_slurm_state(words);
         let kept = value(self.specialized_memory).filter(|_| live).unwrap_or(0);
-        let edit = Edit {
+        Ok(Edit {
             state: None,
             base: Some(base),
             flags: Some(flags),
@@ -69,9 +108,7 @@ impl Node {
             partitions: Some(self.partitions.0),
             gres: Some(Gres::parse_list(&self.gres.unwrap_or_default())?),
             gres_allocated: Some(self.gres_used.as_deref().map(Gres::parse_list).transpose()?),
-        };
-        let load = value(self.cpu_load).map(|load| load as f64 / 100.0);
-        Ok((edit, Some(Gauges::new(load, value(self.free_mem)))))
+        })
     }
 }
 
@@ -94,7 +131,7 @@ impl Complaints {
 }
 
 /// A plain number, null, or `{"set", "infinite", "number"}`. `None` is unset or infinite.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Number(pub Option<u64>);
 
 impl<'de> Deserialize<'de> for Number {
@@ -137,7 +174,7 @@ impl<'de> Visitor<'de> for Number {
 }
 
 /// `"a,b"`, `["a", "b"]` or null.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Words(pub Vec<String>);
 
 impl Words {

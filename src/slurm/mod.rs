@@ -6,11 +6,14 @@ mod partitions;
 mod probe;
 mod will_run;
 
-use std::{collections::BTreeMap, path::PathBuf, process::Stdio};
+use std::{collections::BTreeMap, io, path::PathBuf, process::Stdio};
 
 pub use partitions::{Partition, Partitions};
 pub use probe::Probe;
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::Command,
+};
 pub use will_run::Forecast;
 
 use crate::{
@@ -21,6 +24,9 @@ use crate::{
 
 /// `job_submit.lua` puts this before the comment of a job that its owner holds.
 pub const OWNER_HOLD: &str = "[held] ";
+
+/// Only the part that is filled takes memory. glibc gives a block this large back to the system, and keeps smaller ones.
+const JSON_ROOM: usize = 33 << 20;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -141,11 +147,21 @@ impl Slurm {
             ("TZ", "UTC"),
         ]);
         command.envs(self.conf.iter().map(|conf| ("SLURM_CONF", conf)));
-        let output = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output().await;
-        let output = output.map_err(|error| Error::Away(format!("cannot run {program}: {error}")))?;
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ok((output.status.success(), text(&output.stdout), text(&output.stderr)))
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let finish = async {
+            let mut child = command.spawn()?;
+            let room = if arguments.contains(&"--json") { JSON_ROOM } else { 0 };
+            let (text, errors) = (read_all(child.stdout.take(), room), read_all(child.stderr.take(), 0));
+            tokio::try_join!(async { Ok(child.wait().await?.success()) }, text, errors)
+        };
+        finish.await.map_err(|error: io::Error| Error::Away(format!("cannot run {program}: {error}")))
     }
+}
+
+async fn read_all(pipe: Option<impl AsyncRead + Unpin>, room: usize) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(room);
+    pipe.ok_or(io::ErrorKind::BrokenPipe)?.read_to_end(&mut bytes).await?;
+    Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 impl Error {

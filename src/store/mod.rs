@@ -107,6 +107,8 @@ impl Store {
             if let Ok(mut listener) = PgListener::connect(url).await
                 && listener.listen(CHANNEL).await.is_ok()
             {
+                // Something may have been written just before the listening began.
+                changed.notify_one();
                 while listener.try_recv().await.is_ok() {
                     changed.notify_one();
                 }
