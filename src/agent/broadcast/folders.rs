@@ -4,7 +4,6 @@ use std::{
     ffi::OsStr,
     fs,
     io::{self, Write},
-    num::NonZeroU64,
     path::{Component, Path, PathBuf},
     sync::Mutex,
     time::{Duration, SystemTime},
@@ -14,7 +13,6 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use cap_tempfile::TempFile;
-use rustix::fs::{Advice, fadvise};
 
 use super::{Outcome, block, relay::TICKET_LIFETIME};
 use crate::{
@@ -25,7 +23,6 @@ use crate::{
 
 /// No setuid, setgid or sticky bit.
 const PERMISSIONS: u32 = 0o777;
-const WRITE_BEHIND: u64 = 4 << 20;
 const EXISTS: &str = "another file is there; --force replaces it";
 
 pub(in crate::agent) struct Folders {
@@ -66,7 +63,6 @@ impl Folders {
             let (mut file, mut hasher) =
                 (TempFile::new(&folder).context("cannot create a file")?, blake3::Hasher::new());
             file.as_file().set_permissions(Permissions::from_mode(0o600))?;
-            let mut on_its_way = 0;
             for block in blocks {
                 let Some(content) =
                     block::unpack(&block).ok().filter(|content| hasher.count() + content.len() as u64 <= parcel.size)
@@ -75,13 +71,6 @@ impl Folders {
                 };
                 hasher.update(&content);
                 file.write_all(&content).context("cannot write")?;
-                // This advice has Linux start on the disk now, and not at the final flush. The pages stay cached.
-                if let Some(length) =
-                    NonZeroU64::new(hasher.count() - on_its_way).filter(|length| length.get() >= WRITE_BEHIND)
-                {
-                    let _ = fadvise(file.as_file(), on_its_way, Some(length), Advice::DontNeed);
-                    on_its_way = hasher.count();
-                }
             }
             if hasher.finalize() != parcel.hash.parse::<blake3::Hash>()? {
                 return Ok(Outcome::Missed("the content that arrived has the wrong hash".into()));
