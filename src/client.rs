@@ -14,10 +14,20 @@ use crate::{
     config::{self, Settings},
 };
 
+/// Parts of the libraries' messages, and what to do about each.
+const HINTS: [(&str, &str); 4] = [
+    ("Connection refused", "is `wikigate serve` running there?"),
+    ("invalid HTTP version", "does the server want https?"),
+    ("UnknownIssuer", "name the certificate's authority in ca_file"),
+    ("CaUsedAsEndEntity", "the server's certificate is an authority's: make it with basicConstraints=CA:FALSE"),
+];
+
 pub struct Client {
     http: reqwest::blocking::Client,
     base: Url,
     token: Option<String>,
+    /// False for the token that was found in the state folder, which may be another server's.
+    token_is_given: bool,
 }
 
 impl Client {
@@ -33,7 +43,8 @@ impl Client {
                 .ok()
                 .filter(|_| is_loopback || settings.url.is_none())
         };
-        let token = settings.token()?.or_else(own);
+        let given = settings.token()?;
+        let (token_is_given, token) = (given.is_some(), given.or_else(own));
         ensure!(
             token.is_none() || is_loopback || base.scheme() == "https" || settings.plaintext_tokens,
             "the token would go to {host} in the clear: use https, or set plaintext_tokens"
@@ -48,7 +59,7 @@ impl Client {
             http = http
                 .tls_certs_only(certificates.with_context(|| format!("{} holds no PEM certificate", path.display()))?);
         }
-        Ok(Self { http: http.build()?, base, token })
+        Ok(Self { http: http.build()?, base, token, token_is_given })
     }
 
     /// `path` is given segment by segment, and each is escaped.
@@ -68,17 +79,18 @@ impl Client {
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().map_err(|error| {
             let cause = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
-            let hint = if error.is_connect() { "; is `wikigate serve` running there?" } else { "" };
-            anyhow!("no answer from {}: {}{hint}", self.base, cause.map(ToString::to_string).unwrap_or_default())
+            let cause = cause.map(ToString::to_string).unwrap_or_default();
+            let hint = HINTS.iter().find(|(sign, _)| cause.contains(sign)).map(|(_, hint)| format!("; {hint}"));
+            anyhow!("no answer from {}: {cause}{}", self.base, hint.unwrap_or_default())
         })?;
         let status = response.status();
         if !status.is_success() {
             let detail = response
                 .json::<Problem>()
                 .map_or_else(|_| format!("{} answered {status}", self.base), |problem| problem.detail);
-            let lacks_token = status == StatusCode::UNAUTHORIZED && self.token.is_none();
+            let lacks_token = status == StatusCode::UNAUTHORIZED && !self.token_is_given;
             return Err(if lacks_token {
-                anyhow!("this needs a token: set WIKIGATE_TOKEN, or give the server's --state-dir")
+                anyhow!("this needs a token of that server's: set WIKIGATE_TOKEN, or give the server's --state-dir")
             } else {
                 anyhow!(detail)
             });

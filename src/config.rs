@@ -158,7 +158,9 @@ impl Settings {
 
     pub fn state_dir(&self) -> Result<PathBuf> {
         let users = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("wikigate"));
-        self.state_dir.clone().or_else(users).context("there is no home folder: give --state-dir")
+        let folder = self.state_dir.clone().or_else(users).context("there is no home folder: give --state-dir")?;
+        ensure!(!folder.starts_with("~"), "state_dir starts with ~, which only a shell expands: give the whole path");
+        Ok(folder)
     }
 
     /// The token that the environment or a named file gives.

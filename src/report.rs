@@ -42,6 +42,11 @@ pub struct Report {
     pub free_memory_mb: u32,
 }
 
+/// A sequence starts from the clock, so it goes on rising across restarts.
+pub fn sequence_at(time: jiff::Timestamp) -> u64 {
+    time.as_millisecond().unsigned_abs()
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sealed {
     pub report: Report,

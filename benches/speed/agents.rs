@@ -6,7 +6,7 @@ use std::{
 
 use wikigate::{
     agent::{Identity, wire},
-    report::{Hardware, NodeKey, Report, Sealed},
+    report::{Hardware, NodeKey, Report, Sealed, sequence_at},
     trust::{GATEWAY, connector},
 };
 
@@ -98,7 +98,8 @@ pub fn reports() {
             let report = |number: usize| {
                 let (arch, os) = ("x86_64".into(), "Linux 6.1.0".into());
                 let hardware = Hardware { cpus: 64, memory_mb: 256_000, disk_mb: 900_000, arch, os };
-                let (load, sequence) = ((number * (interval + 7) % 6400) as f64 / 100.0, interval as u64 + 1);
+                let (load, sequence) =
+                    ((number * (interval + 7) % 6400) as f64 / 100.0, sequence_at(jiff::Timestamp::now()));
                 Sealed::new(
                     Report { name: name(number).parse().unwrap(), sequence, hardware, load, free_memory_mb: 9 },
                     &key,

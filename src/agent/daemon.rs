@@ -70,7 +70,7 @@ pub async fn run(options: Options) -> Result<()> {
 impl Daemon {
     async fn answer(&self, stream: TcpStream) -> Result<()> {
         let mut stream = wire::within(REQUEST_WITHIN, async { Ok(self.acceptor.accept(stream).await?) }).await?;
-        match wire::within(REQUEST_WITHIN, wire::receive(&mut stream, MAX_MESSAGE_BYTES)).await? {
+        match wire::within(REQUEST_WITHIN, wire::receive_request(&mut stream, MAX_MESSAGE_BYTES)).await? {
             Request::Reports { reports, .. } => wire::send(&mut stream, &self.reporter.collect(reports)).await,
             Request::Ask => wire::send(&mut stream, &Ok::<_, Refusal>(self.reporter.measure()?)).await,
             Request::Broadcast(errand) => self.relay.take_part(stream, errand).await,

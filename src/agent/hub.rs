@@ -73,10 +73,13 @@ async fn answer(service: &Arc<Service>, acceptor: TlsAcceptor, stream: TcpStream
     let mut stream = acceptor.accept(stream).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
     let request =
-        wire::receive(&mut stream, if certificate.is_some() { REPORTS_BYTES } else { SMALL_MESSAGE_BYTES }).await?;
+        wire::receive_request(&mut stream, if certificate.is_some() { REPORTS_BYTES } else { SMALL_MESSAGE_BYTES })
+            .await?;
     let is = |name: &Name| match service.agent_identity(name)?.zip(certificate.as_ref()) {
         Some((identity, certificate)) if trust::is_for(certificate, &identity) => Ok(()),
-        _ => Err(Error::Invalid(format!("this is not the certificate with which {name} is enrolled"))),
+        _ => Err(Error::Invalid(format!(
+            "{name} is not enrolled with this certificate: to enrol again, remove the agent's identity.json, and give it a new token"
+        ))),
     };
     let refuse = |error: Error| {
         let is_final = !matches!(error, Error::Unavailable(_));
@@ -90,8 +93,9 @@ async fn answer(service: &Arc<Service>, acceptor: TlsAcceptor, stream: TcpStream
         Request::Enrol(application) => {
             wire::send(&mut stream, &service.enrol(application, peer.ip()).await.map_err(refuse)).await
         }
-        Request::Hello { name, port } => {
-            let place = async { is(&name).map(|()| service.greet(&name, SocketAddr::new(peer.ip(), port)))?.await };
+        Request::Hello { name, port, sequence } => {
+            let place =
+                async { is(&name).map(|()| service.greet(&name, SocketAddr::new(peer.ip(), port), sequence))?.await };
             wire::send(&mut stream, &place.await.map_err(refuse)).await
         }
         Request::Reports { sender, reports } => {
@@ -107,7 +111,7 @@ async fn ask_the_quiet(service: &Arc<Service>, tls: &TlsConnector) {
     let asking = stream::iter(service.overdue_agents()).map(async |(name, contact)| {
         if let Ok(sealed) = wire::call::<Sealed>(tls, contact.address, &contact.identity, &Request::Ask, patience).await
         {
-            let _ = service.hear(vec![sealed]);
+            let _ = service.hear_answer(&name, sealed);
         }
         name
     });

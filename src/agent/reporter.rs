@@ -19,7 +19,7 @@ use super::{
     wire::{self, Refusal, Request},
 };
 use crate::{
-    report::{Hardware, NodeKey, Report, Sealed},
+    report::{Hardware, NodeKey, Report, Sealed, sequence_at},
     service::{Place, lock},
     trust,
 };
@@ -61,13 +61,17 @@ impl Reporter {
             arch: System::cpu_arch(),
             os: System::kernel_long_version()?,
         };
-        let mut sequence = lock(&self.sequence);
-        *sequence = (*sequence + 1).max(jiff::Timestamp::now().as_millisecond().unsigned_abs());
         let (load, free_memory_mb) = (System::load_average()?.one, megabytes(system.available_memory()));
         Ok(Sealed::new(
-            Report { name: self.options.name.clone(), sequence: *sequence, hardware, load, free_memory_mb },
+            Report { name: self.options.name.clone(), sequence: self.next_sequence(), hardware, load, free_memory_mb },
             &self.key,
         ))
+    }
+
+    fn next_sequence(&self) -> u64 {
+        let mut sequence = lock(&self.sequence);
+        *sequence = (*sequence + 1).max(sequence_at(jiff::Timestamp::now()));
+        *sequence
     }
 
     /// Takes reports to send on. Returns the epoch of the tree as this node knows it.
@@ -117,8 +121,13 @@ impl Reporter {
     }
 
     async fn hello(&self) -> Result<Place> {
-        let place: Place =
-            self.call_gateway(&Request::Hello { name: self.options.name.clone(), port: self.port }).await?;
+        let place: Place = self
+            .call_gateway(&Request::Hello {
+                name: self.options.name.clone(),
+                port: self.port,
+                sequence: self.next_sequence(),
+            })
+            .await?;
         self.epoch.store(place.epoch, Ordering::Relaxed);
         Ok(place)
     }

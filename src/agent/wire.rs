@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpStream, ToSocketAddrs},
+    sync::Semaphore,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
@@ -29,6 +30,8 @@ pub enum Request {
     Hello {
         name: Name,
         port: u16,
+        /// Every report that it makes from now on has a higher one.
+        sequence: u64,
     },
     /// To a collector or the gateway, which answers with the tree's epoch.
     Reports {
@@ -82,16 +85,33 @@ pub async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin),
     postcard::from_bytes(&read_frame(stream, limit).await?).context("the message cannot be read")
 }
 
+/// The first message on a connection. The large ones of all connections together fit one budget.
+pub async fn receive_request(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<Request> {
+    static BUDGET: Semaphore = Semaphore::const_new(MAX_MESSAGE_BYTES);
+    let length = read_length(stream, limit).await?;
+    let _memory = BUDGET.acquire_many(if length > SMALL_MESSAGE_BYTES { length as u32 } else { 0 }).await?;
+    postcard::from_bytes(&read_content(stream, length).await?).context("the request cannot be read")
+}
+
 pub async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<()> {
     let length = u32::try_from(bytes.len())?.to_be_bytes();
     stream.write_all_buf(&mut bytes::Buf::chain(&length[..], bytes)).await?;
     Ok(stream.flush().await?)
 }
 
-/// Memory is taken as the bytes arrive, not as they are announced.
 pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<Bytes> {
+    let length = read_length(stream, limit).await?;
+    read_content(stream, length).await
+}
+
+async fn read_length(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<usize> {
     let length = stream.read_u32().await.context("the connection ended")? as usize;
     ensure!(length <= limit, "a message is over the limit of {limit} bytes");
+    Ok(length)
+}
+
+/// Memory is taken as the bytes arrive, not as they are announced.
+async fn read_content(stream: &mut (impl AsyncRead + Unpin), length: usize) -> Result<Bytes> {
     let (mut bytes, mut rest) = (Vec::with_capacity(length.min(1 << 20)), stream.take(length as u64));
     while bytes.len() < length {
         ensure!(rest.read_buf(&mut bytes).await.context("the connection ended")? > 0, "the connection ended");

@@ -23,8 +23,8 @@ pub(super) struct History {
     /// From this time on: 2026-01-31, '2026-01-31 14:00', or an age such as 2h or 7d
     #[arg(long, value_parser = time)]
     since: Option<Timestamp>,
-    /// Up to this time
-    #[arg(long, value_parser = time)]
+    /// Up to this time, or to the end of this day
+    #[arg(long, value_parser = end_time)]
     until: Option<Timestamp>,
     /// How many of the newest entries
     #[arg(short = 'n', long, default_value_t = 50)]
@@ -68,6 +68,10 @@ fn print(entry: &Entry) -> Result<()> {
     ];
     output::line(output::printable(&parts.into_iter().flatten().collect::<Vec<_>>().join("  ")))?;
     entry.changes.iter().try_for_each(|change| output::line(format!("    {}", output::change(change))))
+}
+
+fn end_time(text: &str) -> Result<Timestamp, &'static str> {
+    time(&format!("{text} 23:59:59")).or_else(|_| time(text))
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {

@@ -147,12 +147,10 @@ pub(super) async fn wiki_text(
     let (filter, published, replies) = (filter.parse()?, app.service.published(), &app.service.replies);
     let (snapshot, level) =
         (&published.snapshot, Level::since(text.since.unwrap_or(0), published.changed_at, published.resized_at));
-    let listing = |style| replies.listing(snapshot.clone(), &filter, View::Text(style, level));
     let is_native = text.format == Some(TextFormat::Native);
-    if is_native {
-        // Moab acts on these lines as it does on the socket's.
-        app.service.require_fresh_slurm()?;
-    }
+    // Moab acts on native lines as it does on the socket's.
+    let filter = if is_native { app.service.for_scheduler(filter)? } else { filter };
+    let listing = |style| replies.listing(snapshot.clone(), &filter, View::Text(style, level));
     unless_cached(&app, &headers, (snapshot.revision, snapshot.gauge_digest()), TEXT, async {
         let moab = Style::Wiki(Dialect::Moab);
         Ok(match text.fold.unwrap_or_default() {

@@ -84,6 +84,7 @@ impl NodeFilter {
             states,
             partitions: words("partition", self.partition)?,
             features: words("feature", self.feature)?,
+            source: None,
         })
     }
 }

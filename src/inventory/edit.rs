@@ -64,7 +64,7 @@ impl Edit {
             check_length("gres", list.len())?;
             for gres in list.iter() {
                 let mut words = [Some(&gres.name), gres.kind.as_ref()].into_iter().flatten();
-                words.try_for_each(|word| check_word("gres", word, &[',', ':', '(', ')']))?;
+                words.try_for_each(|word| check_word("gres", word, &[',', ':', '=', '(', ')']))?;
                 check_number("gres", gres.count)?;
             }
             *list = Gres::parse_list(&Gres::join(list))?;

@@ -1,4 +1,4 @@
-use super::{Chunk, Info, Memo, Node, Snapshot, State, snapshot::CHUNK_NODES};
+use super::{Chunk, Info, Memo, Node, Snapshot, Source, State, snapshot::CHUNK_NODES};
 use crate::hostlist::{Hostlist, Run};
 
 /// Which nodes a reader wants. A node must have one of the states, one of the partitions, and every feature.
@@ -8,11 +8,13 @@ pub struct Filter {
     pub states: Vec<State>,
     pub partitions: Vec<String>,
     pub features: Vec<String>,
+    pub source: Option<Source>,
 }
 
 impl Filter {
     fn admits(&self, info: &Info) -> bool {
-        (self.states.is_empty() || self.states.contains(&info.state()))
+        self.source.is_none_or(|source| source == info.source)
+            && (self.states.is_empty() || self.states.contains(&info.state()))
             && (self.partitions.is_empty() || self.partitions.iter().any(|name| info.partitions.contains(name)))
             && self.features.iter().all(|feature| info.features.contains(feature))
     }
@@ -64,7 +66,9 @@ impl Selection {
             Some(hostlist) => hostlist.for_each_run(|run| selection.add(snapshot, run)),
             None => selection.0 = chunks.iter().map(|chunk| Mask::first(chunk.nodes().len())).collect(),
         }
-        if !(filter.states.is_empty() && filter.partitions.is_empty() && filter.features.is_empty()) {
+        if filter.source.is_some()
+            || !(filter.states.is_empty() && filter.partitions.is_empty() && filter.features.is_empty())
+        {
             let mut admitted = Memo::default();
             for (mask, chunk) in selection.0.iter_mut().zip(chunks).filter(|(mask, _)| mask.count() > 0) {
                 for (index, node) in chunk.nodes().iter().enumerate() {

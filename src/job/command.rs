@@ -151,6 +151,10 @@ impl TaskList {
         self.0.iter().fold(0, |sum, (_, count)| sum.saturating_add(*count))
     }
 
+    pub fn has(&self, name: &Name) -> bool {
+        self.0.binary_search_by(|(listed, _)| listed.cmp(name)).is_ok()
+    }
+
     pub fn hostlist(&self) -> String {
         fold(self.0.iter().map(|(name, _)| name))
     }

@@ -3,7 +3,7 @@ use foldhash::HashSet;
 use super::{Constraint, Job, Shape, TaskList};
 use crate::{
     hostlist::{Name, sorted_names},
-    inventory::{Base, Gres, Info, Memo, Snapshot},
+    inventory::{Base, Gres, Info, Memo, Snapshot, Source},
 };
 
 /// What a job asks of each node. Jobs with equal needs fit the same nodes.
@@ -55,7 +55,8 @@ impl<'a> Needs<'a> {
     pub fn smallest_node(&self, snapshot: &Snapshot) -> Option<u64> {
         let mut fits = Memo::default();
         let when_empty = |info: &Info| {
-            let is_candidate = self.partitions.first().is_some_and(|partition| info.partitions.contains(partition))
+            let is_candidate = info.source == Source::Slurm
+                && self.partitions.first().is_some_and(|partition| info.partitions.contains(partition))
                 && self.constraint.admits(&info.features);
             let (cpus_allocated, memory_allocated_mb, flags) = Default::default();
             let empty = Info { base: Base::Idle, flags, cpus_allocated, memory_allocated_mb, ..info.clone() };
@@ -82,8 +83,10 @@ impl<'a> Needs<'a> {
         let free = |wanted: &Gres| Gres::total(&free_gres, &wanted.name, wanted.kind.as_deref());
         let memory_per_node =
             self.memory_per_node.map(|memory| if memory == 0 { info.memory_mb.unwrap_or(0) } else { memory });
-        if !info.state().takes_jobs() {
-            Err(format!("is {}", info.state()))
+        if info.source != Source::Slurm {
+            Err("is not one of Slurm's nodes".into())
+        } else if !info.state().takes_jobs() {
+            Err(format!("is in the state {}", info.state()))
         } else if !self.partitions.iter().any(|partition| info.partitions.contains(partition)) {
             Err(format!("is not in the partition {}", self.partitions.join(" or ")))
         } else if !self.constraint.admits(&info.features) {
@@ -127,8 +130,7 @@ impl Layout {
         if let Some((least, most)) = nodes.filter(|(least, most)| !(*least..=*most).contains(&count)) {
             return Err(format!("TASKLIST has {count} nodes, and the job asks for {least} to {most}"));
         }
-        let is_listed = |name: &Name| tasks.binary_search_by(|(listed, _)| listed.cmp(name)).is_ok();
-        if let Some(name) = job.shape.required().into_iter().find(|name| !is_listed(name)) {
+        if let Some(name) = job.shape.required().into_iter().find(|name| !tasks.has(name)) {
             return Err(format!("TASKLIST lacks {name}, which the job requires"));
         }
         let needs = Needs::of(job);

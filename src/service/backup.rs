@@ -32,7 +32,7 @@ impl Service {
             let writing = service.store.write().await?;
             if !replace && (writing.head.revision, writing.head.access_revision) != (0, 0) {
                 return Err(Error::Conflict(
-                    "the database is in use, and a restore replaces all of it: ask for that with `replace`".into(),
+                    "the database is in use, and a restore replaces all of it: ask for that with --replace".into(),
                 ));
             }
             let mut restore = Restore::begin(writing).await?;

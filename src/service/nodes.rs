@@ -133,7 +133,7 @@ impl Service {
     }
 }
 
-fn is_slurms(node: &Node) -> bool {
+pub(super) fn is_slurms(node: &Node) -> bool {
     node.info.source == Source::Slurm
 }
 

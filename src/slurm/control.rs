@@ -56,8 +56,10 @@ impl Slurm {
         self.scontrol(&["resume", &id.to_string()]).await
     }
 
+    /// A job that is kept stays so. `requeuehold` is left to mean that a person holds the job.
     pub async fn requeue(&self, id: JobId) -> Result<()> {
-        self.scontrol(&["requeuehold", &id.to_string()]).await
+        self.keep(&[id]).await?;
+        self.scontrol(&["requeue", &id.to_string()]).await
     }
 
     pub async fn notify(&self, id: JobId, text: &str) -> Result<()> {

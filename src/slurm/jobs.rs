@@ -239,8 +239,13 @@ impl Record {
         };
         let asks_memory = self.flags.has("JOB_MEM_SET") || self.flags.has("EXACT_MEMORY_REQUESTED");
         let memory_per_cpu = positive(self.memory_per_cpu);
-        let allocation =
-            if phase == Phase::Pending { TaskList::default() } else { TaskList::shared(self.shares(), tasks) };
+        // With --overcommit a job has any number of tasks, and a task list names a node for each.
+        let cpus = positive(self.cpus).unwrap_or(tasks);
+        let allocation = if phase == Phase::Pending {
+            TaskList::default()
+        } else {
+            TaskList::shared(self.shares(), tasks.min(cpus))
+        };
         Ok(Job {
             id: JobId { number, task },
             name: text(&self.name),
@@ -257,7 +262,7 @@ impl Record {
             reason: text(&self.state_reason),
             shape: Shape {
                 tasks,
-                cpus: positive(self.cpus).unwrap_or(tasks),
+                cpus,
                 nodes: positive(self.max_nodes).map(|most| (least_nodes.min(most), most)),
                 tasks_per_node,
                 min_cpus_per_node: positive(self.minimum_cpus_per_node).unwrap_or(1),

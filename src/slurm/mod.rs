@@ -28,6 +28,9 @@ pub const OWNER_HOLD: &str = "[held] ";
 /// Only the part that is filled takes memory. glibc gives a block this large back to the system, and keeps smaller ones.
 const JSON_ROOM: usize = 33 << 20;
 
+/// This reason is all that makes a job's steps wait for its prolog, and a hold would overwrite it.
+pub const IN_PROLOG: &str = "Prolog";
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// Whether the command took effect is not known.
@@ -176,10 +179,12 @@ impl Error {
     }
 }
 
-/// The last line: the ones before it are complaints about slurm.conf, which every command repeats.
+/// The last line. The ones before it are complaints about slurm.conf, which matter only when they are fatal.
 fn summary(text: &str) -> String {
-    let last = text.lines().rfind(|line| !line.trim().is_empty() && !line.starts_with('*'));
-    last.unwrap_or("the command failed without a word").chars().take(300).collect()
+    let mut lines = text.lines().rev().filter(|line| !line.trim().is_empty() && !line.starts_with('*'));
+    let last = lines.next().unwrap_or("the command failed without a word");
+    let cause = lines.next().filter(|_| last.contains("Unable to process configuration"));
+    cause.unwrap_or(last).chars().take(300).collect()
 }
 
 fn unreadable<E: std::fmt::Display>(what: &str) -> impl Fn(E) -> Error {

@@ -61,10 +61,18 @@ impl Slurm {
 }
 
 impl Probe {
+    /// After `scontrol requeuehold` or a failed launch, this text takes the place of every reason until the next start.
+    pub fn was_requeued_held(&self) -> bool {
+        self.reason.contains("requeued") && self.reason.contains("held")
+    }
+
     /// Whether an earlier reading of the job can still be acted on.
     pub fn agrees_with(&self, job: &Job, now: i64) -> bool {
-        let is_free =
-            !(self.owner_holds || self.has_dependency || self.reason == "JobHeldAdmin" || self.started_at > Some(now));
+        let is_free = !(self.owner_holds
+            || self.has_dependency
+            || self.reason == "JobHeldAdmin"
+            || self.was_requeued_held()
+            || self.started_at > Some(now));
         let same_request = self.required_nodes == job.shape.required_nodes
             && self.cpus == job.shape.cpus
             && job.shape.nodes.is_none_or(|(least, _)| least == self.node_count)

@@ -109,21 +109,15 @@ impl Socket {
         is_scheduler: bool,
     ) -> Result<Reply, Refusal> {
         let service = &self.service;
-        service.require_fresh_slurm()?;
+        let filter = service.for_scheduler(Filter { nodes, ..Filter::default() })?;
         let (published, fold) = (service.published(), service.settings.wiki_fold);
         let (style, level) = (Style::Wiki(manner.0), Level::since(since, published.changed_at, published.resized_at));
-        if manner.1 == HostFormat::Nodes && nodes.is_none() && fold != Fold::None {
-            let piece = service
-                .replies
-                .whole_at_once(&published.snapshot, Filter::default(), Whole::Folded(style, level, fold))
-                .await;
+        if manner.1 == HostFormat::Nodes && filter.nodes.is_none() && fold != Fold::None {
+            let piece =
+                service.replies.whole_at_once(&published.snapshot, filter, Whole::Folded(style, level, fold)).await;
             return Ok(Reply::records(piece.records, piece.bytes.len(), piece.crc, [piece.bytes].into_iter()));
         }
-        let listing = service.replies.listing(
-            published.snapshot.clone(),
-            &Filter { nodes, ..Filter::default() },
-            View::Text(style, level),
-        );
+        let listing = service.replies.listing(published.snapshot.clone(), &filter, View::Text(style, level));
         let (mut count, mut length, mut crc) = (0, 0, Crc::of(&[]));
         for piece in listing.clone().pieces() {
             (count, length, crc) = (count + piece.records, length + piece.bytes.len(), crc.then(piece.crc));

@@ -56,7 +56,7 @@ pub fn open(payload: &[u8], key: Option<Key>, now: i64) -> (Wrap, Result<Message
         Some(key) if key.sign(Crc::of(body)).as_bytes().eq_ignore_ascii_case(claimed) => Wrap::Signed(key),
         Some(_) => {
             let cause = match claimed {
-                [] => "the message has no checksum: turn checksums on in the scheduler",
+                [] => "the message has no checksum: turn checksums on in the scheduler, or give the command the key",
                 _ => "the checksum is wrong: the two sides hold different keys",
             };
             return (Wrap::Unsigned, Err(Code::BadChecksum.because(cause)));

@@ -29,11 +29,11 @@ impl Printer<'_> {
         for job in jobs {
             let mut record = Record::default();
             let is_offered = self.dialect == Dialect::Maui && job.state() == JobState::Idle;
-            let offer = if is_offered { offers.of(job) } else { Offer::AsAsked };
-            record.put("STATE", if offer == Offer::Withheld { JobState::Hold } else { job.state() }.title());
+            let offer = if is_offered { offers.of(job) } else { Some(Offer::default()) };
+            record.put("STATE", if offer.is_none() { JobState::Hold } else { job.state() }.title());
             match self.dialect {
                 _ if self.brief => {}
-                Dialect::Maui => maui(job, &offer, &mut record),
+                Dialect::Maui => maui(job, &offer.unwrap_or_default(), &mut record),
                 Dialect::Moab => self.moab(job, &mut record),
             }
             text.extend(["#", &job.id.to_string(), ":", &record.0]);
@@ -97,10 +97,10 @@ impl Printer<'_> {
 
 fn maui(job: &Job, offer: &Offer, record: &mut Record) {
     let pending = job.phase == Phase::Pending;
-    match *offer {
+    match offer.whole_nodes {
         // To Maui, -1 is all of a node's CPUs.
-        Offer::WholeNodes(count) => size_and_times(job, (count, -1), Some(count), record),
-        _ => size_and_times(job, tasks_and_cpus(job), job.shape.fixed_nodes().filter(|_| pending), record),
+        Some(count) => size_and_times(job, (count, -1), Some(count), record),
+        None => size_and_times(job, tasks_and_cpus(job), job.shape.fixed_nodes().filter(|_| pending), record),
     }
     record.maybe("RCLASS", word(job.partition()));
     record.maybe("DMEM", job.memory_per_task());
@@ -109,13 +109,8 @@ fn maui(job: &Job, offer: &Offer, record: &mut Record) {
         record.maybe("RDISK", Some(job.disk_mb).filter(|&disk| disk > 0));
         let features = job.constraint.all_of().unwrap_or_default();
         record.list("RFEATURES", ":", features.into_iter().filter_map(feature));
-        let (each, places) = match offer {
-            Offer::WholeNodes(_) => (Some(1), job.shape.required().join(":")),
-            Offer::Among(places) => (job.shape.tasks_per_node, listed(places)),
-            Offer::AsAsked | Offer::Withheld => (job.shape.tasks_per_node, required_tasks(job)),
-        };
-        record.maybe("TASKPERNODE", each);
-        record.put("HOSTLIST", places);
+        record.maybe("TASKPERNODE", offer.whole_nodes.map(|_| 1).or(job.shape.tasks_per_node));
+        record.put("HOSTLIST", listed(&offer.places));
     } else if !job.phase.is_over() {
         record.put("TASKLIST", listed(&job.allocation));
     }
@@ -126,7 +121,7 @@ fn maui(job: &Job, offer: &Offer, record: &mut Record) {
 
 /// The number of tasks, and the CPUs of each.
 fn tasks_and_cpus(job: &Job) -> (u64, u64) {
-    let tasks = job.shape.tasks.max(job.allocation.tasks()).max(1);
+    let tasks = if job.allocation.is_empty() { job.shape.tasks.max(1) } else { job.allocation.tasks() };
     (tasks, (job.shape.cpus / tasks).max(1))
 }
 
@@ -154,13 +149,4 @@ fn short(mut word: String) -> String {
 fn listed(tasks: &TaskList) -> String {
     let names = tasks.iter().flat_map(|(name, count)| std::iter::repeat_n(&**name, *count as usize));
     names.collect::<Vec<_>>().join(":")
-}
-
-/// Maui takes a name in `HOSTLIST` for one task.
-fn required_tasks(job: &Job) -> String {
-    let nodes: Vec<_> = job.shape.required().into_iter().map(|name| (name, 1)).collect();
-    let has_more_nodes = job.shape.nodes.is_some_and(|(least, _)| least > nodes.len() as u64);
-    let each = job.shape.tasks_per_node.unwrap_or(1);
-    let tasks = if has_more_nodes { each.saturating_mul(nodes.len() as u64) } else { job.shape.tasks };
-    listed(&TaskList::shared(nodes, tasks))
 }

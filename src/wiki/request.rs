@@ -150,7 +150,9 @@ fn modifications(arguments: &Arguments<'_>) -> Result<Vec<Modification>, Refusal
             "TIMELIMIT" => Modification::TimeLimit(parse::<std::num::NonZeroU32>(key, value)?.get().into()),
             "WCKEY" => Modification::Wckey(text()?),
             other => {
-                return Err(Code::NotSupported.because(format!("Slurm cannot change {} from outside", excerpt(other))));
+                return Err(
+                    Code::NotSupported.because(format!("{} is not a field that can be changed", excerpt(other)))
+                );
             }
         });
     }

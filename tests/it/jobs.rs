@@ -1,8 +1,10 @@
 //! Slurm's job JSON in its old and new forms, and what a scheduler is told of it.
 
+use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use wikigate::{
-    inventory::Snapshot,
+    import,
+    inventory::{Planner, Pool, Snapshot, Source},
     job::{Constraint, Job, JobState},
     slurm::{Partitions, jobs::read},
     wiki::{Dialect, HostFormat, jobs::Printer},
@@ -63,6 +65,43 @@ fn maui_is_not_offered_a_job_whose_resources_no_node_has_free() {
     assert_eq!(gpu[0].state(), JobState::Idle);
     assert_has(reply(Dialect::Maui, &gpu), "STATE=Hold;");
     assert_has(reply(Dialect::Moab, &gpu), "GRES=\"gpu:1\";");
+}
+
+/// Maui's reply for one pending record, on 300 idle nodes with GPUs.
+fn offered(more: Value) -> String {
+    let conf = "NodeName=node[001-300] CPUs=128 Gres=gpu:4 State=IDLE\nPartitionName=gpu Nodes=ALL";
+    let (empty, mut pool) = (Snapshot::default(), Pool::default());
+    let mut planner = Planner::new(&empty, &mut pool, 0);
+    let import = import::read(conf.as_bytes(), None, &TimeZone::UTC).unwrap();
+    for row in &import.rows {
+        planner.set(&row.name, None, 0, |info, _| {
+            import.edits[0].apply(info);
+            info.source = Source::Slurm;
+        });
+    }
+    let nodes = &empty.after(&planner.finish().unwrap().steps, 1);
+    let mut record = json!({"job_id": 1, "job_state": "PENDING", "state_reason": "JobHeldUser", "partition": "gpu"});
+    record.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    Printer { dialect: Dialect::Maui, host_format: HostFormat::List, brief: false, nodes }
+        .reply(jobs(json!([record])).iter())
+        .0
+}
+
+#[test]
+fn no_users_request_makes_a_reply_too_large_for_maui() {
+    let array = offered(json!({"array_job_id": 1, "array_task_string": "1-1000", "tres_per_node": "gres/gpu:1"}));
+    assert!(array.len() < 2 << 20 && array.matches("STATE=Idle").count() == 1000, "{} bytes", array.len());
+    let endless = offered(json!({"tasks": 2_000_000_000, "required_nodes": "node001"}));
+    assert!(endless.contains("STATE=Hold") && !endless.contains("HOSTLIST"), "{endless}");
+    let overcommitted = offered(json!({"job_state": "RUNNING", "tasks": 2_000_000_000, "cpus": 2, "nodes": "node001"}));
+    assert_has(overcommitted, "TASKLIST=node001:node001;");
+}
+
+#[test]
+fn a_gpu_job_on_many_nodes_is_offered_an_even_share_of_each() {
+    let reply = offered(json!({"tasks": 160, "node_count": 40, "max_nodes": 40, "tres_per_node": "gres/gpu:4"}));
+    assert_has(&reply, "STATE=Idle");
+    assert_eq!(["node001", "node040", "node300"].map(|name| reply.matches(name).count()), [4; 3]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use cap_std::fs::{Dir, MetadataExt, Permissions, PermissionsExt};
 use cap_tempfile::TempFile;
 
 use super::{Outcome, block, relay::TICKET_LIFETIME};
@@ -23,6 +23,7 @@ use crate::{
 
 /// No setuid, setgid or sticky bit.
 const PERMISSIONS: u32 = 0o777;
+const IS_FOLDER: &str = "a folder is there; to put the file in it, end the destination with /";
 const EXISTS: &str = "another file is there; --force replaces it";
 
 pub(in crate::agent) struct Folders {
@@ -43,7 +44,7 @@ impl Folders {
             match folder.symlink_metadata(name) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Outcome::Lacking),
                 Err(error) => Err(error.into()),
-                Ok(found) if found.is_dir() => bail!("a folder is there"),
+                Ok(found) if found.is_dir() => bail!(IS_FOLDER),
                 Ok(found) if is_same(&folder, name, &found, &manifest.parcel) => {
                     let _ = self.settle(manifest, || Ok(()));
                     Ok(Outcome::Unchanged)
@@ -97,6 +98,7 @@ impl Folders {
             .filter_map(|root| Some((root, path.strip_prefix(root).ok()?)))
             .min_by_key(|(_, rest)| rest.as_os_str().len());
         let inside = inside.filter(|(_, rest)| rest.components().all(|part| matches!(part, Component::Normal(_))));
+        ensure!(inside.is_none_or(|(_, rest)| rest.file_name().is_some()), IS_FOLDER);
         let inside =
             inside.and_then(|(root, rest)| Some((root, Path::new(".").join(rest.parent()?), rest.file_name()?)));
         let (root, parent, name) = inside.context("the agent may not write there: see its --write-under")?;
@@ -148,6 +150,7 @@ fn is_same(folder: &Dir, name: &OsStr, found: &cap_std::fs::Metadata, parcel: &P
     let hash = || io::Result::Ok(blake3::Hasher::new().update_reader(folder.open(name)?)?.finalize());
     found.is_file()
         && (found.len(), found.permissions().mode() & 0o7777) == (parcel.size, parcel.mode & PERMISSIONS)
+        && parcel.modified.is_none_or(|seconds| found.mtime() == i64::from(seconds))
         && hash().is_ok_and(|hash| Some(hash) == parcel.hash.parse().ok())
 }
 

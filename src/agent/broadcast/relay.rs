@@ -35,16 +35,17 @@ impl Relay {
             bail!("the broadcast has no ticket from the gateway");
         }
         let receipt_key = self.key.seal("receipt key", &manifest).into();
-        let fan = Fan::open(&self.tls, &terms, &below);
+        let has_expired = now().saturating_sub(manifest.issued / 1_000_000) > TICKET_LIFETIME;
+        let fan = Fan::open(&self.tls, &terms, if has_expired { &[] } else { &below });
         let (queue, mut blocks) = mpsc::channel(QUEUE);
         let (folders, with_content) = (self.folders.clone(), terms.with_content);
         // A node that cannot write still forwards.
-        let own = tokio::task::spawn_blocking(move || match folders.examine(&manifest) {
-            _ if now().saturating_sub(manifest.issued / 1_000_000) > TICKET_LIFETIME => {
-                Outcome::Failed("the ticket has expired, or this node's clock is wrong".into())
+        let own = tokio::task::spawn_blocking(move || match (!has_expired).then(|| folders.examine(&manifest)) {
+            None => Outcome::Failed("the ticket has expired, or this node's clock is wrong".into()),
+            Some(Outcome::Lacking) if with_content => {
+                folders.write(&manifest, std::iter::from_fn(|| blocks.blocking_recv()))
             }
-            Outcome::Lacking if with_content => folders.write(&manifest, std::iter::from_fn(|| blocks.blocking_recv())),
-            known => known,
+            Some(known) => known,
         });
         if with_content {
             loop {

@@ -41,6 +41,7 @@ impl Values<'_> {
 
     /// Also gives the CPU count that the line asked for, where Slurm overrules it.
     pub fn node(&self) -> Result<(Edit, Option<u64>), Invalid> {
+        self.check_spelling()?;
         let asked = self.count("CPUs")?.or(self.count("Procs")?);
         let boards = self.count("Boards")?.unwrap_or(1);
         let (cores, threads) = (self.count("CoresPerSocket")?.unwrap_or(1), self.count("ThreadsPerCore")?.unwrap_or(1));
@@ -58,6 +59,22 @@ impl Values<'_> {
             ..self.state("UNKNOWN")?
         };
         Ok((edit, asked.filter(|&asked| asked != cpus)))
+    }
+
+    /// Other keys are ignored, but a misspelt one would leave the node with a default in place of its real value.
+    fn check_spelling(&self) -> Result<(), Invalid> {
+        const READ: &str = "CPUs Procs Boards Sockets SocketsPerBoard CoresPerSocket ThreadsPerCore RealMemory TmpDisk \
+            Feature Features Gres State Reason";
+        for (key, _) in self.own.iter().filter(|(key, _)| key.len() < 20) {
+            let distances =
+                READ.split(' ').map(|known| (strsim::osa_distance(key, &known.to_ascii_lowercase()), known));
+            if let Some((_, known)) =
+                distances.min().filter(|(distance, known)| (1..=known.len().div_ceil(7)).contains(distance))
+            {
+                return Err(Invalid(format!("{key} is not a key of a node; is it {known}?")));
+            }
+        }
+        Ok(())
     }
 
     pub fn state(&self, default: &str) -> Result<Edit, Invalid> {

@@ -35,7 +35,7 @@ impl Service {
     }
 
     /// Tells an agent its place. It may have a new address, or a clock that was set back.
-    pub async fn greet(&self, name: &Name, address: SocketAddr) -> Result<Place> {
+    pub async fn greet(&self, name: &Name, address: SocketAddr, sequence: u64) -> Result<Place> {
         let unknown = || Error::NotFound(format!("{name} is not enrolled"));
         let contact = self.roster()?.members.get(name).ok_or_else(unknown)?.contact.clone();
         if contact.address != address {
@@ -44,7 +44,7 @@ impl Service {
         let mut roster = self.roster()?;
         let member = roster.members.get_mut(name).ok_or_else(unknown)?;
         let has_moved = std::mem::replace(&mut member.contact.address, address) != address;
-        member.sequence = 0;
+        member.sequence = sequence;
         roster.has_moved |= has_moved;
         roster.place(name, self.settings.report_interval.0).ok_or_else(unknown)
     }
@@ -62,6 +62,14 @@ impl Service {
             }
         }
         Ok(roster.epoch)
+    }
+
+    /// Takes the report that an agent has just given the gateway itself, which is new whatever the agent's clock says.
+    pub fn hear_answer(&self, name: &Name, sealed: Sealed) -> Result<u64> {
+        if let Some(member) = self.roster()?.members.get_mut(name) {
+            member.sequence = sealed.report.sequence.saturating_sub(1);
+        }
+        self.hear(vec![sealed])
     }
 
     /// The agents to ask directly, since their collectors may be at fault.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     api::Contact,
     hostlist::Name,
-    report::{NodeKey, Sealed},
+    report::{NodeKey, Sealed, sequence_at},
     route::{Route, Topology},
     store::Enrolled,
 };
@@ -62,9 +62,11 @@ impl Roster {
     }
 
     pub fn add(&mut self, Enrolled { name, contact, key, .. }: Enrolled) {
+        // A collector may have saved older reports. A node whose clock is behind is heard once it is asked.
+        let sequence = sequence_at(jiff::Timestamp::now());
         self.members.insert(
             name,
-            Member { contact, key, sequence: 0, heard: Instant::now(), asked: None, upstream: [None, None] },
+            Member { contact, key, sequence, heard: Instant::now(), asked: None, upstream: [None, None] },
         );
         self.has_moved = true;
     }

@@ -162,6 +162,8 @@ impl Service {
             .await
             .is_ok()
         {
+            // Slurm would have it wait for two minutes.
+            cluster.slurm.update(claim.id, &["StartTime=now".into()]).await?;
             self.settle(cluster, claim).await?;
         }
         Ok(self.refresh_nodes(cluster, &nodes_of(job)).await?)

@@ -25,6 +25,7 @@ use super::{Contact, Error, Result, Service, lock};
 use crate::{
     config::Settings,
     hostlist::Name,
+    inventory::{Filter, Source},
     job::Jobs,
     slurm::{self, Partitions, Slurm},
 };
@@ -92,6 +93,12 @@ impl Service {
     /// Whether some replica follows Slurm, which makes Slurm's nodes read-only.
     pub(super) fn slurm_rules(&self) -> bool {
         self.cluster.is_some() || self.slurm_lease.holder(&self.replica).is_some()
+    }
+
+    /// Narrows a filter to what a scheduler may be offered: with Slurm, no job can start on a node that Slurm lacks.
+    pub fn for_scheduler(&self, filter: Filter) -> Result<Filter> {
+        self.require_fresh_slurm()?;
+        Ok(Filter { source: self.slurm_rules().then_some(Source::Slurm), ..filter })
     }
 
     /// The age of what is known of Slurm, if anything is.

@@ -9,8 +9,9 @@ use tokio::time::{sleep, timeout};
 
 use super::{Cluster, board::is_of};
 use crate::{
+    hostlist::{excerpt, fold},
     job::{JobId, Phase},
-    service::{Error, Result, Service, lock, now},
+    service::{Error, Result, Service, lock, nodes::is_slurms, now},
     slurm,
     store::Stage,
 };
@@ -88,6 +89,16 @@ impl Service {
         let moved = cluster.partitions.swap(partitions.clone()) != partitions;
         lock(&cluster.contact).note("Slurm", began, &Ok(()));
         tokio::task::block_in_place(|| cluster.board.fill(jobs, began, term));
+        if is_first {
+            let snapshot = self.snapshot();
+            let others = fold(snapshot.nodes().filter(|node| !is_slurms(node)).map(|node| &node.name));
+            if !others.is_empty() {
+                tracing::warn!(
+                    "Slurm lacks {}, so no scheduler is told of them; DELETE /v1/nodes/HOSTLIST removes nodes",
+                    excerpt(&others)
+                );
+            }
+        }
         if is_first || moved {
             cluster.board.stir_layout();
         }
@@ -118,7 +129,7 @@ impl Service {
         // Where Slurm still schedules by itself, holding its jobs would stop the cluster.
         let guards_all = has_lua && cluster.scheduled.load(Ordering::Relaxed);
         let slipped = jobs.all.values().filter(|job| match job.phase {
-            _ if job.kept || !board.is_managed(&job.partitions) => false,
+            _ if job.kept || job.reason == slurm::IN_PROLOG || !board.is_managed(&job.partitions) => false,
             Phase::Pending | Phase::Running => guards_all || starts.contains_key(&job.id),
             _ => false,
         });

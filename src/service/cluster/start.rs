@@ -14,8 +14,8 @@ use crate::{
     hostlist::{Name, sorted_names},
     inventory::flag,
     job::{Job, Layout, Phase, TaskList},
-    service::{Error, Service, writer::Cause},
-    slurm::Probe,
+    service::{Error, Service, nodes::is_slurms, writer::Cause},
+    slurm::{IN_PROLOG, OWNER_HOLD, Probe},
     store::{Stage, Start},
 };
 
@@ -73,6 +73,18 @@ impl Service {
             }
         };
         let nodes = sorted_names(&probe.nodes);
+        if let Some(stray) = nodes.iter().find(|name| !tasks.is_empty() && !tasks.has(name)) {
+            // Its owner changed it between the steps. The poller gives it its own request back.
+            self.save_start(claim, Start { stage: Stage::Started, ..start }).await?;
+            if cluster.slurm.requeue(job.id).await.is_err() {
+                cluster.slurm.cancel(job.id).await?;
+            }
+            self.reread_job(cluster, claim).await?;
+            return Err(JobError::Failed(format!(
+                "job {} was moved to {stray} as it started, and has been stopped",
+                job.id
+            )));
+        }
         let is_exact = layout.as_ref().is_some_and(|layout| layout.tasks.even().is_some() && !job.exclusive);
         let allocation = layout.map_or_else(
             || TaskList::shared(nodes.iter().map(|name| (name.clone(), 1)).collect(), job.shape.tasks),
@@ -82,7 +94,10 @@ impl Service {
         // The job runs, whatever becomes of these. The poller makes up for any that fail.
         let follow_up = async {
             let finish = async {
-                if cluster.slurm.keep(&[job.id]).await.is_ok() || probe.phase != Phase::Running {
+                if probe.reason == IN_PROLOG
+                    || cluster.slurm.keep(&[job.id]).await.is_ok()
+                    || probe.phase != Phase::Running
+                {
                     let _ = self.save_start(claim, Start { stage: Stage::Started, ..start }).await;
                 }
                 if !is_exact || probe.phase.is_over() {
@@ -104,8 +119,11 @@ impl Service {
         began: Instant,
     ) -> Result<Layout> {
         let snapshot = self.snapshot();
-        let names: Vec<Name> =
-            tasks.iter().map(|(name, _)| name.clone()).filter(|name| snapshot.get(name).is_some()).collect();
+        let names: Vec<Name> = tasks
+            .iter()
+            .map(|(name, _)| name.clone())
+            .filter(|name| snapshot.get(name).is_some_and(is_slurms))
+            .collect();
         let mut checked = Layout::check(job, tasks, &snapshot);
         while checked.is_err() && names.len() == tasks.len() {
             self.refresh_nodes(cluster, &names).await?;
@@ -148,9 +166,17 @@ impl Service {
     pub(super) async fn settle(&self, cluster: &Cluster, claim: &Claim<'_>) -> Result<Arc<Job>> {
         let (slurm, id) = (&cluster.slurm, claim.id);
         self.active_cluster()?;
-        // The hold comes first: only then is a pending job sure to stay pending. An administrator's hold stays.
+        // The hold comes first: only then is a pending job sure to stay pending.
         let before = slurm.probe(id).await?.ok_or_else(|| no_such_job(id))?;
-        let needs_hold = !before.kept || before.reason == "BadConstraints";
+        let is_requeued =
+            before.phase == Phase::Pending && claim.start().is_some_and(|start| start.stage == Stage::Started);
+        if is_requeued && before.was_requeued_held() {
+            let comment = self.reread_job(cluster, claim).await?.comment.replacen(OWNER_HOLD, "", 1);
+            slurm.update(id, &[format!("Comment={OWNER_HOLD}{comment}")]).await?;
+        }
+        // Slurm turns the hold of a job that had failed into an administrator's when the job is requeued.
+        let needs_hold =
+            (!before.kept && before.reason != IN_PROLOG) || before.reason == "BadConstraints" || is_requeued;
         let kept = if needs_hold { slurm.keep(&[id]).await } else { Ok(()) };
         let probe = slurm.probe(id).await?.ok_or_else(|| no_such_job(id))?;
         if matches!(probe.phase, Phase::Pending | Phase::Running) {
@@ -164,9 +190,6 @@ impl Service {
             }
             Some(start) if start.stage == Stage::Starting => {
                 self.save_start(claim, Start { stage: Stage::Started, ..start }).await?
-            }
-            _ if probe.phase == Phase::Pending && before.reason.contains("requeued") => {
-                slurm.update(id, &["StartTime=now".into()]).await?
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ use wikigate::{
         wire::{self, Request},
     },
     api::{Parcel, Permit},
-    report::{Hardware, Report, Sealed},
+    report::{Hardware, Report, Sealed, sequence_at},
     service::Place,
     trust::{GATEWAY, connector},
 };
@@ -30,10 +30,10 @@ fn an_agent_cannot_pose_as_another() {
         let report = Report { name: name.parse().unwrap(), sequence: u64::MAX, hardware, load: 0.0, free_memory_mb: 0 };
         Sealed::new(report, &thief.node_key)
     };
-    let hello = Request::Hello { name: "n02".parse().unwrap(), port: 1 };
+    let hello = Request::Hello { name: "n02".parse().unwrap(), port: 1, sequence: 0 };
     assert_has(
         call_as::<Place>(&thief, &gateway.agents, GATEWAY, &hello).unwrap_err().to_string(),
-        "not the certificate",
+        "not enrolled with this certificate",
     );
     let reports = Request::Reports { sender: thief.name.clone(), reports: ["n02", "n77", "n01"].map(report).into() };
     call_as::<u64>(&thief, &gateway.agents, GATEWAY, &reports).unwrap();
@@ -44,6 +44,31 @@ fn an_agent_cannot_pose_as_another() {
     fs::remove_dir_all(fleet.state("n02")).unwrap();
     assert_has(run_failing(&mut fleet.agent_command("n02", &[])), "has enrolled or was revoked");
     assert_has(run_failing(&mut fleet.agent_command("login1", &[])), "not for login1");
+}
+
+#[test]
+fn a_collector_cannot_replay_a_report_after_a_restart_of_the_gateway_or_of_its_node() {
+    let mut fleet = fleet(2);
+    let [collector, node] = ["n01", "n02"].map(|name| Identity::read(&fleet.state(name)).unwrap());
+    let hardware = Hardware { cpus: 0, memory_mb: 1, disk_mb: 1, arch: "old".into(), os: "old".into() };
+    let sequence = sequence_at(jiff::Timestamp::now());
+    let saved = Report { name: node.name.clone(), sequence, hardware, load: 0.0, free_memory_mb: 0 };
+    let replay = |fleet: &Fleet| {
+        let reports = vec![Sealed::new(saved.clone(), &node.node_key)];
+        let request = Request::Reports { sender: collector.name.clone(), reports };
+        wait_until("the gateway", || call_as::<u64>(&collector, &fleet.gateway.agents, GATEWAY, &request).is_ok());
+    };
+    fleet.start_agent("n02", &[]);
+    fleet.agents.remove("n02");
+    replay(&fleet);
+    wait_until("the silence", || fleet.gateway.hostlist("state=idle") == "n01");
+    fleet.gateway.restart();
+    replay(&fleet);
+    wait_until("later reports", || fleet.gateway.node("n01")["load"].is_number());
+    assert_eq!(
+        [&fleet.gateway.node("n02")["state"], &fleet.gateway.node("n02")["arch"]],
+        ["down", std::env::consts::ARCH]
+    );
 }
 
 #[test]

@@ -74,3 +74,18 @@ fn events_go_to_the_backup_host_when_the_first_is_away() {
     site.slurm.scontrol(&["update", "PartitionName=short", "MaxTime=20"]);
     assert_eq!(next(), "1235\0");
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_node_that_slurm_lacks_is_kept_and_not_offered() {
+    let setup = Setup::new();
+    drop(setup.start_with("NodeName=a1 CPUs=8 RealMemory=900 State=IDLE\nPartitionName=batch Nodes=a1"));
+    let site = Site::with(setup);
+    assert_eq!(site.gateway.hostlist("partition=batch"), "a1,n[1-4]");
+    assert_has(site.gateway.ask("CMD=GETNODES ARG=0:ALL"), "SC=0 ARG=4#n1:");
+    assert!(site.gateway.cli(&["nodes", "-o", "native"]).starts_with("n1 "));
+    let id = site.submit(&["--exclude=n1"]);
+    assert_has(site.record(&id), "HOSTLIST=n2:n3:n4;");
+    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=a1"), -700, "not one of Slurm's");
+    assert_has(site.gateway.setup.log(), "Slurm lacks a1");
+}

@@ -1,9 +1,13 @@
 //! Slurm starts nothing by itself, and the scheduler is offered only what can start.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{
+    ffi::OsStr,
+    fs::{self, Permissions},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+};
 
 use super::Site;
-use crate::support::{Setup, assert_has, run, run_failing, wait_until};
+use crate::support::{Setup, assert_has, run, run_failing, slurm::Slurm, wait_until};
 
 #[test]
 #[ignore = "needs Slurm"]
@@ -120,4 +124,41 @@ fn the_doctor_passes_a_sound_site_and_names_a_fault() {
         assert_has(&said, finding);
     }
     assert_eq!(run(&mut site.slurm.command("squeue", &["--noheader"])), "");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
+    let site = Site::start();
+    let id = site.running(&["--wrap=sleep 1; [ $SLURM_RESTART_COUNT ] && sleep 300"], "n1");
+    site.await_record(&id, "STATE=Completed");
+    run(&mut site.slurm.as_owner("scontrol", &["requeue", &id]));
+    site.let_slurm_schedule();
+    site.await_record(&id, "STATE=Idle");
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n2"));
+
+    run(&mut site.slurm.as_owner("scontrol", &["requeuehold", &id]));
+    wait_until("its request back", || site.gateway.history("action=restore-job").len() == 2);
+    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -700, "held by its owner");
+    run(&mut site.slurm.as_owner("scontrol", &["release", &id]));
+    site.await_record(&id, "STATE=Idle");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_is_not_held_again_until_its_prolog_is_over() {
+    let setup = Setup::new();
+    let gate = setup.path("gate").display().to_string();
+    let prolog =
+        setup.write("prolog", format!("#!/bin/sh\nfor _ in $(seq 600); do [ -e {gate} ] && break; sleep 0.1; done\n"));
+    fs::set_permissions(&prolog, Permissions::from_mode(0o755)).unwrap();
+    let rules =
+        format!("JobSubmitPlugins=lua\nProlog={prolog}\nPrologFlags=Alloc\nPartitionName=batch Nodes=n1 Default=YES");
+    let slurm = Slurm::with(&format!("{} RealMemory=1000\n{rules}", Slurm::local_node("n1")), &["n1"], &[]);
+    let site = Site { gateway: slurm.behind(setup).start(), slurm };
+    let id = site.running(&[], "n1");
+    (0..2).for_each(|_| drop(site.submit(&[])));
+    assert_eq!(site.slurm.show(&id, "%T %r"), "RUNNING Prolog");
+    fs::write(gate, "").unwrap();
+    wait_until("the hold", || site.slurm.show(&id, "%Q") == "0");
 }

@@ -98,3 +98,14 @@ fn a_standby_takes_over_from_a_replica_killed_during_starts_and_no_job_starts_tw
     assert_eq!(ran, jobs);
     println!("{} kills, {} jobs", jobs.len() / 4, jobs.len());
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_that_is_moved_between_the_steps_of_its_start_is_stopped() {
+    let site = with_tripwire();
+    let id = site.submit(&[]);
+    site.gateway.setup.write("tripwire", "move release");
+    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -700, "was moved to n4");
+    assert!(!site.await_record(&id, "STATE=Idle").contains("HOSTLIST"));
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
+}

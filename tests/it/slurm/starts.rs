@@ -74,7 +74,7 @@ fn a_start_that_cannot_succeed_is_refused_and_touches_nothing() {
     site.gateway.drain("n3", "fan").json();
     for (options, tasks, cause) in [
         (&["--ntasks=1"][..], "n1", "n1 has room for 0"),
-        (&["--ntasks=1"], "n3", "n3 is drained"),
+        (&["--ntasks=1"], "n3", "n3 is in the state drained"),
         (&["--ntasks=1"], "n9", "no node n9"),
         (&["--ntasks=1"], "n2:n4", "has 2 tasks"),
         (&["--nodes=1", "--ntasks=2"], "n2:n4", "asks for 1 to 1"),
