@@ -81,6 +81,10 @@ function slurm_job_submit(request, partitions, _)
         request.comment = with_mark(request.comment, true)
     end
     request.priority = 0
+    -- Without a maximum, Slurm 24.11 shows its own guess as if the user had fixed the number of nodes.
+    if request.max_nodes == slurm.NO_VAL and request.num_tasks ~= slurm.NO_VAL then
+        request.max_nodes = math.max(request.num_tasks, request.min_nodes ~= slurm.NO_VAL and request.min_nodes or 1)
+    end
     return slurm.SUCCESS
 end
 
