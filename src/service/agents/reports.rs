@@ -11,9 +11,9 @@ use super::roster::{Place, Roster};
 use crate::{
     api::Contact,
     hostlist::Name,
-    inventory::{Gauges, Source},
+    inventory::Gauges,
     report::{AGENTS, Sealed, mark_silent},
-    service::{Error, Result, Service, lock, writer::Cause},
+    service::{Error, Result, Service, lock, nodes::is_slurms, writer::Cause},
 };
 
 /// In report intervals: one lost report, and the way up the tree, are no cause for alarm.
@@ -93,10 +93,8 @@ impl Service {
         let marked = self.change(Cause::new(AGENTS, "silence"), move |planner| {
             let (roster, snapshot, now) = (service.roster()?, planner.snapshot(), planner.now());
             let is_silent = |name: &&Name| roster.members.get(*name).is_some_and(|member| member.asked.is_some());
-            for name in names
-                .iter()
-                .filter(is_silent)
-                .filter(|name| snapshot.get(name).is_some_and(|node| node.info.source != Source::Slurm))
+            for name in
+                names.iter().filter(is_silent).filter(|name| snapshot.get(name).is_some_and(|node| !is_slurms(node)))
             {
                 planner.set(name, Some(Gauges::default()), 0, |info, _| mark_silent(info, now));
             }
@@ -142,7 +140,7 @@ impl Service {
         let change = self.change(Cause::new(AGENTS, "report"), move |planner| {
             let (snapshot, now, mut rules) = (planner.snapshot(), planner.now(), HashMap::default());
             for report in &reports {
-                if !(slurm_rules && snapshot.get(&report.name).is_some_and(|node| node.info.source == Source::Slurm)) {
+                if !(slurm_rules && snapshot.get(&report.name).is_some_and(is_slurms)) {
                     let (next, gauges) =
                         (rules.len(), Gauges::new(Some(report.load), Some(report.free_memory_mb.into())));
                     let rule = *rules.entry(&report.hardware).or_insert(next);

@@ -8,9 +8,8 @@ use super::{Cluster, JobError, board::Claim, poll::silent};
 use crate::{
     api::Entry,
     hostlist::{Hostlist, Name, fold, sorted_names},
-    inventory::Source,
     job::{Command, Job, JobId, Phase},
-    service::{Service, now, writer::Cause},
+    service::{Service, nodes::is_slurms, now, writer::Cause},
     slurm::{Forecast, Probe},
 };
 
@@ -66,9 +65,8 @@ impl Service {
             let mut excluded = sorted_names(&job.excluded_nodes);
             if let Some(offered) = nodes.map(|nodes| nodes.sorted()) {
                 let snapshot = self.snapshot();
-                let others = snapshot
-                    .nodes()
-                    .filter(|node| node.info.source == Source::Slurm && offered.binary_search(&node.name).is_err());
+                let others =
+                    snapshot.nodes().filter(|node| is_slurms(node) && offered.binary_search(&node.name).is_err());
                 excluded.extend(others.map(|node| node.name.clone()));
             }
             let delay = not_before.max(job.not_before).map_or(0, |time| time.saturating_sub(now()));

@@ -16,6 +16,7 @@ use crate::{
     inventory::{Base, Edit, Source, Verb, flag},
     service::{
         Error, Result, Service, detached,
+        nodes::is_slurms,
         writer::{Cause, SLURM},
     },
 };
@@ -37,7 +38,7 @@ impl Service {
                     info.source = Source::Slurm;
                 });
             }
-            planner.prune(import.rows.iter().map(|row| &row.name), |node| node.info.source == Source::Slurm);
+            planner.prune(import.rows.iter().map(|row| &row.name), is_slurms);
             Ok(())
         });
         change.await.map(drop)
