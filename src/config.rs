@@ -13,10 +13,11 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{
+use wikigate_core::{
     inventory::Fold,
     wiki::{Dialect, HostFormat, checksum::Key},
 };
+use wikigate_host::files::read_text;
 
 const SYSTEM_FILE: &str = "/etc/wikigate/wikigate.toml";
 const MIN_TOKEN_BYTES: usize = 16;
@@ -78,6 +79,17 @@ pub struct Settings {
     pub report_interval: Seconds,
     pub tree_width: NonZeroU32,
     pub topology: Option<PathBuf>,
+
+    pub clusters: std::collections::BTreeMap<String, OtherCluster>,
+}
+
+/// Another cluster's gateway, which is read through this one.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OtherCluster {
+    pub url: String,
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -126,6 +138,7 @@ impl Default for Settings {
             report_interval: seconds(30),
             tree_width: const { NonZeroU32::new(16).unwrap() },
             topology: None,
+            clusters: Default::default(),
         }
     }
 }
@@ -138,43 +151,78 @@ impl Settings {
             let text = read_text(path)?;
             builder = builder.add_source(config::File::from_str(&text, config::FileFormat::Toml));
         }
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let own = variables.filter(|(name, _)| name != "WIKIGATE_CONFIG" && !name.starts_with("WIKIGATE_AGENT_"));
-        let environment = config::Environment::with_prefix("WIKIGATE").ignore_empty(true).source(Some(own.collect()));
-        builder.add_source(environment).build().and_then(config::Config::try_deserialize).map_err(|error| {
-            // A syntax error quotes the line, which may hold a secret.
-            let text = error.to_string();
-            let lines: Vec<_> = text.lines().filter(|line| !line.contains(" |") && !line.is_empty()).collect();
-            match text.split_once(", expected one of `state_dir`") {
-                Some((start, _)) => anyhow::anyhow!(
-                    "{} in the settings file or a WIKIGATE_ variable",
-                    start.replace("field", "setting")
-                ),
-                None => anyhow::anyhow!("bad settings: {}", lines.join(": ")),
-            }
-        })
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let own = variables
+            .filter(|(name, _)| name != "WIKIGATE_CONFIG" && !name.starts_with("WIKIGATE_AGENT_"));
+        let environment = config::Environment::with_prefix("WIKIGATE")
+            .ignore_empty(true)
+            .source(Some(own.collect()));
+        builder
+            .add_source(environment)
+            .build()
+            .and_then(config::Config::try_deserialize)
+            .map_err(|error| {
+                // A syntax error quotes the line, which may hold a secret.
+                let text = error.to_string();
+                let lines: Vec<_> = text
+                    .lines()
+                    .filter(|line| !line.contains(" |") && !line.is_empty())
+                    .collect();
+                match text.split_once(", expected one of `state_dir`") {
+                    Some((start, _)) => anyhow::anyhow!(
+                        "{} in the settings file or a WIKIGATE_ variable",
+                        start.replace("field", "setting")
+                    ),
+                    None => anyhow::anyhow!("bad settings: {}", lines.join(": ")),
+                }
+            })
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {
-        let users = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("wikigate"));
-        let folder = self.state_dir.clone().or_else(users).context("there is no home folder: give --state-dir")?;
-        ensure!(!folder.starts_with("~"), "state_dir starts with ~, which only a shell expands: give the whole path");
+        let users = || {
+            Some(
+                dirs::state_dir()
+                    .or_else(dirs::data_local_dir)?
+                    .join("wikigate"),
+            )
+        };
+        let folder = self
+            .state_dir
+            .clone()
+            .or_else(users)
+            .context("there is no home folder: give --state-dir")?;
+        ensure!(
+            !folder.starts_with("~"),
+            "state_dir starts with ~, which only a shell expands: give the whole path"
+        );
         Ok(folder)
     }
 
     /// The token that the environment or a named file gives.
     pub fn token(&self) -> Result<Option<String>> {
-        secret(&self.token, &self.token_file)?.map(checked_token).transpose()
+        secret(&self.token, &self.token_file)?
+            .map(checked_token)
+            .transpose()
     }
 
     pub fn wiki_key(&self) -> Result<Option<Key>> {
-        Ok(secret(&self.wiki_key, &self.wiki_key_file)?.map(|key| key.parse()).transpose()?)
+        Ok(secret(&self.wiki_key, &self.wiki_key_file)?
+            .map(|key| key.parse())
+            .transpose()?)
     }
 
     /// The URL of the server that these settings describe.
     pub fn own_url(&self) -> String {
-        format!("{}://{}", if self.tls_cert.is_some() { "https" } else { "http" }, reachable(self.http))
+        format!(
+            "{}://{}",
+            if self.tls_cert.is_some() {
+                "https"
+            } else {
+                "http"
+            },
+            reachable(self.http)
+        )
     }
 
     pub fn reads_are_open(&self) -> bool {
@@ -183,13 +231,21 @@ impl Settings {
 
     /// Refuses a server that would be unsafe, or that could not work.
     pub fn check_server(&self) -> Result<()> {
-        if !self.wiki.ip().is_loopback() && (self.wiki_key()?.is_none() || self.wiki_peers.is_empty()) {
+        if !self.wiki.ip().is_loopback()
+            && (self.wiki_key()?.is_none() || self.wiki_peers.is_empty())
+        {
             bail!(
                 "the Wiki socket listens beyond loopback only with a key (see `wikigate keygen`) and a list in wiki_peers"
             );
         }
-        ensure!(self.tls_cert.is_some() == self.tls_key.is_some(), "tls_cert and tls_key go together");
-        if !self.http.ip().is_loopback() && self.tls_cert.is_none() && !self.plaintext_tokens && !self.reads_are_open()
+        ensure!(
+            self.tls_cert.is_some() == self.tls_key.is_some(),
+            "tls_cert and tls_key go together"
+        );
+        if !self.http.ip().is_loopback()
+            && self.tls_cert.is_none()
+            && !self.plaintext_tokens
+            && !self.reads_are_open()
         {
             bail!(
                 "on {} tokens would cross the network in the clear: set tls_cert and tls_key, \
@@ -197,7 +253,10 @@ impl Settings {
                 self.http
             );
         }
-        ensure!(self.max_age.0 > self.poll_interval.0, "max_age must be longer than poll_interval");
+        ensure!(
+            self.max_age.0 > self.poll_interval.0,
+            "max_age must be longer than poll_interval"
+        );
         Ok(())
     }
 }
@@ -207,27 +266,34 @@ pub fn read_token(path: &Path) -> Result<String> {
 }
 
 fn checked_token(token: String) -> Result<String> {
-    let is_fit = token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(is_fit, "a token is at least {MIN_TOKEN_BYTES} ASCII characters, with no blank");
+    let is_fit =
+        token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(
+        is_fit,
+        "a token is at least {MIN_TOKEN_BYTES} ASCII characters, with no blank"
+    );
     Ok(token)
 }
 
 /// Where a program on the same machine reaches a listener.
 pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
     }
     address
 }
 
 fn secret(value: &Option<String>, file: &Option<PathBuf>) -> Result<Option<String>> {
-    let text = value.clone().map(Ok).or_else(|| file.as_deref().map(read_text)).transpose()?;
+    let text = value
+        .clone()
+        .map(Ok)
+        .or_else(|| file.as_deref().map(read_text))
+        .transpose()?;
     Ok(text.map(|text| text.trim().to_owned()))
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(crate::import::decode(&bytes).0.into_owned())
 }
 
 /// From a tenth of a second to a day.
@@ -240,7 +306,9 @@ impl TryFrom<f64> for Seconds {
 
     fn try_from(seconds: f64) -> Result<Self, Self::Error> {
         let in_range = (0.1..=86_400.0).contains(&seconds);
-        in_range.then(|| Self(Duration::from_secs_f64(seconds))).ok_or("expected from 0.1 to 86400 seconds")
+        in_range
+            .then(|| Self(Duration::from_secs_f64(seconds)))
+            .ok_or("expected from 0.1 to 86400 seconds")
     }
 }
 
@@ -252,13 +320,19 @@ impl FromStr for Peers {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| "expected an IP address or a network such as 10.0.0.0/24")
+        let network = text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network
+            .map(Self)
+            .map_err(|_| "expected an IP address or a network such as 10.0.0.0/24")
     }
 }
 
 /// A TOML list, or the commas of an environment variable.
-fn list<'de, T: FromStr<Err: fmt::Display>, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+fn list<'de, T: FromStr<Err: fmt::Display>, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Vec<T>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a list of strings")]
     enum Written {
@@ -266,8 +340,17 @@ fn list<'de, T: FromStr<Err: fmt::Display>, D: Deserializer<'de>>(input: D) -> R
         List(Vec<String>),
     }
     let items = match Written::deserialize(input)? {
-        Written::Joined(text) => text.split_terminator(',').map(|item| item.trim().to_owned()).collect(),
+        Written::Joined(text) => text
+            .split_terminator(',')
+            .map(|item| item.trim().to_owned())
+            .collect(),
         Written::List(items) => items,
     };
-    items.iter().map(|item| item.parse().map_err(|error| de::Error::custom(format!("{item:?}: {error}")))).collect()
+    items
+        .iter()
+        .map(|item| {
+            item.parse()
+                .map_err(|error| de::Error::custom(format!("{item:?}: {error}")))
+        })
+        .collect()
 }

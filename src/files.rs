@@ -1,20 +1,18 @@
-//! Files on this machine: those to import, and those that hold secrets.
+//! Reads a file to import, with the files that it includes.
 
-use std::{
-    fs::{self, File},
-    io::{Read, Write},
-    os::unix::fs::DirBuilderExt,
-    path::Path,
-};
+use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::import::{self, Format, MAX_IMPORT_BYTES, slurm_conf};
+use wikigate_core::import::{self, Format, MAX_IMPORT_BYTES, slurm_conf};
 
 /// A file to import, with any `Include` resolved, and the name to report it by. `-` is standard input.
 pub fn read_import(path: &Path, format: Option<Format>) -> Result<(String, Vec<u8>)> {
     let (name, bytes) = match path.to_str() {
-        Some("-") => ("standard input".into(), read_limited(std::io::stdin()).context("cannot read standard input")?),
+        Some("-") => (
+            "standard input".into(),
+            read_limited(std::io::stdin()).context("cannot read standard input")?,
+        ),
         _ => (path.display().to_string(), read_path(path)?),
     };
     let (text, mut damaged) = import::decode(&bytes);
@@ -27,8 +25,12 @@ pub fn read_import(path: &Path, format: Option<Format>) -> Result<(String, Vec<u
     let mut open = |written: &str| {
         let mut paths = vec![folder.join(written)];
         if written.contains('*') {
-            let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(written);
-            paths = glob::glob(&pattern.to_string_lossy()).map_err(|error| error.to_string())?.flatten().collect();
+            let pattern =
+                Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(written);
+            paths = glob::glob(&pattern.to_string_lossy())
+                .map_err(|error| error.to_string())?
+                .flatten()
+                .collect();
         }
         let read = |path: &std::path::PathBuf| {
             let bytes = read_path(path).map_err(|error| format!("{error:#}"))?;
@@ -47,7 +49,10 @@ pub fn read_import(path: &Path, format: Option<Format>) -> Result<(String, Vec<u
 fn read_path(path: &Path) -> Result<Vec<u8>> {
     let read = || {
         let file = File::open(path)?;
-        ensure!(file.metadata()?.len() <= MAX_IMPORT_BYTES as u64, "it is over the limit of 512 MiB");
+        ensure!(
+            file.metadata()?.len() <= MAX_IMPORT_BYTES as u64,
+            "it is over the limit of 512 MiB"
+        );
         read_limited(file)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
@@ -56,27 +61,9 @@ fn read_path(path: &Path) -> Result<Vec<u8>> {
 fn read_limited(input: impl Read) -> Result<Vec<u8>> {
     let (mut bytes, mut input) = (Vec::new(), input.take(MAX_IMPORT_BYTES as u64));
     input.read_to_end(&mut bytes)?;
-    ensure!(input.into_inner().read(&mut [0])? == 0, "it is over the limit of 512 MiB");
+    ensure!(
+        input.into_inner().read(&mut [0])? == 0,
+        "it is over the limit of 512 MiB"
+    );
     Ok(bytes)
-}
-
-pub fn create_private_folder(path: &Path) -> Result<()> {
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(path)
-        .with_context(|| format!("cannot create {}", path.display()))
-}
-
-/// Writes a file that only its owner can read. It appears whole or not at all, and replaces none.
-pub fn write_private(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let write = || {
-        ensure!(!path.exists(), "it exists already");
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("")))?;
-        fill(&mut file)?;
-        file.as_file().sync_all()?;
-        file.persist_noclobber(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }

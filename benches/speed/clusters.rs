@@ -41,7 +41,11 @@ impl Mood {
     }
 
     pub fn file(self, count: usize) -> String {
-        if self == Self::Quiet { slurm_conf(count, "State=IDLE") } else { busy_table(count) }
+        if self == Self::Quiet {
+            slurm_conf(count, "State=IDLE")
+        } else {
+            busy_table(count)
+        }
     }
 }
 
@@ -57,13 +61,31 @@ pub fn slurm_conf(count: usize, more: &str) -> String {
         format!("r[{first:05}-{:05}]n[01-{RACK}]", next - 1)
     };
     for (kind, (cpus, memory, features, gpus, _)) in KINDS.into_iter().enumerate() {
-        let (names, gres) = (nodes(kind), if gpus > 0 { format!("Gres=gpu:{gpus}") } else { String::new() });
-        writeln!(text, "NodeName={names} CPUs={cpus} RealMemory={memory}000 Features={features} {gres} {more}")
-            .unwrap();
+        let (names, gres) = (
+            nodes(kind),
+            if gpus > 0 {
+                format!("Gres=gpu:{gpus}")
+            } else {
+                String::new()
+            },
+        );
+        writeln!(
+            text,
+            "NodeName={names} CPUs={cpus} RealMemory={memory}000 Features={features} {gres} {more}"
+        )
+        .unwrap();
     }
     for partition in ["batch", "bigmem", "gpu", "debug"] {
-        let members: Vec<_> = (0..KINDS.len()).filter(|kind| KINDS[*kind].4 == partition).map(nodes).collect();
-        writeln!(text, "PartitionName={partition} Nodes={}", members.join(",")).unwrap();
+        let members: Vec<_> = (0..KINDS.len())
+            .filter(|kind| KINDS[*kind].4 == partition)
+            .map(nodes)
+            .collect();
+        writeln!(
+            text,
+            "PartitionName={partition} Nodes={}",
+            members.join(",")
+        )
+        .unwrap();
     }
     text
 }
@@ -73,18 +95,36 @@ fn busy_table(count: usize) -> String {
         "name;state;reason;cpus;cpus_allocated;memory_mb;memory_allocated_mb;features;partitions;gres;load\n"
             .to_owned();
     for number in 0..count {
-        let (cpus, memory, features, gpus, partition) = KINDS[number / RACK * KINDS.len() / (count / RACK)];
+        let (cpus, memory, features, gpus, partition) =
+            KINDS[number / RACK * KINDS.len() / (count / RACK)];
         let dice = blake3::hash(&number.to_le_bytes());
-        let roll =
-            |at: usize, sides: u64| u64::from(u16::from_le_bytes([at, at + 1].map(|at| dice.as_bytes()[at]))) % sides;
+        let roll = |at: usize, sides: u64| {
+            u64::from(u16::from_le_bytes(
+                [at, at + 1].map(|at| dice.as_bytes()[at]),
+            )) % sides
+        };
         let (state, reason, used) = match roll(0, 100) {
-            0..2 => ("down", format!("ticket {number}: failed its health check"), 0),
+            0..2 => (
+                "down",
+                format!("ticket {number}: failed its health check"),
+                0,
+            ),
             2..37 => ("running", String::new(), cpus),
             37..72 => ("running", String::new(), 1 + roll(2, cpus)),
             _ => ("idle", String::new(), 0),
         };
-        let (name, gres) = (name(number), if gpus > 0 { format!("gpu:{gpus}") } else { String::new() });
-        let (held, load) = (memory * 1000 * used / cpus, used as f64 * 0.8 + roll(4, 100 + used * 25) as f64 / 100.0);
+        let (name, gres) = (
+            name(number),
+            if gpus > 0 {
+                format!("gpu:{gpus}")
+            } else {
+                String::new()
+            },
+        );
+        let (held, load) = (
+            memory * 1000 * used / cpus,
+            used as f64 * 0.8 + roll(4, 100 + used * 25) as f64 / 100.0,
+        );
         writeln!(
             text,
             "{name};{state};{reason};{cpus};{used};{memory}000;{held};{features};{partition};{gres};{load:.2}"

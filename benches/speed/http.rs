@@ -15,16 +15,29 @@ pub fn rates() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     for mood in Mood::BOTH {
         let gateway = mood.serve(10_000);
-        let (url, reply) = (format!("{}/v1/groups", gateway.url), gateway.get("/v1/groups"));
-        let (tag, size) = (format!("If-None-Match: {}", reply.header("etag")), reply.text.len());
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (url, reply) = (
+            format!("{}/v1/groups", gateway.url),
+            gateway.get("/v1/groups"),
+        );
+        let (tag, size) = (
+            format!("If-None-Match: {}", reply.header("etag")),
+            reply.text.len(),
+        );
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let floor = format!("http://{}", listener.local_addr().unwrap());
         let ready = bytes::Bytes::from(reply.text);
         let routes = axum::Router::new().route("/", axum::routing::get(async || ()));
         let routes = routes.route("/ready", axum::routing::get(async move || ready));
         let server = runtime.spawn(axum::serve(listener, routes).into_future());
         let [empty, same_bytes, groups, not_modified] = medians(3, |_| {
-            [wrk(&[&floor]), wrk(&[&format!("{floor}/ready")]), wrk(&[&url]), wrk(&["--header", &tag, &url])]
+            [
+                wrk(&[&floor]),
+                wrk(&[&format!("{floor}/ready")]),
+                wrk(&[&url]),
+                wrk(&["--header", &tag, &url]),
+            ]
         });
         server.abort();
         println!(
@@ -38,20 +51,36 @@ pub fn rates() {
 
 /// Requests a second.
 fn wrk(arguments: &[&str]) -> f64 {
-    let report = run(Command::new("wrk").args(["--threads=1", "--connections=32", "--duration=2s"]).args(arguments));
+    let report = run(Command::new("wrk")
+        .args(["--threads=1", "--connections=32", "--duration=2s"])
+        .args(arguments));
     assert!(!report.contains("Non-2xx"), "{report}");
-    report.split_once("Requests/sec:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    report
+        .split_once("Requests/sec:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 pub fn selections() {
     for mood in Mood::BOTH {
         let gateway = mood.serve(100_000);
         let half = "r[00625-01874]n[01-40]";
-        let [all, named] = medians(21, |_| ["ALL", half].map(|nodes| fetch(&gateway.wiki, &request(nodes))));
+        let [all, named] = medians(21, |_| {
+            ["ALL", half].map(|nodes| fetch(&gateway.wiki, &request(nodes)))
+        });
         println!("{mood:?}, GETNODES: all 100000 {all:.1} ms; 50000 by range {named:.1} ms");
-        let paths = ["", &format!("nodes={half}"), "partition=batch"].map(|query| format!("/v1/nodes?{query}"));
-        let [all, named, filtered] = medians(21, |_| paths.each_ref().map(|path| get(&gateway, path)));
-        println!("{mood:?}, /v1/nodes: all {all:.1} ms; 50000 by range {named:.1} ms; by partition {filtered:.1} ms");
+        let paths = ["", &format!("nodes={half}"), "partition=batch"]
+            .map(|query| format!("/v1/nodes?{query}"));
+        let [all, named, filtered] =
+            medians(21, |_| paths.each_ref().map(|path| get(&gateway, path)));
+        println!(
+            "{mood:?}, /v1/nodes: all {all:.1} ms; 50000 by range {named:.1} ms; by partition {filtered:.1} ms"
+        );
     }
 }
 
@@ -75,7 +104,9 @@ pub fn under_writes() {
                 let started = Instant::now();
                 let pause = || thread::sleep(Duration::from_micros(200));
                 percentile(
-                    std::iter::from_fn(|| (started.elapsed() < SPELL).then(read)).inspect(|_| pause()).collect(),
+                    std::iter::from_fn(|| (started.elapsed() < SPELL).then(read))
+                        .inspect(|_| pause())
+                        .collect(),
                     99,
                 )
             };
@@ -86,7 +117,8 @@ pub fn under_writes() {
                     written += 1;
                     gateway.drain(&name(written * 61), "bench").json();
                     thread::sleep(
-                        (Duration::from_millis(10) * (written - before) as u32).saturating_sub(started.elapsed()),
+                        (Duration::from_millis(10) * (written - before) as u32)
+                            .saturating_sub(started.elapsed()),
                     );
                 }
                 reader.join().unwrap()

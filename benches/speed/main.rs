@@ -31,10 +31,19 @@ const PARTS: [(&str, fn()); 12] = [
 
 /// Runs the parts that the arguments name, or all of them.
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let names = PARTS.map(|(name, _)| name);
-    assert!(wanted.iter().all(|name| names.contains(&&**name)), "the parts are {names:?}");
-    for (name, part) in PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(&name.to_string())) {
+    assert!(
+        wanted.iter().all(|name| names.contains(&&**name)),
+        "the parts are {names:?}"
+    );
+    for (name, part) in PARTS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.contains(&name.to_string()))
+    {
         println!("\n## {name}");
         part();
     }
@@ -60,5 +69,9 @@ fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
 /// The processor time that a process has used, without its children's.
 fn cpu_milliseconds(process: &Process) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.0.id())).unwrap();
-    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+    stat.split(' ')
+        .skip(13)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap() * 10.0)
+        .sum()
 }

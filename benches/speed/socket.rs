@@ -4,7 +4,7 @@ use std::{
     thread,
 };
 
-use wikigate::service::now;
+use wikigate_host::now;
 
 use crate::{
     clusters::{Mood, name},
@@ -15,9 +15,15 @@ use crate::{
 const ROUNDS: usize = 41;
 
 pub fn getnodes() {
-    for (mood, count) in Mood::BOTH.into_iter().flat_map(|mood| [(mood, 10_000), (mood, 100_000)]) {
+    for (mood, count) in Mood::BOTH
+        .into_iter()
+        .flat_map(|mood| [(mood, 10_000), (mood, 100_000)])
+    {
         let (gateway, request) = (mood.serve(count), request("ALL"));
-        let (first, reply) = (fetch(&gateway.wiki, &request), exchange(&gateway.wiki, &request).unwrap());
+        let (first, reply) = (
+            fetch(&gateway.wiki, &request),
+            exchange(&gateway.wiki, &request).unwrap(),
+        );
         assert_eq!(reply.matches('#').count(), count);
         let (megabytes, bare) = (reply.len() as f64 / 1e6, bare_socket(reply));
         let [changed, same, floor] = medians(ROUNDS, |round| {
@@ -36,7 +42,13 @@ pub fn getnodes() {
 pub fn folding() {
     for mood in Mood::BOTH {
         let gateway = mood.serve(100_000);
-        let paths = ["wiki/nodes?fold=none", "wiki/nodes?fold=adjacent", "wiki/nodes?fold=global", "nodes", "groups"];
+        let paths = [
+            "wiki/nodes?fold=none",
+            "wiki/nodes?fold=adjacent",
+            "wiki/nodes?fold=global",
+            "nodes",
+            "groups",
+        ];
         for path in paths {
             let size = gateway.get(&format!("/v1/{path}")).text.len();
             println!("{mood:?}, 100000 nodes: /v1/{path} is {size} bytes");
@@ -45,7 +57,7 @@ pub fn folding() {
 }
 
 pub fn request(nodes: &str) -> String {
-    frame(KEY, now(), "moab", &format!("CMD=GETNODES ARG=0:{nodes}"))
+    frame(KEY, now().0, "moab", &format!("CMD=GETNODES ARG=0:{nodes}"))
 }
 
 /// How long it takes to connect, ask, and read to the end.
@@ -54,8 +66,14 @@ pub fn fetch(address: &str, request: &str) -> f64 {
     milliseconds(|| {
         let mut stream = TcpStream::connect(address).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
-        let size: usize = std::iter::from_fn(|| Some(stream.read(&mut room).unwrap()).filter(|size| *size > 0)).sum();
-        assert!(size > 400, "a refusal: {}", String::from_utf8_lossy(&room[..size]));
+        let size: usize =
+            std::iter::from_fn(|| Some(stream.read(&mut room).unwrap()).filter(|size| *size > 0))
+                .sum();
+        assert!(
+            size > 400,
+            "a refusal: {}",
+            String::from_utf8_lossy(&room[..size])
+        );
     })
 }
 

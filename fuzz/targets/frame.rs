@@ -1,9 +1,6 @@
 #![no_main]
 
-use wikigate::wiki::{
-    checksum::Key,
-    frame::{HEADER_BYTES, MAX_FRAME_BYTES, Wrap, length, open},
-};
+use wikigate_core::wiki::{checksum::Key, frame::{HEADER_BYTES, MAX_FRAME_BYTES, Wrap, length, open}};
 
 const NOW: i64 = 1000;
 

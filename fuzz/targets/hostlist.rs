@@ -1,6 +1,6 @@
 #![no_main]
 
-use wikigate::hostlist::{Hostlist, Name, fold};
+use wikigate_core::hostlist::{Hostlist, Name, fold};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(list) = text.parse::<Hostlist>().ok().filter(|list| list.count() <= 2000) else { return };

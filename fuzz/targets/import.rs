@@ -6,15 +6,8 @@ use std::sync::LazyLock;
 
 use clap::ValueEnum;
 use jiff::tz::TimeZone;
-use wikigate::{
-    api::{FieldSet, nodes_json},
-    import::{self, Format, Import},
-    inventory::{Planner, Pool, Snapshot},
-    wiki::{
-        Dialect,
-        nodes::{Level, Printer, Style},
-    },
-};
+use wikigate::api::{FieldSet, nodes_json};
+use wikigate_core::{import::{self, Format, Import}, inventory::{Planner, Pool, Snapshot}, wiki::{Dialect, nodes::{Level, Printer, Style}}};
 
 static FORMAT: LazyLock<Format> = LazyLock::new(|| Format::from_str(&std::env::var("FORMAT").unwrap(), false).unwrap());
 

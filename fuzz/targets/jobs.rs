@@ -1,10 +1,7 @@
 #![no_main]
 
-use wikigate::{
-    inventory::Snapshot,
-    slurm::{Partitions, jobs::read},
-    wiki::{Dialect, HostFormat, jobs::Printer},
-};
+use wikigate_core::{inventory::Snapshot, wiki::{Dialect, HostFormat, jobs::Printer}};
+use wikigate_slurm::{Partitions, jobs::read};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(mut jobs) = read(text, &Partitions::new(), 1000) else { return };

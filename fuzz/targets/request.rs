@@ -1,6 +1,6 @@
 #![no_main]
 
-use wikigate::wiki::request::Request;
+use wikigate_core::wiki::request::Request;
 
 libfuzzer_sys::fuzz_target!(|data: &str| match data.parse() {
     Ok(Request::Job(_, command)) => assert!(!command.detail().unwrap_or_default().contains(char::is_control)),

@@ -2,8 +2,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::timestamp;
-use crate::{
+use wikigate_core::{
     inventory::Gres,
     job::{self, JobState},
 };
@@ -63,7 +62,8 @@ pub struct Job {
 impl From<&job::Job> for Job {
     fn from(job: &job::Job) -> Self {
         let text = |text: &str| Some(text.to_owned()).filter(|text| !text.trim().is_empty());
-        let own_reason = text(&job.reason).filter(|reason| reason != "None" && !reason.starts_with("JobHeld"));
+        let own_reason =
+            text(&job.reason).filter(|reason| reason != "None" && !reason.starts_with("JobHeld"));
         Self {
             id: job.id.to_string(),
             name: job.name.clone(),
@@ -85,9 +85,13 @@ impl From<&job::Job> for Job {
             dependency: text(&job.dependency),
             nodes: text(&job.allocation.hostlist()),
             time_limit_minutes: job.limit_minutes,
-            submitted_at: timestamp(job.submitted_at),
-            started_at: job.started_at.map(timestamp),
-            ended_at: job.ended_at.map(timestamp),
+            submitted_at: wikigate_core::time::UnixSeconds(job.submitted_at).timestamp(),
+            started_at: job
+                .started_at
+                .map(|at| wikigate_core::time::UnixSeconds(at).timestamp()),
+            ended_at: job
+                .ended_at
+                .map(|at| wikigate_core::time::UnixSeconds(at).timestamp()),
             exit_code: job.exit_code,
         }
     }

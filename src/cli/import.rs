@@ -4,7 +4,8 @@ use anyhow::Result;
 use reqwest::{Method, blocking::Body};
 
 use super::{Remote, output};
-use crate::{files, import::Format};
+use crate::files;
+use wikigate_core::import::Format;
 
 #[derive(clap::Args)]
 pub(super) struct Import {
@@ -27,12 +28,16 @@ impl Import {
     pub fn run(self) -> Result<()> {
         let client = self.remote.client()?;
         let (name, bytes) = files::read_import(&self.file, self.format)?;
-        let request =
-            client.request(Method::POST, &["v1", "import"]).query(&[("dry_run", self.dry_run), ("prune", self.prune)]);
-        let request = request.query(&[("name", &name)]).query(&[("format", self.format)]);
+        let request = client
+            .request(Method::POST, &["v1", "import"])
+            .query(&[("dry_run", self.dry_run), ("prune", self.prune)]);
+        let request = request
+            .query(&[("name", &name)])
+            .query(&[("format", self.format)]);
         let size = bytes.len() as u64;
         let bar = output::progress(size, &format!("importing {name}"));
-        let outcome = client.json(request.body(Body::sized(bar.wrap_read(Cursor::new(bytes)), size)));
+        let outcome =
+            client.json(request.body(Body::sized(bar.wrap_read(Cursor::new(bytes)), size)));
         bar.finish_and_clear();
         output::outcome(&outcome?, self.dry_run)
     }

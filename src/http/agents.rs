@@ -4,6 +4,7 @@ use axum::{
     http::StatusCode,
 };
 use bytes::Bytes;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App,
@@ -11,38 +12,59 @@ use super::{
     problem::Result,
     query::{NodeFilter, Query, json_body},
 };
-use crate::api::{AgentList, Invitation, Outcome, Parcel, Permit, Secret};
+use crate::api::{AgentList, Invitation, Outcome, Secret};
+use wikigate_wire::permit::{Parcel, Permit};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list))
+        .routes(routes!(revoke))
+        .routes(routes!(invite))
+        .routes(routes!(permit))
+}
 
 /// List enrolled agents
 #[utoipa::path(get, path = "/v1/agents", tag = "agents", operation_id = "list_agents", security(("token" = ["read"])),
     responses((status = 200, description = "The agents", body = AgentList)))]
-pub(super) async fn list(State(app): State<App>, _: Reader, _: Query) -> Result<Json<AgentList>> {
-    Ok(Json(AgentList { agents: app.service.enrolled_agents().await? }))
+async fn list(State(app): State<App>, _: Reader, _: Query) -> Result<Json<AgentList>> {
+    Ok(Json(AgentList {
+        agents: app.service.fleet.enrolled_agents().await?,
+    }))
 }
 
 /// Revoke agents
 #[utoipa::path(delete, path = "/v1/agents/{nodes}", tag = "agents", operation_id = "revoke_agents", security(("token" = ["admin"])),
     params(("nodes" = String, Path, description = "A hostlist", example = "tux004")),
     responses((status = 200, description = "Revoked; the nodes are not responding", body = Outcome)))]
-pub(super) async fn revoke(
+async fn revoke(
     State(app): State<App>,
     Holder(actor): Admin,
     Path(nodes): Path<String>,
     _: Query,
 ) -> Result<Json<Outcome>> {
-    Ok(Json(app.service.revoke_agents(&actor, nodes.parse()?).await?))
+    Ok(Json(
+        app.service
+            .fleet
+            .revoke_agents(&actor, nodes.parse()?)
+            .await?,
+    ))
 }
 
 /// Make an enrolment token
 #[utoipa::path(post, path = "/v1/invitations", tag = "agents", operation_id = "invite_agents", security(("token" = ["admin"])),
     request_body = Invitation, responses((status = 201, description = "The token, which is shown this once", body = Secret)))]
-pub(super) async fn invite(
+async fn invite(
     State(app): State<App>,
     Holder(actor): Admin,
     _: Query,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Secret>)> {
-    Ok((StatusCode::CREATED, Json(Secret { token: app.service.invite(&actor, json_body(&body)?).await? })))
+    Ok((
+        StatusCode::CREATED,
+        Json(Secret {
+            token: app.service.fleet.invite(&actor, json_body(&body)?).await?,
+        }),
+    ))
 }
 
 /// Allow a broadcast
@@ -50,11 +72,19 @@ pub(super) async fn invite(
 /// `wikigate bcast` calls this, and then sends the file to the agents itself.
 #[utoipa::path(post, path = "/v1/broadcasts", tag = "agents", operation_id = "permit_broadcast", params(NodeFilter), security(("token" = ["admin"])),
     request_body = Parcel, responses((status = 201, description = "The tickets", body = Permit)))]
-pub(super) async fn permit(
+async fn permit(
     State(app): State<App>,
     Holder(actor): Admin,
     Query(filter, _): Query<NodeFilter>,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Permit>)> {
-    Ok((StatusCode::CREATED, Json(app.service.permit(&actor, &filter.parse()?, json_body(&body)?).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(
+            app.service
+                .fleet
+                .permit(&actor, &filter.parse()?, json_body(&body)?)
+                .await?,
+        ),
+    ))
 }

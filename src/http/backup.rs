@@ -12,6 +12,7 @@ use tokio_util::{
     io::StreamReader,
 };
 use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App,
@@ -20,6 +21,10 @@ use super::{
     query::Query,
 };
 use crate::{api::Status, service::Error};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(back_up))
+}
 
 /// Room for one hostlist of 2,000,000 names that do not fold.
 const MAX_LINE_BYTES: usize = 300 << 20;
@@ -30,7 +35,10 @@ const MAX_LINE_BYTES: usize = 300 << 20;
 #[utoipa::path(get, path = "/v1/backup", tag = "administration", operation_id = "back_up", security(("token" = ["admin"])),
     responses((status = 200, description = "The backup", body = String, content_type = "text/plain")))]
 pub(super) async fn back_up(State(app): State<App>, _: Admin, _: Query) -> Result<Response> {
-    let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::CACHE_CONTROL, "no-store")];
+    let headers = [
+        (header::CONTENT_TYPE, "text/plain; charset=utf-8"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
     Ok((headers, Body::from_stream(app.service.back_up()?)).into_response())
 }
 
@@ -58,7 +66,8 @@ pub(super) async fn restore(
     let _turn = app.imports.acquire().await;
     let reader = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
     let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
-    let lines = lines.map_err(|error| Error::Invalid(format!("the backup cannot be read: {error}")));
+    let lines =
+        lines.map_err(|error| Error::Invalid(format!("the backup cannot be read: {error}")));
     app.service.restore(&actor, lines, options.replace).await?;
     Ok(Json(app.service.status()))
 }

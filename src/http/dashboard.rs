@@ -4,11 +4,20 @@ use axum::{Router, http::header, routing::get};
 
 use super::App;
 
-const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const POLICY: &str =
+    "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: &[(&str, &str, &str)] = &[
-    ("/", "text/html; charset=utf-8", include_str!("ui/index.html")),
-    ("/ui/style.css", "text/css; charset=utf-8", include_str!("ui/style.css")),
+    (
+        "/",
+        "text/html; charset=utf-8",
+        include_str!("ui/index.html"),
+    ),
+    (
+        "/ui/style.css",
+        "text/css; charset=utf-8",
+        include_str!("ui/style.css"),
+    ),
     ("/ui/icon.svg", "image/svg+xml", include_str!("ui/icon.svg")),
     ("/ui/actions.js", SCRIPT, include_str!("ui/actions.js")),
     ("/ui/api.js", SCRIPT, include_str!("ui/api.js")),
@@ -22,12 +31,14 @@ const FILES: &[(&str, &str, &str)] = &[
 ];
 
 pub(super) fn routes() -> Router<App> {
-    FILES.iter().fold(Router::new(), |router, &(path, kind, text)| {
-        let headers = [
-            (header::CONTENT_TYPE, kind),
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-            (header::CACHE_CONTROL, "no-cache"),
-        ];
-        router.route(path, get(async move || (headers, text)))
-    })
+    FILES
+        .iter()
+        .fold(Router::new(), |router, &(path, kind, text)| {
+            let headers = [
+                (header::CONTENT_TYPE, kind),
+                (header::CONTENT_SECURITY_POLICY, POLICY),
+                (header::CACHE_CONTROL, "no-cache"),
+            ];
+            router.route(path, get(async move || (headers, text)))
+        })
 }

@@ -4,21 +4,33 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{App, access::Visitor, problem::Result, query::Query};
 use crate::api::Status;
 
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(status))
+        .routes(routes!(live))
+        .routes(routes!(ready))
+        .routes(routes!(metrics))
+}
+
 /// How this replica is doing
 #[utoipa::path(get, path = "/v1/status", tag = "health", operation_id = "status", security((), ("token" = [])),
     responses((status = 200, description = "The status", body = Status)))]
-pub(super) async fn status(State(app): State<App>, Visitor(caller): Visitor, _: Query) -> Json<Status> {
-    Json(Status { caller, ..app.service.status() })
+async fn status(State(app): State<App>, Visitor(caller): Visitor, _: Query) -> Json<Status> {
+    Json(Status {
+        caller,
+        ..app.service.status()
+    })
 }
 
 /// Whether the process answers
 #[utoipa::path(get, path = "/healthz", tag = "health", operation_id = "live",
     responses((status = 200, description = "It does", body = String, content_type = "text/plain")))]
-pub(super) async fn live() -> &'static str {
+async fn live() -> &'static str {
     "ok\n"
 }
 
@@ -27,16 +39,23 @@ pub(super) async fn live() -> &'static str {
 /// 503, with the cause, while the database is away or Slurm's state is too old for a scheduler.
 #[utoipa::path(get, path = "/readyz", tag = "health", operation_id = "ready",
     responses((status = 200, description = "It is", body = String, content_type = "text/plain")))]
-pub(super) async fn ready(State(app): State<App>) -> Result<&'static str> {
-    app.service.require_database()?;
-    app.service.require_fresh_slurm()?;
+async fn ready(State(app): State<App>) -> Result<&'static str> {
+    app.service.database.require_up()?;
+    app.service.jobs.require_fresh()?;
     Ok("ready\n")
 }
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", tag = "health", operation_id = "metrics", security((), ("token" = [])),
     responses((status = 200, description = "The metrics", body = String, content_type = "text/plain")))]
-pub(super) async fn metrics(State(app): State<App>, _: Visitor) -> Response {
+async fn metrics(State(app): State<App>, _: Visitor) -> Response {
     let text = tokio::task::block_in_place(|| app.service.metrics_text());
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+    (
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
+        text,
+    )
+        .into_response()
 }

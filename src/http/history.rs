@@ -2,6 +2,7 @@ use axum::{Json, extract::State};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App,
@@ -9,7 +10,11 @@ use super::{
     problem::{Problem, Result},
     query::Query,
 };
-use crate::{api::History, service::HistoryQuery, store::HistoryFilter};
+use crate::{api::History, service::history::HistoryQuery, store::HistoryFilter};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(list))
+}
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -37,14 +42,16 @@ pub(super) struct Options {
 /// Who changed what, when and why
 #[utoipa::path(get, path = "/v1/history", tag = "history", operation_id = "list_history", params(Options), security(("token" = ["read"])),
     responses((status = 200, description = "The entries, newest first", body = History)))]
-pub(super) async fn list(
+async fn list(
     State(app): State<App>,
     _: Reader,
     Query(options, _): Query<Options>,
 ) -> Result<Json<History>> {
     let limit = options.limit.unwrap_or(DEFAULT_LIMIT);
     if !(1..=MAX_LIMIT).contains(&limit) {
-        return Err(Problem::bad_request(format!("limit must be from 1 to {MAX_LIMIT}")));
+        return Err(Problem::bad_request(format!(
+            "limit must be from 1 to {MAX_LIMIT}"
+        )));
     }
     let filter = HistoryFilter {
         before: options.before.unwrap_or(i64::MAX),
@@ -55,5 +62,14 @@ pub(super) async fn list(
         job: options.job.unwrap_or_default(),
     };
     let nodes = options.nodes.map(|nodes| nodes.parse()).transpose()?;
-    Ok(Json(app.service.history(HistoryQuery { filter, nodes, limit }).await?))
+    Ok(Json(
+        app.service
+            .history
+            .page(HistoryQuery {
+                filter,
+                nodes,
+                limit,
+            })
+            .await?,
+    ))
 }

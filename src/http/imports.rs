@@ -15,11 +15,8 @@ use super::{
     problem::{Problem, Result},
     query::Query,
 };
-use crate::{
-    api::Outcome,
-    import::{self, Format, MAX_IMPORT_BYTES},
-    service::ImportOptions,
-};
+use crate::{api::Outcome, service::inventory::ImportOptions};
+use wikigate_core::import::{self, Format, MAX_IMPORT_BYTES};
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -52,15 +49,24 @@ pub(super) async fn import(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Outcome>> {
-    let too_big = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the file is over the limit of 512 MiB");
-    let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let too_big = || {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the file is over the limit of 512 MiB",
+        )
+    };
+    let announced = headers
+        .get(header::CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse().ok());
     if announced > Some(MAX_IMPORT_BYTES as u64) {
         return Err(too_big());
     }
     let _turn = app.imports.acquire().await;
     let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
     while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|error| Problem::bad_request(format!("the file did not arrive whole: {error}")))?;
+        let chunk = chunk.map_err(|error| {
+            Problem::bad_request(format!("the file did not arrive whole: {error}"))
+        })?;
         if bytes.len() + chunk.len() > MAX_IMPORT_BYTES {
             return Err(too_big());
         }
@@ -70,11 +76,28 @@ pub(super) async fn import(
         }
         bytes.extend_from_slice(&chunk);
     }
-    let name = options.name.map(|name| name.chars().take(255).collect::<String>());
-    let read =
-        tokio::task::block_in_place(|| import::read(&std::mem::take(&mut bytes), options.format, &TimeZone::system()));
-    let import =
-        read.map_err(|error| Problem::bad_request(name.iter().fold(error, |error, name| error.in_file(name))))?;
-    let options = ImportOptions { name, dry_run: options.dry_run, prune: options.prune };
-    Ok(Json(app.service.import(&actor, import, options).await?))
+    let name = options
+        .name
+        .map(|name| name.chars().take(255).collect::<String>());
+    let read = tokio::task::block_in_place(|| {
+        import::read(
+            &std::mem::take(&mut bytes),
+            options.format,
+            &TimeZone::system(),
+        )
+    });
+    let import = read.map_err(|error| {
+        Problem::bad_request(name.iter().fold(error, |error, name| error.in_file(name)))
+    })?;
+    let options = ImportOptions {
+        name,
+        dry_run: options.dry_run,
+        prune: options.prune,
+    };
+    Ok(Json(
+        app.service
+            .inventory
+            .import(&actor, import, options)
+            .await?,
+    ))
 }

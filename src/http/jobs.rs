@@ -3,6 +3,7 @@ use std::convert::Infallible;
 use axum::{body::Body, extract::State, response::Response};
 use serde::Deserialize;
 use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App,
@@ -11,11 +12,15 @@ use super::{
     problem::{Problem, Result},
     query::{Query, words},
 };
-use crate::{
-    api,
+use crate::api;
+use wikigate_core::{
     hostlist::Hostlist,
     job::{Job, JobState},
 };
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(list))
+}
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -41,40 +46,72 @@ pub(super) struct Options {
 /// By id. Without Slurm behind the gateway there are none. A replica that stands by answers 503, and names the active one.
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", operation_id = "list_jobs", params(Options), security(("token" = ["read"])),
     responses((status = 200, description = "The jobs", body = api::JobList)))]
-pub(super) async fn list(State(app): State<App>, _: Reader, Query(options, _): Query<Options>) -> Result<Response> {
-    let state =
-        |word: String| serde_json::from_value::<JobState>(word.to_lowercase().into()).map_err(Problem::bad_request);
-    let states = words("state", options.state)?.into_iter().map(state).collect::<Result<Vec<_>>>()?;
-    let (users, partitions) = (words("user", options.user)?, words("partition", options.partition)?);
-    let nodes = options.nodes.map(|nodes| nodes.parse::<Hostlist>()).transpose()?;
+async fn list(
+    State(app): State<App>,
+    _: Reader,
+    Query(options, _): Query<Options>,
+) -> Result<Response> {
+    let state = |word: String| {
+        serde_json::from_value::<JobState>(word.to_lowercase().into()).map_err(Problem::bad_request)
+    };
+    let states = words("state", options.state)?
+        .into_iter()
+        .map(state)
+        .collect::<Result<Vec<_>>>()?;
+    let (users, partitions) = (
+        words("user", options.user)?,
+        words("partition", options.partition)?,
+    );
+    let nodes = options
+        .nodes
+        .map(|nodes| nodes.parse::<Hostlist>())
+        .transpose()?;
     let nodes = nodes.map(|nodes| tokio::task::block_in_place(|| nodes.sorted()));
     let fields = words("fields", options.fields)?;
     let known = members(&Job::default(), &[]);
     if let Some(field) = fields.iter().find(|field| !known.contains_key(*field)) {
         let known: Vec<_> = known.keys().map(String::as_str).collect();
-        return Err(Problem::bad_request(format!("{field:?} is not a field; the fields are {}", known.join(", "))));
+        return Err(Problem::bad_request(format!(
+            "{field:?} is not a field; the fields are {}",
+            known.join(", ")
+        )));
     }
-    let jobs = app.service.jobs()?;
+    let jobs = app.service.jobs.jobs()?;
     let matches = jobs.all.values().filter(|job| {
         (states.is_empty() || states.contains(&job.state()))
             && (users.is_empty() || users.contains(&job.user))
-            && (partitions.is_empty() || job.partitions.iter().any(|name| partitions.contains(name)))
-            && nodes
-                .as_ref()
-                .is_none_or(|nodes| job.allocation.iter().any(|(name, _)| nodes.binary_search(name).is_ok()))
+            && (partitions.is_empty()
+                || job.partitions.iter().any(|name| partitions.contains(name)))
+            && nodes.as_ref().is_none_or(|nodes| {
+                job.allocation
+                    .iter()
+                    .any(|(name, _)| nodes.binary_search(name).is_ok())
+            })
     });
     let head = format!("{{\"total\":{},\"jobs\":[", matches.clone().count());
-    let page: Vec<_> =
-        matches.skip(options.offset.unwrap_or(0)).take(options.limit.unwrap_or(usize::MAX)).cloned().collect();
+    let page: Vec<_> = matches
+        .skip(options.offset.unwrap_or(0))
+        .take(options.limit.unwrap_or(usize::MAX))
+        .cloned()
+        .collect();
     let items = page.into_iter().enumerate().map(move |(index, job)| {
-        format!("{}{}", if index == 0 { "" } else { "," }, serde_json::Value::from(members(&job, &fields)))
+        format!(
+            "{}{}",
+            if index == 0 { "" } else { "," },
+            serde_json::Value::from(members(&job, &fields))
+        )
     });
     let parts = [head].into_iter().chain(items).chain(["]}\n".into()]);
-    Ok(dated(&app, JSON, Body::from_stream(futures_util::stream::iter(parts.map(Ok::<_, Infallible>)))))
+    Ok(dated(
+        &app,
+        JSON,
+        Body::from_stream(futures_util::stream::iter(parts.map(Ok::<_, Infallible>))),
+    ))
 }
 
 fn members(job: &Job, fields: &[String]) -> serde_json::Map<String, serde_json::Value> {
-    let Ok(serde_json::Value::Object(mut members)) = serde_json::to_value(api::Job::from(job)) else {
+    let Ok(serde_json::Value::Object(mut members)) = serde_json::to_value(api::Job::from(job))
+    else {
         return Default::default();
     };
     members.retain(|name, _| fields.is_empty() || name == "id" || fields.contains(name));

@@ -35,16 +35,28 @@ const MAX_TRACKED_PEERS: usize = 100_000;
 pub(super) fn wrap(small: Router<App>, uploads: Router<App>, app: App) -> anyhow::Result<Router> {
     let within = |time| TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, time);
     let small = small.layer((DefaultBodyLimit::max(MAX_BODY_BYTES), within(ANSWER_WITHIN)));
-    let uploads = uploads.layer((within(UPLOAD_WITHIN), RequestBodyTimeoutLayer::new(UPLOAD_STALL)));
+    let uploads = uploads.layer((
+        within(UPLOAD_WITHIN),
+        RequestBodyTimeoutLayer::new(UPLOAD_STALL),
+    ));
     let overloaded = async |_| {
-        problem::Problem::new(StatusCode::SERVICE_UNAVAILABLE, "more requests are in progress than the limit of 1,024")
+        problem::Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "more requests are in progress than the limit of 1,024",
+        )
     };
     let in_flight = ServiceBuilder::new()
         .layer(HandleErrorLayer::new(overloaded))
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::new(MAX_IN_FLIGHT));
     let settings = &app.service.settings;
-    let rate = settings.rate_limit.unwrap_or(if settings.http.ip().is_loopback() { 0 } else { DEFAULT_RATE });
+    let rate = settings
+        .rate_limit
+        .unwrap_or(if settings.http.ip().is_loopback() {
+            0
+        } else {
+            DEFAULT_RATE
+        });
     let rate = NonZeroU32::new(rate).map(|rate| {
         let limiter = Arc::new(DefaultKeyedRateLimiter::keyed(Quota::per_second(rate)));
         middleware::from_fn_with_state((limiter, rate), limit_rate)
@@ -70,7 +82,11 @@ async fn limit_rate(
     if limiter.len() > MAX_TRACKED_PEERS {
         limiter.retain_recent();
     }
-    if request.extensions().get::<Peer>().is_some_and(|peer| limiter.check_key(&peer.address).is_err()) {
+    if request
+        .extensions()
+        .get::<Peer>()
+        .is_some_and(|peer| limiter.check_key(&peer.address).is_err())
+    {
         let detail = format!("this address is over the limit of {rate} requests a second");
         return problem::Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).into_response();
     }
@@ -84,20 +100,30 @@ async fn finish(State(app): State<App>, mut response: Response) -> Response {
         metrics.refused("http", response.status().as_u16().into());
         response = problem::ensure(response).await;
     }
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response.headers_mut().insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     response
 }
 
 fn cors(settings: &Settings) -> anyhow::Result<CorsLayer> {
-    let origin =
-        |origin: &String| {
-            let is_origin = origin.split_once("://").is_some_and(|(_, host)| !host.contains(['/', '*']));
-            origin.parse().ok().filter(|_| is_origin).with_context(|| {
-                format!("cors_origins: {origin:?} is not an origin such as https://grafana.example.org")
-            })
-        };
+    let origin = |origin: &String| {
+        let is_origin = origin
+            .split_once("://")
+            .is_some_and(|(_, host)| !host.contains(['/', '*']));
+        origin.parse().ok().filter(|_| is_origin).with_context(|| {
+            format!("cors_origins: {origin:?} is not an origin such as https://grafana.example.org")
+        })
+    };
     Ok(CorsLayer::new()
-        .allow_origin(settings.cors_origins.iter().map(origin).collect::<anyhow::Result<Vec<HeaderValue>>>()?)
+        .allow_origin(
+            settings
+                .cors_origins
+                .iter()
+                .map(origin)
+                .collect::<anyhow::Result<Vec<HeaderValue>>>()?,
+        )
         .allow_methods(AllowMethods::mirror_request())
         .allow_headers([
             header::AUTHORIZATION,

@@ -32,14 +32,14 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 use utoipa_swagger_ui::SwaggerUi;
 
-use crate::{api, service::Service};
+use crate::{api, service::Services};
 
 /// What handlers share.
 #[derive(Clone)]
 struct App(Arc<Shared>);
 
 struct Shared {
-    service: Arc<Service>,
+    service: Services,
     stop: CancellationToken,
     /// One file at a time is held in memory.
     imports: Semaphore,
@@ -55,53 +55,56 @@ impl Deref for App {
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "wikigate", description = "A cluster's nodes, folded into hostlists, as JSON and as Wiki text."),
-    components(schemas(api::Problem, api::Event))
+    info(
+        title = "wikigate",
+        description = "A cluster's nodes, folded into hostlists, as JSON and as Wiki text."
+    ),
+    components(schemas(api::Problem, api::schemas::Event))
 )]
 struct Document;
 
 /// The routes whose bodies are small.
 fn small_routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(Document::openapi())
-        .routes(routes!(listings::nodes))
-        .routes(routes!(listings::groups))
-        .routes(routes!(listings::partitions))
-        .routes(routes!(listings::wiki_text))
-        .routes(routes!(nodes::show, nodes::put, nodes::patch, nodes::delete))
-        .routes(routes!(nodes::drain))
-        .routes(routes!(nodes::down))
-        .routes(routes!(nodes::resume))
-        .routes(routes!(jobs::list))
-        .routes(routes!(history::list))
-        .routes(routes!(events::stream))
-        .routes(routes!(tokens::list, tokens::create))
-        .routes(routes!(tokens::revoke))
-        .routes(routes!(agents::list))
-        .routes(routes!(agents::revoke))
-        .routes(routes!(agents::invite))
-        .routes(routes!(agents::permit))
-        .routes(routes!(backup::back_up))
-        .routes(routes!(health::status))
-        .routes(routes!(health::live))
-        .routes(routes!(health::ready))
-        .routes(routes!(health::metrics))
+        .merge(listings::routes())
+        .merge(nodes::routes())
+        .merge(jobs::routes())
+        .merge(history::routes())
+        .merge(events::routes())
+        .merge(tokens::routes())
+        .merge(agents::routes())
+        .merge(backup::routes())
+        .merge(health::routes())
 }
 
 /// The routes that take a file.
 fn upload_routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(imports::import)).routes(routes!(backup::restore))
+    OpenApiRouter::new()
+        .routes(routes!(imports::import))
+        .routes(routes!(backup::restore))
 }
 
 pub fn openapi() -> OpenApi {
     let mut document = small_routes().merge(upload_routes()).into_openapi();
     let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
     let content = openapi::Content::new(Some(openapi::Ref::from_schema_name("Problem")));
-    let problem = openapi::ResponseBuilder::new().description("A refusal or failure, with its cause");
+    let problem =
+        openapi::ResponseBuilder::new().description("A refusal or failure, with its cause");
     let problem = problem.content(problem::CONTENT_TYPE, content).build();
     for item in document.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.patch, &mut item.post, &mut item.delete].into_iter().flatten()
+        for operation in [
+            &mut item.get,
+            &mut item.put,
+            &mut item.patch,
+            &mut item.post,
+            &mut item.delete,
+        ]
+        .into_iter()
+        .flatten()
         {
             operation
                 .responses
@@ -112,10 +115,18 @@ pub fn openapi() -> OpenApi {
     document
 }
 
-fn router(service: Arc<Service>, stop: CancellationToken) -> anyhow::Result<axum::Router> {
-    let app = App(Arc::new(Shared { service, stop, imports: Semaphore::new(1) }));
+fn router(service: Services, stop: CancellationToken) -> anyhow::Result<axum::Router> {
+    let app = App(Arc::new(Shared {
+        service,
+        stop,
+        imports: Semaphore::new(1),
+    }));
     let config = utoipa_swagger_ui::Config::new(["/openapi.json"]).validator_url("none");
-    let docs = SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(config);
-    let small = axum::Router::from(small_routes()).merge(dashboard::routes()).merge(docs);
+    let docs = SwaggerUi::new("/docs")
+        .url("/openapi.json", openapi())
+        .config(config);
+    let small = axum::Router::from(small_routes())
+        .merge(dashboard::routes())
+        .merge(docs);
     layers::wrap(small, upload_routes().into(), app)
 }

@@ -6,6 +6,7 @@ use axum::{
     response::Response,
 };
 use bytes::Bytes;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App,
@@ -16,31 +17,54 @@ use super::{
 };
 use crate::{
     api::{self, FieldSet, Outcome},
-    hostlist::{Hostlist, Name},
-    inventory::{Edit, Fields, Gauges, Verb},
     service::Error,
 };
+use wikigate_core::{
+    hostlist::{Hostlist, Name},
+    inventory::{Edit, Gauges, NodeCommand, NodeDocument, Verb},
+};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(show, put, patch, delete))
+        .routes(routes!(drain))
+        .routes(routes!(down))
+        .routes(routes!(resume))
+}
 
 /// Show one node
 #[utoipa::path(get, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "show_node", security((), ("token" = [])),
     params(("nodes" = String, Path, description = "One name", example = "tux001")),
-    responses((status = 200, description = "The node", body = api::Node)))]
-pub(super) async fn show(State(app): State<App>, _: Visitor, Path(name): Path<String>, _: Query) -> Result<Response> {
-    let name: Name =
-        name.parse().map_err(|error| Problem::bad_request(format!("{error}; for a hostlist, use /v1/nodes?nodes=")))?;
-    let snapshot = app.service.snapshot();
-    let node = snapshot.get(&name).ok_or_else(|| Error::NotFound(format!("no such node: {name}")))?;
+    responses((status = 200, description = "The node", body = api::schemas::Node)))]
+async fn show(
+    State(app): State<App>,
+    _: Visitor,
+    Path(name): Path<String>,
+    _: Query,
+) -> Result<Response> {
+    let name: Name = name.parse().map_err(|error| {
+        Problem::bad_request(format!("{error}; for a hostlist, use /v1/nodes?nodes="))
+    })?;
+    let snapshot = app.service.inventory.snapshot();
+    let node = snapshot
+        .get(&name)
+        .ok_or_else(|| Error::NotFound(format!("no such node: {name}")))?;
     let json = api::nodes_json([node].into_iter(), FieldSet::ALL);
-    Ok(dated(&app, JSON, format!("{}\n", json.trim_start_matches(',')).into()))
+    let json = String::from_utf8_lossy(&json);
+    Ok(dated(
+        &app,
+        JSON,
+        format!("{}\n", json.trim_start_matches(',')).into(),
+    ))
 }
 
 /// Create or replace nodes
 ///
 /// Fields that are left out become unknown.
 #[utoipa::path(put, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "put_nodes", security(("token" = ["admin"])),
-    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = Fields,
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = api::schemas::NodeFields,
     responses((status = 200, description = "Stored", body = Outcome)))]
-pub(super) async fn put(
+async fn put(
     State(app): State<App>,
     Holder(actor): Admin,
     Path(nodes): Path<String>,
@@ -48,14 +72,19 @@ pub(super) async fn put(
     body: Bytes,
 ) -> Result<Json<Outcome>> {
     let (nodes, (edit, gauges)) = edit_of(&nodes, &body)?;
-    Ok(Json(app.service.put(&actor, nodes, edit, gauges).await?))
+    Ok(Json(
+        app.service
+            .inventory
+            .put(&actor, nodes, edit, gauges)
+            .await?,
+    ))
 }
 
 /// Change some fields of nodes
 #[utoipa::path(patch, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "patch_nodes", security(("token" = ["admin"])),
-    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = Fields,
+    params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = api::schemas::NodeFields,
     responses((status = 200, description = "Stored", body = Outcome)))]
-pub(super) async fn patch(
+async fn patch(
     State(app): State<App>,
     Holder(actor): Admin,
     Path(nodes): Path<String>,
@@ -63,11 +92,16 @@ pub(super) async fn patch(
     body: Bytes,
 ) -> Result<Json<Outcome>> {
     let (nodes, (edit, gauges)) = edit_of(&nodes, &body)?;
-    Ok(Json(app.service.patch(&actor, nodes, edit, gauges).await?))
+    Ok(Json(
+        app.service
+            .inventory
+            .patch(&actor, nodes, edit, gauges)
+            .await?,
+    ))
 }
 
 fn edit_of(nodes: &str, body: &[u8]) -> Result<(Hostlist, (Edit, Option<Gauges>))> {
-    let (hostlist, fields) = (nodes.parse()?, json_body::<Fields>(body)?);
+    let (hostlist, fields) = (nodes.parse()?, json_body::<NodeDocument>(body)?);
     if fields.name.as_ref().is_some_and(|name| name != nodes) {
         return Err(Problem::bad_request(
             "the name in the body is not the one in the path, and a node cannot be renamed",
@@ -80,13 +114,15 @@ fn edit_of(nodes: &str, body: &[u8]) -> Result<(Hostlist, (Edit, Option<Gauges>)
 #[utoipa::path(delete, path = "/v1/nodes/{nodes}", tag = "nodes", operation_id = "delete_nodes", security(("token" = ["admin"])),
     params(("nodes" = String, Path, description = "A hostlist", example = "tux004")),
     responses((status = 200, description = "Removed", body = Outcome)))]
-pub(super) async fn delete(
+async fn delete(
     State(app): State<App>,
     Holder(actor): Admin,
     Path(nodes): Path<String>,
     _: Query,
 ) -> Result<Json<Outcome>> {
-    Ok(Json(app.service.delete(&actor, nodes.parse()?).await?))
+    Ok(Json(
+        app.service.inventory.delete(&actor, nodes.parse()?).await?,
+    ))
 }
 
 /// Drain nodes
@@ -95,7 +131,7 @@ pub(super) async fn delete(
 #[utoipa::path(post, path = "/v1/nodes/{nodes}/drain", tag = "nodes", operation_id = "drain_nodes", security(("token" = ["operate"])),
     params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = api::Reason,
     responses((status = 200, description = "Drained", body = Outcome)))]
-pub(super) async fn drain(
+async fn drain(
     State(app): State<App>,
     actor: Operator,
     Path(nodes): Path<String>,
@@ -111,7 +147,7 @@ pub(super) async fn drain(
 #[utoipa::path(post, path = "/v1/nodes/{nodes}/down", tag = "nodes", operation_id = "down_nodes", security(("token" = ["operate"])),
     params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = api::Reason,
     responses((status = 200, description = "Down", body = Outcome)))]
-pub(super) async fn down(
+async fn down(
     State(app): State<App>,
     actor: Operator,
     Path(nodes): Path<String>,
@@ -125,7 +161,7 @@ pub(super) async fn down(
 #[utoipa::path(post, path = "/v1/nodes/{nodes}/resume", tag = "nodes", operation_id = "resume_nodes", security(("token" = ["operate"])),
     params(("nodes" = String, Path, description = "A hostlist", example = "tux[001-004]")), request_body = Option<api::Reason>,
     responses((status = 200, description = "Resumed", body = Outcome)))]
-pub(super) async fn resume(
+async fn resume(
     State(app): State<App>,
     actor: Operator,
     Path(nodes): Path<String>,
@@ -135,7 +171,22 @@ pub(super) async fn resume(
     act(&app, actor, &nodes, Verb::Resume, &body).await
 }
 
-async fn act(app: &App, Holder(actor): Operator, nodes: &str, verb: Verb, body: &[u8]) -> Result<Json<Outcome>> {
-    let reason = if matches!(body, b"" | b"null") { None } else { json_body::<api::Reason>(body)?.reason };
-    Ok(Json(app.service.act(&actor, nodes.parse()?, verb, reason.unwrap_or_default()).await?))
+async fn act(
+    app: &App,
+    Holder(actor): Operator,
+    nodes: &str,
+    verb: Verb,
+    body: &[u8],
+) -> Result<Json<Outcome>> {
+    let reason = if matches!(body, b"" | b"null") {
+        api::Reason::default()
+    } else {
+        json_body(body)?
+    };
+    let command = NodeCommand::new(verb, &reason.reason.unwrap_or_default(), reason.only_reason)?;
+    Ok(Json(
+        app.service
+            .command_nodes(&actor, nodes.parse()?, command)
+            .await?,
+    ))
 }

@@ -5,7 +5,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use crate::{api, hostlist, inventory::Invalid, service::Error};
+use crate::{api, service::Error};
+use wikigate_core::{hostlist, inventory::FieldError};
 
 pub(super) const CONTENT_TYPE: &str = "application/problem+json";
 
@@ -19,7 +20,10 @@ pub(super) type Result<T, E = Problem> = std::result::Result<T, E>;
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self { status, detail: detail.to_string() }
+        Self {
+            status,
+            detail: detail.to_string(),
+        }
     }
 
     pub fn bad_request(detail: impl ToString) -> Self {
@@ -39,8 +43,8 @@ impl From<Error> for Problem {
     }
 }
 
-impl From<Invalid> for Problem {
-    fn from(error: Invalid) -> Self {
+impl From<FieldError> for Problem {
+    fn from(error: FieldError) -> Self {
         Self::bad_request(error)
     }
 }
@@ -53,23 +57,40 @@ impl From<hostlist::Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let title = self.status.canonical_reason().unwrap_or_default().to_owned();
-        let body = api::Problem { title, status: self.status.as_u16(), detail: self.detail };
+        let title = self
+            .status
+            .canonical_reason()
+            .unwrap_or_default()
+            .to_owned();
+        let body = api::Problem {
+            title,
+            status: self.status.as_u16(),
+            detail: self.detail,
+        };
         let body = serde_json::to_string(&body).unwrap_or_default() + "\n";
-        let mut response = (self.status, [(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response();
+        let mut response =
+            (self.status, [(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response();
         let hint = match self.status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((header::RETRY_AFTER, "1"))
+            }
             _ => None,
         };
-        response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+            .headers_mut()
+            .extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
 }
 
 /// Rewrites the refusals that the router and the layers make by themselves.
 pub(super) async fn ensure(response: Response) -> Response {
-    if response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == CONTENT_TYPE) {
+    if response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind == CONTENT_TYPE)
+    {
         return response;
     }
     let (parts, body) = response.into_parts();
@@ -84,6 +105,11 @@ pub(super) async fn ensure(response: Response) -> Response {
         _ => String::from_utf8_lossy(&body),
     };
     let mut response = Problem::new(parts.status, detail).into_response();
-    response.headers_mut().extend(parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone())));
+    response.headers_mut().extend(
+        parts
+            .headers
+            .get(header::ALLOW)
+            .map(|allow| (header::ALLOW, allow.clone())),
+    );
     response
 }

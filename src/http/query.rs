@@ -5,7 +5,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use utoipa::{IntoParams, openapi::path::ParameterIn};
 
 use super::problem::{Problem, Result};
-use crate::{
+use wikigate_core::{
     hostlist::excerpt,
     inventory::{Filter, MAX_LIST},
 };
@@ -25,13 +25,23 @@ where
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let Some(query) = parts.uri.query() else { return Ok(Self(A::default(), B::default())) };
+        let Some(query) = parts.uri.query() else {
+            return Ok(Self(A::default(), B::default()));
+        };
         let place = || Some(ParameterIn::Query);
-        let known: Vec<_> =
-            A::into_params(place).into_iter().chain(B::into_params(place)).map(|known| known.name).collect();
+        let known: Vec<_> = A::into_params(place)
+            .into_iter()
+            .chain(B::into_params(place))
+            .map(|known| known.name)
+            .collect();
         let pairs = || form_urlencoded::parse(query.as_bytes());
-        if let Some((name, _)) = pairs().find(|(name, _)| !known.iter().any(|known| known == name)) {
-            let choices = if known.is_empty() { "none".into() } else { known.join(", ") };
+        if let Some((name, _)) = pairs().find(|(name, _)| !known.iter().any(|known| known == name))
+        {
+            let choices = if known.is_empty() {
+                "none".into()
+            } else {
+                known.join(", ")
+            };
             return Err(Problem::bad_request(format!(
                 "unknown query parameter {:?}; this route takes {choices}",
                 excerpt(&name)
@@ -42,7 +52,10 @@ where
         }
         let input = || serde_urlencoded::Deserializer::new(pairs());
         let first = serde_path_to_error::deserialize(input()).map_err(explain)?;
-        Ok(Self(first, serde_path_to_error::deserialize(input()).map_err(explain)?))
+        Ok(Self(
+            first,
+            serde_path_to_error::deserialize(input()).map_err(explain)?,
+        ))
     }
 }
 
@@ -78,22 +91,31 @@ pub(super) struct NodeFilter {
 impl NodeFilter {
     pub fn parse(self) -> Result<Filter> {
         let nodes = self.nodes.map(|nodes| nodes.parse()).transpose()?;
-        let states = words("state", self.state)?.iter().map(|state| state.parse()).collect::<Result<_, _>>()?;
+        let states = words("state", self.state)?
+            .iter()
+            .map(|state| state.parse())
+            .collect::<Result<_, _>>()?;
         Ok(Filter {
             nodes,
             states,
             partitions: words("partition", self.partition)?,
             features: words("feature", self.feature)?,
-            source: None,
+            owner: None,
         })
     }
 }
 
 /// An empty value is refused: a script whose variable is unset must not be given the whole cluster.
 pub(super) fn words(name: &str, text: Option<String>) -> Result<Vec<String>> {
-    let words: Vec<_> = text.iter().flat_map(|text| text.split(',')).map(|word| word.trim().to_owned()).collect();
+    let words: Vec<_> = text
+        .iter()
+        .flat_map(|text| text.split(','))
+        .map(|word| word.trim().to_owned())
+        .collect();
     match words.iter().any(String::is_empty) || words.len() > MAX_LIST {
-        true => Err(Problem::bad_request(format!("{name} has an empty entry, or more than {MAX_LIST}"))),
+        true => Err(Problem::bad_request(format!(
+            "{name} has an empty entry, or more than {MAX_LIST}"
+        ))),
         false => Ok(words),
     }
 }

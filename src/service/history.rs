@@ -3,12 +3,15 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashSet;
 use tokio::task::block_in_place;
 
-use super::{Result, Service, now};
+use wikigate_host::now;
+
+use super::{Result, database::Database};
+use crate::config::Settings;
 use crate::{
-    api::{Entry, History},
-    hostlist::{Hostlist, Name},
+    api::{self, Entry},
     store::HistoryFilter,
 };
+use wikigate_core::hostlist::{Hostlist, Name};
 
 const ROWS_PER_READ: usize = 100;
 /// One request looks at no more entries than this. `next` says where to go on.
@@ -23,17 +26,41 @@ pub struct HistoryQuery {
     pub limit: usize,
 }
 
-impl Service {
-    pub async fn history(&self, query: HistoryQuery) -> Result<History> {
-        let HistoryQuery { mut filter, nodes, limit } = query;
-        let wanted = nodes.map(|nodes| block_in_place(|| nodes.names().into_iter().collect::<HashSet<_>>()));
+pub struct History {
+    database: Arc<Database>,
+    days: u16,
+}
+
+impl History {
+    pub(super) fn new(settings: &Settings, database: Arc<Database>) -> Self {
+        Self {
+            database,
+            days: settings.history_days.get(),
+        }
+    }
+
+    pub async fn page(&self, query: HistoryQuery) -> Result<api::History> {
+        let HistoryQuery {
+            mut filter,
+            nodes,
+            limit,
+        } = query;
+        let wanted =
+            nodes.map(|nodes| block_in_place(|| nodes.names().into_iter().collect::<HashSet<_>>()));
         let (mut entries, mut changes) = (Vec::new(), 0);
         for _ in 0..MAX_SCANNED / ROWS_PER_READ {
-            let page = self.store.history(&filter, ROWS_PER_READ as i64).await?;
+            let page = self
+                .database
+                .store
+                .history(&filter, ROWS_PER_READ as i64)
+                .await?;
             let is_last = page.len() < ROWS_PER_READ;
             for entry in page {
                 if entries.len() == limit || changes >= MAX_CHANGES {
-                    return Ok(History { entries, next: Some(filter.before) });
+                    return Ok(api::History {
+                        entries,
+                        next: Some(filter.before),
+                    });
                 }
                 filter.before = entry.id;
                 if let Some(entry) = narrowed(entry, wanted.as_ref()) {
@@ -42,16 +69,22 @@ impl Service {
                 }
             }
             if is_last {
-                return Ok(History { entries, next: None });
+                return Ok(api::History {
+                    entries,
+                    next: None,
+                });
             }
         }
-        Ok(History { entries, next: Some(filter.before) })
+        Ok(api::History {
+            entries,
+            next: Some(filter.before),
+        })
     }
 
-    pub(super) async fn forget_old_history(self: Arc<Self>) {
+    pub(super) async fn run(self: Arc<Self>) {
         loop {
-            let oldest = now() - i64::from(self.settings.history_days.get()) * 86_400;
-            if let Err(error) = self.store.forget_history(oldest).await {
+            let oldest = now().0 - i64::from(self.days) * 86_400;
+            if let Err(error) = self.database.store.forget_history(oldest).await {
                 tracing::warn!("old history was not removed: {error}");
             }
             tokio::time::sleep(Duration::from_secs(3600)).await;
@@ -61,7 +94,9 @@ impl Service {
 
 /// The entry with only the changes that touch one of the nodes, if it concerns any.
 fn narrowed(mut entry: Entry, wanted: Option<&HashSet<Name>>) -> Option<Entry> {
-    let Some(wanted) = wanted else { return Some(entry) };
+    let Some(wanted) = wanted else {
+        return Some(entry);
+    };
     let touches = |hostlist: &str| {
         let mut found = false;
         hostlist.parse::<Hostlist>().iter().for_each(|list| {

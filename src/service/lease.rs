@@ -5,13 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Result, lock, random_hex};
+use wikigate_host::{lock, random_hex};
+
+use super::Result;
 use crate::{
     config::Settings,
     store::{LeaseRow, Store, Writing},
 };
 
-pub(super) struct Lease {
+pub struct Lease {
     duty: &'static str,
     /// Whether this replica would do the duty, or only watches who does.
     contends: bool,
@@ -31,16 +33,31 @@ struct Seen {
 }
 
 impl Lease {
-    pub fn new(duty: &'static str, contends: bool, settings: &Settings, store: &Store) -> Result<Self> {
+    pub fn new(
+        duty: &'static str,
+        contends: bool,
+        settings: &Settings,
+        store: &Store,
+    ) -> Result<Self> {
         let (shared, takeover_after) = (store.is_shared(), settings.takeover_after.0);
-        Ok(Self { duty, contends, shared, id: random_hex(8)?, takeover_after, seen: Mutex::default() })
+        Ok(Self {
+            duty,
+            contends,
+            shared,
+            id: random_hex(8)?,
+            takeover_after,
+            seen: Mutex::default(),
+        })
     }
 
     /// The holder stops well before another may start.
     pub fn term(&self) -> Option<u64> {
         let seen = lock(&self.seen);
-        let is_fresh = seen.since.is_some_and(|since| since.elapsed() < self.takeover_after.mul_f32(0.7));
-        (self.contends && (!self.shared || (seen.row.holder == self.id && is_fresh))).then_some(seen.term)
+        let is_fresh = seen
+            .since
+            .is_some_and(|since| since.elapsed() < self.takeover_after.mul_f32(0.7));
+        (self.contends && (!self.shared || (seen.row.holder == self.id && is_fresh)))
+            .then_some(seen.term)
     }
 
     pub fn is_mine(&self) -> bool {
@@ -58,8 +75,11 @@ impl Lease {
             return Some(this_replica.to_owned());
         }
         let seen = lock(&self.seen);
-        let is_live = seen.since.is_some_and(|since| since.elapsed() < self.takeover_after);
-        (is_live && !seen.row.holder.is_empty() && seen.row.holder != self.id).then(|| seen.row.replica.clone())
+        let is_live = seen
+            .since
+            .is_some_and(|since| since.elapsed() < self.takeover_after);
+        (is_live && !seen.row.holder.is_empty() && seen.row.holder != self.id)
+            .then(|| seen.row.replica.clone())
     }
 
     /// How old the last holder's data is by now.
@@ -89,11 +109,19 @@ impl Lease {
                 // A row of ours that we did not see written is of unknown age.
                 (seen.since, seen.row) = ((row.holder != self.id).then(Instant::now), row.clone());
             }
-            seen.since.is_some_and(|since| since.elapsed() >= self.takeover_after)
+            seen.since
+                .is_some_and(|since| since.elapsed() >= self.takeover_after)
         };
         if self.contends && (lapsed || row.holder.is_empty() || row.holder == self.id) {
-            let age = age.or(self.holders_age()).map_or(-1, |age| age.as_secs() as i64);
-            let next = LeaseRow { holder: self.id.clone(), replica: replica.to_owned(), beat: row.beat + 1, age };
+            let age = age
+                .or(self.holders_age())
+                .map_or(-1, |age| age.as_secs() as i64);
+            let next = LeaseRow {
+                holder: self.id.clone(),
+                replica: replica.to_owned(),
+                beat: row.beat + 1,
+                age,
+            };
             let started = Instant::now();
             if store.advance_lease(self.duty, &next).await? {
                 let is_new = !self.is_mine();
@@ -101,7 +129,11 @@ impl Lease {
                     tracing::info!("this replica is now the active one for {}", self.duty);
                 }
                 let mut seen = lock(&self.seen);
-                *seen = Seen { row: next, since: Some(started), term: seen.term + u64::from(is_new) };
+                *seen = Seen {
+                    row: next,
+                    since: Some(started),
+                    term: seen.term + u64::from(is_new),
+                };
             }
         }
         Ok(())
@@ -114,8 +146,16 @@ impl Lease {
             && let Ok(row) = store.lease(self.duty).await
             && row.holder == self.id
         {
-            let _ =
-                store.advance_lease(self.duty, &LeaseRow { holder: String::new(), beat: row.beat + 1, ..row }).await;
+            let _ = store
+                .advance_lease(
+                    self.duty,
+                    &LeaseRow {
+                        holder: String::new(),
+                        beat: row.beat + 1,
+                        ..row
+                    },
+                )
+                .await;
         }
     }
 }

@@ -8,9 +8,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Service, lock};
-use crate::{
-    inventory::{Amounts, Totals, totals},
+use wikigate_host::lock;
+
+use super::Services;
+use wikigate_core::{
+    inventory::{Amounts, Tally, Totals},
     job::JobState,
 };
 
@@ -29,15 +31,28 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (http_requests, wiki_requests, agent_requests, refusals, scheduler_polled) = Default::default();
-        Self { http_requests, wiki_requests, agent_requests, refusals, started: Instant::now(), scheduler_polled }
+        let (http_requests, wiki_requests, agent_requests, refusals, scheduler_polled) =
+            Default::default();
+        Self {
+            http_requests,
+            wiki_requests,
+            agent_requests,
+            refusals,
+            started: Instant::now(),
+            scheduler_polled,
+        }
     }
 }
 
 impl Metrics {
     /// `code` is an HTTP status or a Wiki code.
     pub fn refused(&self, front_end: &str, code: i32) {
-        self.refusals.get_or_create(&vec![("frontend", front_end.into()), ("code", code.to_string())]).inc();
+        self.refusals
+            .get_or_create(&vec![
+                ("frontend", front_end.into()),
+                ("code", code.to_string()),
+            ])
+            .inc();
     }
 
     pub fn scheduler_polled(&self) {
@@ -45,36 +60,67 @@ impl Metrics {
     }
 }
 
-impl Service {
+impl Services {
     /// Every metric, in Prometheus's text format.
     pub fn metrics_text(&self) -> String {
-        let (mut registry, metrics, snapshot) = (Registry::with_prefix("wikigate"), &self.metrics, self.snapshot());
-        let (cluster, partitions) = totals(snapshot.nodes());
-        register_totals(&mut registry, "", "the cluster", [(Labels::new(), &cluster)].into_iter());
-        let labelled = partitions.iter().map(|(name, totals)| (vec![("partition", name.clone())], totals));
+        let (mut registry, metrics, snapshot) = (
+            Registry::with_prefix("wikigate"),
+            &self.metrics,
+            self.inventory.snapshot(),
+        );
+        let tally = Tally::of(snapshot.nodes());
+        let (cluster, partitions) = (tally.cluster(), tally.partitions().collect::<Vec<_>>());
+        register_totals(
+            &mut registry,
+            "",
+            "the cluster",
+            [(Labels::new(), &cluster)].into_iter(),
+        );
+        let labelled = partitions
+            .iter()
+            .map(|(name, totals)| (vec![("partition", name.to_string())], totals));
         register_totals(&mut registry, "partition_", "a partition", labelled);
 
         let requests = Family::<Labels, Counter>::default();
-        for (front_end, count) in
-            [("http", &metrics.http_requests), ("wiki", &metrics.wiki_requests), ("agents", &metrics.agent_requests)]
-        {
-            requests.get_or_create(&vec![("frontend", front_end.into())]).inc_by(count.get());
+        for (front_end, count) in [
+            ("http", &metrics.http_requests),
+            ("wiki", &metrics.wiki_requests),
+            ("agents", &metrics.agent_requests),
+        ] {
+            requests
+                .get_or_create(&vec![("frontend", front_end.into())])
+                .inc_by(count.get());
         }
         registry.register("requests", "Requests, by front end", requests);
-        registry.register("refusals", "Requests that were refused, by front end and code", metrics.refusals.clone());
+        registry.register(
+            "refusals",
+            "Requests that were refused, by front end and code",
+            metrics.refusals.clone(),
+        );
 
         let (age, stale) = self.freshness();
         let polled = lock(&metrics.scheduler_polled).unwrap_or(metrics.started);
         let flag = |on: bool| f64::from(u8::from(on));
         for (name, help, value) in [
-            ("revision", "The inventory's revision", snapshot.revision as f64),
-            ("snapshot_age_seconds", "Time since the snapshot was known to agree with its sources", age.as_secs_f64()),
-            ("snapshot_stale", "Whether the database or Slurm is not answering", flag(stale.is_some())),
-            ("database_up", "Whether the database answers", flag(self.database_problem().is_none())),
             (
-                "slurm_active",
-                "Whether this replica follows Slurm and takes job commands",
-                flag(self.slurm_lease.is_mine()),
+                "revision",
+                "The inventory's revision",
+                snapshot.revision as f64,
+            ),
+            (
+                "snapshot_age_seconds",
+                "Time since the snapshot was known to agree with its sources",
+                age.as_secs_f64(),
+            ),
+            (
+                "snapshot_stale",
+                "Whether the database or Slurm is not answering",
+                flag(stale.is_some()),
+            ),
+            (
+                "database_up",
+                "Whether the database answers",
+                flag(self.database.problem().is_none()),
             ),
             (
                 "scheduler_poll_age_seconds",
@@ -86,14 +132,22 @@ impl Service {
             gauge.set(value);
             registry.register(name, help, gauge);
         }
-        if let Ok(jobs) = self.jobs() {
+        if let Ok(jobs) = self.jobs.jobs() {
             let gauges = Gauges::default();
-            for state in [JobState::Idle, JobState::Hold, JobState::Running, JobState::Suspended] {
+            for state in [
+                JobState::Idle,
+                JobState::Hold,
+                JobState::Running,
+                JobState::Suspended,
+            ] {
                 let count = jobs.all.values().filter(|job| job.state() == state).count();
-                gauges.get_or_create(&vec![("state", state.title().to_ascii_lowercase())]).set(count as f64);
+                gauges
+                    .get_or_create(&vec![("state", state.title().to_ascii_lowercase())])
+                    .set(count as f64);
             }
             registry.register("jobs", "Jobs that have not ended, by state", gauges);
         }
+        self.jobs.register_metrics(&mut registry);
         let mut text = String::new();
         let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &registry);
         text
@@ -110,12 +164,28 @@ fn register_totals<'a>(
     let [nodes, cpus, memory, gpus]: [Gauges; 4] = Default::default();
     for (labels, totals) in all {
         let set = |gauges: &Gauges, more: Labels, value: f64| {
-            gauges.get_or_create(&[labels.clone(), more].concat()).set(value)
+            gauges
+                .get_or_create(&[labels.clone(), more].concat())
+                .set(value)
         };
         let amounts = |gauges: &Gauges, more: Labels, amounts: Amounts, unit: f64| {
-            let Amounts { total, usable, allocated, free } = amounts;
-            for (status, value) in [("total", total), ("usable", usable), ("allocated", allocated), ("free", free)] {
-                set(gauges, [more.clone(), vec![("status", status.into())]].concat(), value as f64 * unit);
+            let Amounts {
+                total,
+                usable,
+                allocated,
+                free,
+            } = amounts;
+            for (status, value) in [
+                ("total", total),
+                ("usable", usable),
+                ("allocated", allocated),
+                ("free", free),
+            ] {
+                set(
+                    gauges,
+                    [more.clone(), vec![("status", status.into())]].concat(),
+                    value as f64 * unit,
+                );
             }
         };
         for (state, count) in &totals.states {
@@ -124,12 +194,24 @@ fn register_totals<'a>(
         amounts(&cpus, Labels::new(), totals.cpus, 1.0);
         amounts(&memory, Labels::new(), totals.memory_mb, 1_048_576.0);
         for kind in &totals.gpus {
-            amounts(&gpus, vec![("model", kind.kind.clone().unwrap_or_default())], kind.amounts, 1.0);
+            amounts(
+                &gpus,
+                vec![("model", kind.kind.clone().unwrap_or_default())],
+                kind.amounts,
+                1.0,
+            );
         }
     }
-    for (name, what, gauges) in
-        [("nodes", "Nodes", nodes), ("cpus", "CPUs", cpus), ("memory_bytes", "Memory", memory), ("gpus", "GPUs", gpus)]
-    {
-        registry.register(format!("{prefix}{name}"), format!("{what} of {whose}"), gauges);
+    for (name, what, gauges) in [
+        ("nodes", "Nodes", nodes),
+        ("cpus", "CPUs", cpus),
+        ("memory_bytes", "Memory", memory),
+        ("gpus", "GPUs", gpus),
+    ] {
+        registry.register(
+            format!("{prefix}{name}"),
+            format!("{what} of {whose}"),
+            gauges,
+        );
     }
 }

@@ -2,11 +2,9 @@ use std::{net::IpAddr, sync::Mutex};
 
 use quick_cache::sync::Cache;
 
-use crate::{
-    config::Settings,
-    service::lock,
-    wiki::{Dialect, HostFormat},
-};
+use crate::config::Settings;
+use wikigate_core::wiki::{Dialect, HostFormat};
+use wikigate_host::lock;
 
 const MAX_CLIENTS: usize = 1024;
 
@@ -19,7 +17,10 @@ pub(super) struct Clients {
 
 impl Default for Clients {
     fn default() -> Self {
-        Self { initialized: Cache::new(MAX_CLIENTS), listener: Mutex::default() }
+        Self {
+            initialized: Cache::new(MAX_CLIENTS),
+            listener: Mutex::default(),
+        }
     }
 }
 
@@ -33,9 +34,19 @@ impl Clients {
     /// Only Moab sends INITIALIZE, and Maui must never be sent a fold.
     pub fn manner(&self, peer: IpAddr, auth: &str, settings: &Settings) -> (Dialect, HostFormat) {
         let asked = self.initialized.get(&(peer, auth.to_owned()));
-        match settings.wiki_dialect.unwrap_or(if asked.is_some() { Dialect::Moab } else { Dialect::Maui }) {
+        match settings.wiki_dialect.unwrap_or(if asked.is_some() {
+            Dialect::Moab
+        } else {
+            Dialect::Maui
+        }) {
             Dialect::Maui => (Dialect::Maui, HostFormat::List),
-            Dialect::Moab => (Dialect::Moab, settings.host_format.or(asked.flatten()).unwrap_or(HostFormat::List)),
+            Dialect::Moab => (
+                Dialect::Moab,
+                settings
+                    .host_format
+                    .or(asked.flatten())
+                    .unwrap_or(HostFormat::List),
+            ),
         }
     }
 

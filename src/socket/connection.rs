@@ -13,13 +13,11 @@ use tokio::{
 };
 
 use super::{Socket, answer::Reply};
-use crate::{
-    service::now,
-    wiki::{
-        Code, Refusal,
-        frame::{self, HEADER_BYTES, MAX_REQUEST_BYTES, Message, Wrap},
-    },
+use wikigate_core::wiki::{
+    Code, Refusal,
+    frame::{self, HEADER_BYTES, MAX_REQUEST_BYTES, Message, Wrap},
 };
+use wikigate_host::now;
 
 const READ_WITHIN: Duration = Duration::from_secs(10);
 const WRITE_WITHIN: Duration = Duration::from_secs(30);
@@ -30,9 +28,15 @@ const BYTES_PER_WRITE: usize = 256 << 10;
 impl Socket {
     pub(super) async fn connection(self: Arc<Self>, stream: TcpStream, peer: IpAddr) {
         let (settings, metrics) = (&self.service.settings, &self.service.metrics);
-        let is_listed = settings.wiki_peers.iter().any(|peers| peers.0.contains(&peer));
+        let is_listed = settings
+            .wiki_peers
+            .iter()
+            .any(|peers| peers.0.contains(&peer));
         if !(is_listed || (settings.wiki_peers.is_empty() && peer.is_loopback())) {
-            return self.note_refusal(peer, &Code::NotAllowed.because("the address is not in wiki_peers"));
+            return self.note_refusal(
+                peer,
+                &Code::NotAllowed.because("the address is not in wiki_peers"),
+            );
         }
         let mut stream = BufReader::new(stream);
         let cut_short = || Code::CutShort.because("the request did not arrive in full within 10 s");
@@ -48,24 +52,46 @@ impl Socket {
             Ok(message) => self.answer(peer, message).await,
             Err(refusal) => Err(refusal),
         };
-        let wrapped = |reply: Reply| Ok((wrap.around(reply.length, reply.crc, "wikigate", now())?, reply));
+        let wrapped = |reply: Reply| {
+            Ok((
+                wrap.around(reply.length, reply.crc, "wikigate", now().0)?,
+                reply,
+            ))
+        };
         let outcome = reply.and_then(wrapped).or_else(|refusal| {
             self.note_refusal(peer, &refusal);
             wrapped(Reply::text(refusal.to_string()))
         });
-        let Ok(((head, tail), reply)) = outcome else { return };
-        let parts = [Bytes::from(head)].into_iter().chain(reply.parts).chain([Bytes::from(tail)]);
+        let Ok(((head, tail), reply)) = outcome else {
+            return;
+        };
+        let parts = [Bytes::from(head)]
+            .into_iter()
+            .chain(reply.parts)
+            .chain([Bytes::from(tail)]);
         let _ = timeout(WRITE_WITHIN, write(stream.get_mut(), parts)).await;
         if !was_read {
             // Closing on unread bytes would reset the connection, and the peer might lose the refusal.
-            let _ = timeout(Duration::from_secs(1), tokio::io::copy_buf(&mut stream, &mut tokio::io::sink())).await;
+            let _ = timeout(
+                Duration::from_secs(1),
+                tokio::io::copy_buf(&mut stream, &mut tokio::io::sink()),
+            )
+            .await;
         }
     }
 
-    async fn read(&self, stream: &mut BufReader<TcpStream>) -> io::Result<Option<(Wrap, Result<Message, Refusal>)>> {
-        let Some(&first) = stream.fill_buf().await?.first() else { return Ok(None) };
+    async fn read(
+        &self,
+        stream: &mut BufReader<TcpStream>,
+    ) -> io::Result<Option<(Wrap, Result<Message, Refusal>)>> {
+        let Some(&first) = stream.fill_buf().await?.first() else {
+            return Ok(None);
+        };
         if first.is_ascii_alphabetic() {
-            return self.read_line(stream).await.map(|message| Some((Wrap::Line, message)));
+            return self
+                .read_line(stream)
+                .await
+                .map(|message| Some((Wrap::Line, message)));
         }
         let mut header = [0; HEADER_BYTES];
         stream.read_exact(&mut header).await?;
@@ -73,24 +99,45 @@ impl Socket {
             Ok(length) => length,
             Err(refusal) => return Ok(Some((Wrap::Unsigned, Err(refusal)))),
         };
-        let _memory =
-            self.large_requests.acquire_many(if length > SMALL_REQUEST_BYTES { length as u32 } else { 0 }).await;
+        let _memory = self
+            .large_requests
+            .acquire_many(if length > SMALL_REQUEST_BYTES {
+                length as u32
+            } else {
+                0
+            })
+            .await;
         let mut payload = vec![0; length];
         stream.read_exact(&mut payload).await?;
-        Ok(Some(frame::open(&payload, self.key, now())))
+        Ok(Some(frame::open(&payload, self.key, now().0)))
     }
 
-    async fn read_line(&self, stream: &mut BufReader<TcpStream>) -> io::Result<Result<Message, Refusal>> {
+    async fn read_line(
+        &self,
+        stream: &mut BufReader<TcpStream>,
+    ) -> io::Result<Result<Message, Refusal>> {
         if self.key.is_some() {
-            return Ok(Err(
-                Code::BadChecksum.because("a key is set, so a request must be framed and signed: try `wikigate wiki`")
-            ));
+            return Ok(Err(Code::BadChecksum.because(
+                "a key is set, so a request must be framed and signed: try `wikigate wiki`",
+            )));
         }
         let mut line = Vec::new();
-        Ok(match stream.take(SMALL_REQUEST_BYTES as u64).read_until(b'\n', &mut line).await? {
-            SMALL_REQUEST_BYTES => Err(Code::TooBig.because("a bare line is over the limit of 64 KiB: send a frame")),
-            _ => Ok(Message { auth: String::new(), data: String::from_utf8_lossy(&line).into_owned() }),
-        })
+        Ok(
+            match stream
+                .take(SMALL_REQUEST_BYTES as u64)
+                .read_until(b'\n', &mut line)
+                .await?
+            {
+                SMALL_REQUEST_BYTES => {
+                    Err(Code::TooBig
+                        .because("a bare line is over the limit of 64 KiB: send a frame"))
+                }
+                _ => Ok(Message {
+                    auth: String::new(),
+                    data: String::from_utf8_lossy(&line).into_owned(),
+                }),
+            },
+        )
     }
 
     fn note_refusal(&self, peer: IpAddr, refusal: &Refusal) {

@@ -11,7 +11,9 @@ use governor::{DefaultDirectRateLimiter, Quota};
 use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::{net, service::Service, wiki::checksum::Key};
+use crate::service::Services;
+use wikigate_core::wiki::checksum::Key;
+use wikigate_host::net;
 
 /// The `AUTH` name of `wikigate wiki`, which is a person and not a scheduler.
 pub const CLI_AUTH: &str = "wikigate";
@@ -19,7 +21,7 @@ pub const CLI_AUTH: &str = "wikigate";
 const LARGE_REQUEST_BUDGET: usize = 64 << 20;
 
 struct Socket {
-    service: Arc<Service>,
+    service: Services,
     key: Option<Key>,
     clients: clients::Clients,
     large_requests: Semaphore,
@@ -27,14 +29,23 @@ struct Socket {
     log_budget: DefaultDirectRateLimiter,
 }
 
-pub async fn serve(listener: TcpListener, service: Arc<Service>, key: Option<Key>, stop: CancellationToken) {
+pub async fn serve(
+    listener: TcpListener,
+    service: Services,
+    key: Option<Key>,
+    stop: CancellationToken,
+) {
     let socket = Arc::new(Socket {
         clients: clients::Clients::default(),
         large_requests: Semaphore::new(LARGE_REQUEST_BUDGET),
-        log_budget: DefaultDirectRateLimiter::direct(Quota::per_minute(const { NonZeroU32::new(120).unwrap() })),
+        log_budget: DefaultDirectRateLimiter::direct(Quota::per_minute(
+            const { NonZeroU32::new(120).unwrap() },
+        )),
         service,
         key,
     });
-    let connections = net::accept(listener, &stop, |stream, peer| socket.clone().connection(stream, peer.ip()));
+    let connections = net::accept(listener, &stop, |stream, peer| {
+        socket.clone().connection(stream, peer.ip())
+    });
     tokio::join!(connections, stop.run_until_cancelled(socket.send_events()));
 }

@@ -2,13 +2,18 @@
 
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use sqlx::{AssertSqlSafe, Row};
 use tokio::sync::mpsc;
 
 use super::{Error, Result, Store, Writing, inventory::load};
-use crate::{hostlist::Hostlist, inventory::Delta};
+use wikigate_core::{
+    hostlist::Hostlist,
+    inventory::{decode_batch, encode_batch},
+};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+const DELTAS_PER_LINE: usize = 1000;
 /// The tables that are copied as they are. Leases belong to running replicas, and are left out.
 const TABLES: &[(&str, &str)] = &[
     ("history", "id, at, actor, action, job, entry"),
@@ -22,10 +27,17 @@ const TABLES: &[(&str, &str)] = &[
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Line {
-    WikigateBackup { format: u32, revision: i64 },
-    Nodes(Delta),
+    WikigateBackup {
+        format: u32,
+        revision: i64,
+    },
+    /// One delta, in format 1.
+    Nodes(Box<RawValue>),
+    Batch(Box<RawValue>),
     Row(String, Vec<Cell>),
-    End { blake3: String },
+    End {
+        blake3: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,27 +54,66 @@ impl Store {
         let send = async |line: Line, hasher: &mut blake3::Hasher| {
             let text = serde_json::to_string(&line)?;
             hasher.update(text.as_bytes());
-            lines.send(Ok(text + "\n")).await.map_err(|_| Error::Refused("the backup's reader went away".into()))
+            lines
+                .send(Ok(text + "\n"))
+                .await
+                .map_err(|_| Error::Refused("the backup's reader went away".into()))
         };
         let mut transaction = self.read().await?;
         let stored = load(&mut transaction).await?;
-        send(Line::WikigateBackup { format: FORMAT, revision: stored.head.revision }, &mut hasher).await?;
-        let later = stored.revisions.into_iter().filter(|revision| revision.number > stored.head.checkpoint_revision);
-        let deltas: Vec<_> = stored.checkpoint.into_iter().chain(later.flat_map(|revision| revision.deltas)).collect();
-        for delta in deltas {
-            send(Line::Nodes(delta), &mut hasher).await?;
+        send(
+            Line::WikigateBackup {
+                format: FORMAT,
+                revision: stored.head.revision,
+            },
+            &mut hasher,
+        )
+        .await?;
+        let later = stored
+            .revisions
+            .into_iter()
+            .filter(|revision| revision.number > stored.head.checkpoint_revision);
+        let deltas: Vec<_> = stored
+            .checkpoint
+            .into_iter()
+            .chain(later.flat_map(|revision| revision.deltas))
+            .collect();
+        for deltas in deltas.chunks(DELTAS_PER_LINE) {
+            send(
+                Line::Batch(RawValue::from_string(encode_batch(deltas)?)?),
+                &mut hasher,
+            )
+            .await?;
         }
         for (table, columns) in TABLES {
-            let mut rows =
-                sqlx::query(AssertSqlSafe(format!("SELECT {columns} FROM {table}"))).fetch(&mut *transaction);
+            let mut rows = sqlx::query(AssertSqlSafe(format!("SELECT {columns} FROM {table}")))
+                .fetch(&mut *transaction);
             while let Some(row) = rows.try_next().await? {
-                let cell = |at| row.try_get(at).map(Cell::Number).or_else(|_| row.try_get(at).map(Cell::Text));
+                let cell = |at| {
+                    row.try_get(at)
+                        .map(Cell::Number)
+                        .or_else(|_| row.try_get(at).map(Cell::Text))
+                };
                 let cells = (0..row.len()).map(cell).collect::<Result<_, _>>()?;
                 send(Line::Row(table.to_string(), cells), &mut hasher).await?;
             }
         }
-        send(Line::End { blake3: hasher.finalize().to_string() }, &mut hasher).await
+        send(
+            Line::End {
+                blake3: hasher.finalize().to_string(),
+            },
+            &mut hasher,
+        )
+        .await
     }
+}
+
+fn is_readable(batch: &str) -> bool {
+    decode_batch(batch).is_ok_and(|deltas| {
+        deltas
+            .iter()
+            .all(|delta| delta.nodes.parse::<Hostlist>().is_ok())
+    })
 }
 
 /// A restore in progress. Nothing of it shows until its write is committed.
@@ -75,10 +126,21 @@ pub struct Restore {
 
 impl Restore {
     pub async fn begin(mut writing: Writing) -> Result<Self> {
-        for table in TABLES.iter().map(|(table, _)| *table).chain(["checkpoint", "changes"]) {
-            sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *writing.transaction).await?;
+        for table in TABLES
+            .iter()
+            .map(|(table, _)| *table)
+            .chain(["checkpoint", "changes"])
+        {
+            sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}")))
+                .execute(&mut *writing.transaction)
+                .await?;
         }
-        Ok(Self { writing, hasher: blake3::Hasher::new(), lines: 0, complete: false })
+        Ok(Self {
+            writing,
+            hasher: blake3::Hasher::new(),
+            lines: 0,
+            complete: false,
+        })
     }
 
     pub async fn line(&mut self, text: &str) -> Result<()> {
@@ -86,26 +148,41 @@ impl Restore {
             return Ok(());
         }
         self.lines += 1;
-        let damaged = |why: &str| Error::Refused(format!("line {} of the backup {why}", self.lines));
+        let damaged =
+            |why: &str| Error::Refused(format!("line {} of the backup {why}", self.lines));
         match serde_json::from_str(text) {
-            Ok(Line::WikigateBackup { format: FORMAT, revision: revision @ 0..0x1_0000_0000_0000 })
-                if self.lines == 1 =>
-            {
+            Ok(Line::WikigateBackup {
+                format: 1..=FORMAT,
+                revision: revision @ 0..0x1_0000_0000_0000,
+            }) if self.lines == 1 => {
                 // The gap in the revisions makes every replica load afresh, and outdates every ETag and event id.
                 let jump = sqlx::query("UPDATE head SET revision = $1, checkpoint_revision = $1");
-                jump.bind(self.writing.head.revision.max(revision) + 1).execute(&mut *self.writing.transaction).await?;
+                jump.bind(self.writing.head.revision.max(revision) + 1)
+                    .execute(&mut *self.writing.transaction)
+                    .await?;
             }
             Ok(Line::WikigateBackup { .. }) if self.lines == 1 => {
                 return Err(damaged("is from a newer release of wikigate"));
             }
-            _ if self.lines == 1 => return Err(Error::Refused("this is not a wikigate backup".into())),
-            Ok(Line::Nodes(delta)) if !self.complete && delta.nodes.parse::<Hostlist>().is_ok() => {
-                self.writing.insert_checkpoint(self.lines, serde_json::to_string(&[delta])?).await?;
+            _ if self.lines == 1 => {
+                return Err(Error::Refused("this is not a wikigate backup".into()));
+            }
+            Ok(Line::Nodes(delta)) if !self.complete && is_readable(&format!("[{delta}]")) => {
+                self.writing
+                    .insert_checkpoint(self.lines, format!("[{delta}]"))
+                    .await?;
+            }
+            Ok(Line::Batch(batch)) if !self.complete && is_readable(batch.get()) => {
+                self.writing
+                    .insert_checkpoint(self.lines, batch.to_string())
+                    .await?;
             }
             Ok(Line::Row(table, cells)) if !self.complete => {
-                let known =
-                    TABLES.iter().find(|(name, columns)| *name == table && columns.split(',').count() == cells.len());
-                let (table, columns) = known.ok_or_else(|| damaged("names a table that this release does not have"))?;
+                let known = TABLES.iter().find(|(name, columns)| {
+                    *name == table && columns.split(',').count() == cells.len()
+                });
+                let (table, columns) = known
+                    .ok_or_else(|| damaged("names a table that this release does not have"))?;
                 let places: Vec<_> = (1..=cells.len()).map(|place| format!("${place}")).collect();
                 let mut insert = sqlx::query(AssertSqlSafe(format!(
                     "INSERT INTO {table} ({columns}) VALUES ({})",
@@ -119,8 +196,14 @@ impl Restore {
                 }
                 insert.execute(&mut *self.writing.transaction).await?;
             }
-            Ok(Line::End { blake3 }) if blake3 == self.hasher.finalize().to_string() => self.complete = true,
-            Ok(Line::End { .. }) => return Err(damaged("holds a hash that does not match: the file is damaged")),
+            Ok(Line::End { blake3 }) if blake3 == self.hasher.finalize().to_string() => {
+                self.complete = true
+            }
+            Ok(Line::End { .. }) => {
+                return Err(damaged(
+                    "holds a hash that does not match: the file is damaged",
+                ));
+            }
             _ => return Err(damaged("is damaged")),
         }
         self.hasher.update(text.as_bytes());
@@ -131,7 +214,8 @@ impl Restore {
         if !self.complete {
             return Err(Error::Refused("the backup is cut short".into()));
         }
-        let renumber = sqlx::query("UPDATE head SET history_id = (SELECT COALESCE(MAX(id), 0) FROM history)");
+        let renumber =
+            sqlx::query("UPDATE head SET history_id = (SELECT COALESCE(MAX(id), 0) FROM history)");
         renumber.execute(&mut *self.writing.transaction).await?;
         self.writing.change_access().await?;
         Ok(self.writing)

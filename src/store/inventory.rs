@@ -1,7 +1,7 @@
 use sqlx::AnyConnection;
 
 use super::{Head, Result, Store, Writing, head};
-use crate::inventory::Delta;
+use wikigate_core::inventory::{Delta, decode_batch, encode_batch};
 
 const DELTAS_PER_ROW: usize = 1000;
 /// How many revisions are read at start even if the checkpoint covers them, so that event streams can resume.
@@ -37,33 +37,44 @@ impl Writing {
     pub async fn append(&mut self, deltas: &[Delta]) -> Result<()> {
         self.head.revision += 1;
         for (part, deltas) in (0i64..).zip(deltas.chunks(DELTAS_PER_ROW)) {
-            let insert = sqlx::query("INSERT INTO changes (revision, part, deltas) VALUES ($1, $2, $3)");
+            let insert =
+                sqlx::query("INSERT INTO changes (revision, part, deltas) VALUES ($1, $2, $3)");
             insert
                 .bind(self.head.revision)
                 .bind(part)
-                .bind(serde_json::to_string(deltas)?)
+                .bind(encode_batch(deltas)?)
                 .execute(&mut *self.transaction)
                 .await?;
         }
-        sqlx::query("UPDATE head SET revision = $1").bind(self.head.revision).execute(&mut *self.transaction).await?;
+        sqlx::query("UPDATE head SET revision = $1")
+            .bind(self.head.revision)
+            .execute(&mut *self.transaction)
+            .await?;
         Ok(())
     }
 
     /// Stores the inventory as of this revision. The changes since the last checkpoint stay, for replicas that lag.
     pub async fn checkpoint(&mut self, deltas: &[Delta]) -> Result<()> {
-        let forget = sqlx::query("DELETE FROM changes WHERE revision <= $1").bind(self.head.checkpoint_revision);
+        let forget = sqlx::query("DELETE FROM changes WHERE revision <= $1")
+            .bind(self.head.checkpoint_revision);
         forget.execute(&mut *self.transaction).await?;
-        sqlx::query("DELETE FROM checkpoint").execute(&mut *self.transaction).await?;
+        sqlx::query("DELETE FROM checkpoint")
+            .execute(&mut *self.transaction)
+            .await?;
         for (part, deltas) in (0..).zip(deltas.chunks(DELTAS_PER_ROW)) {
-            self.insert_checkpoint(part, serde_json::to_string(deltas)?).await?;
+            self.insert_checkpoint(part, encode_batch(deltas)?).await?;
         }
-        sqlx::query("UPDATE head SET checkpoint_revision = revision").execute(&mut *self.transaction).await?;
+        sqlx::query("UPDATE head SET checkpoint_revision = revision")
+            .execute(&mut *self.transaction)
+            .await?;
         self.head.checkpoint_revision = self.head.revision;
         Ok(())
     }
 
     pub(super) async fn insert_checkpoint(&mut self, part: i64, deltas: String) -> Result<()> {
-        let insert = sqlx::query("INSERT INTO checkpoint (part, deltas) VALUES ($1, $2)").bind(part).bind(deltas);
+        let insert = sqlx::query("INSERT INTO checkpoint (part, deltas) VALUES ($1, $2)")
+            .bind(part)
+            .bind(deltas);
         insert.execute(&mut *self.transaction).await?;
         Ok(())
     }
@@ -76,10 +87,19 @@ pub(super) async fn load(connection: &mut AnyConnection) -> Result<Stored> {
         .fetch_all(&mut *connection)
         .await?
     {
-        checkpoint.extend(serde_json::from_str::<Vec<Delta>>(&text)?);
+        checkpoint.extend(decode_batch(&text)?);
     }
-    let revisions = revisions_after(connection, head.checkpoint_revision.min(head.revision - RECENT_REVISIONS)).await?;
-    Ok(Stored { head, checkpoint, revisions })
+    let revisions = revisions_after(
+        connection,
+        head.checkpoint_revision
+            .min(head.revision - RECENT_REVISIONS),
+    )
+    .await?;
+    Ok(Stored {
+        head,
+        checkpoint,
+        revisions,
+    })
 }
 
 async fn revisions_after(connection: &mut AnyConnection, revision: i64) -> Result<Vec<Revision>> {
@@ -88,7 +108,7 @@ async fn revisions_after(connection: &mut AnyConnection, revision: i64) -> Resul
     );
     let mut revisions: Vec<Revision> = Vec::new();
     for (number, text) in query.bind(revision).fetch_all(connection).await? {
-        let deltas: Vec<Delta> = serde_json::from_str(&text)?;
+        let deltas: Vec<Delta> = decode_batch(&text)?;
         match revisions.last_mut().filter(|last| last.number == number) {
             Some(last) => last.deltas.extend(deltas),
             None => revisions.push(Revision { number, deltas }),

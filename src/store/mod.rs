@@ -32,13 +32,19 @@ pub enum Error {
     Timeout,
     #[error("the database holds a record that cannot be read: {0}")]
     Record(serde_json::Error),
+    #[error("the database holds nodes that cannot be read: {0}")]
+    Nodes(#[from] wikigate_core::inventory::UnreadableBatch),
     #[error("{0}")]
     Refused(String),
 }
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        if matches!(error, sqlx::Error::PoolTimedOut) { Self::Timeout } else { Self::Sql(error) }
+        if matches!(error, sqlx::Error::PoolTimedOut) {
+            Self::Timeout
+        } else {
+            Self::Sql(error)
+        }
     }
 }
 
@@ -88,15 +94,27 @@ impl Store {
     pub async fn write(&self) -> Result<Writing> {
         let begin = async {
             let mut transaction = self.pool.begin().await?;
-            sqlx::query("UPDATE head SET revision = revision").execute(&mut *transaction).await?;
-            Ok(Writing { head: head(&mut transaction).await?, transaction, shared: self.is_shared() })
+            sqlx::query("UPDATE head SET revision = revision")
+                .execute(&mut *transaction)
+                .await?;
+            Ok(Writing {
+                head: head(&mut transaction).await?,
+                transaction,
+                shared: self.is_shared(),
+            })
         };
-        tokio::time::timeout(3 * PATIENCE, begin).await.unwrap_or(Err(Error::Timeout))
+        tokio::time::timeout(3 * PATIENCE, begin)
+            .await
+            .unwrap_or(Err(Error::Timeout))
     }
 
     /// A transaction in which every statement sees the same moment.
     async fn read(&self) -> Result<sqlx::Transaction<'static, Any>> {
-        let statement = if self.is_shared() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
+        let statement = if self.is_shared() {
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        } else {
+            "BEGIN"
+        };
         Ok(self.pool.begin_with(statement).await?)
     }
 
@@ -124,24 +142,37 @@ impl Store {
 
 impl Writing {
     async fn change_access(&mut self) -> Result<()> {
-        sqlx::query("UPDATE head SET access_revision = access_revision + 1").execute(&mut *self.transaction).await?;
+        sqlx::query("UPDATE head SET access_revision = access_revision + 1")
+            .execute(&mut *self.transaction)
+            .await?;
         Ok(())
     }
 
     pub async fn commit(mut self) -> Result<()> {
         if self.shared {
-            sqlx::raw_sql("NOTIFY wikigate").execute(&mut *self.transaction).await?;
+            sqlx::raw_sql("NOTIFY wikigate")
+                .execute(&mut *self.transaction)
+                .await?;
         }
         Ok(self.transaction.commit().await?)
     }
 }
 
 async fn head(connection: &mut AnyConnection) -> Result<Head> {
-    let query = sqlx::query_as("SELECT instance, revision, checkpoint_revision, access_revision FROM head");
-    let (instance, revision, checkpoint_revision, access_revision) = query.fetch_one(connection).await?;
-    Ok(Head { instance, revision, checkpoint_revision, access_revision })
+    let query =
+        sqlx::query_as("SELECT instance, revision, checkpoint_revision, access_revision FROM head");
+    let (instance, revision, checkpoint_revision, access_revision) =
+        query.fetch_one(connection).await?;
+    Ok(Head {
+        instance,
+        revision,
+        checkpoint_revision,
+        access_revision,
+    })
 }
 
 async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or(Err(Error::Timeout))
+    tokio::time::timeout(PATIENCE, work)
+        .await
+        .unwrap_or(Err(Error::Timeout))
 }

@@ -25,7 +25,9 @@ pub fn rounds() -> usize {
 }
 
 pub fn seeded_pauses(longest: Duration) -> impl Iterator<Item = Duration> {
-    (0u32..).map(move |round| longest * u32::from(blake3::hash(&round.to_le_bytes()).as_bytes()[0]) / 255)
+    (0u32..).map(move |round| {
+        longest * u32::from(blake3::hash(&round.to_le_bytes()).as_bytes()[0]) / 255
+    })
 }
 
 on_both_databases!(kill_9_loses_no_acknowledged_write);
@@ -43,31 +45,56 @@ fn kill_9_loses_no_acknowledged_write(setup: Setup) {
 #[ignore = "needs PostgreSQL"]
 fn a_crash_of_postgresql_loses_no_acknowledged_write() {
     let setup = Setup::on_postgres();
-    under_load(&mut [setup.start(), setup.start()], rounds() / 10 + 2, |_, _| {
-        setup.postgres.iter().for_each(|postgres| postgres.crash());
-        setup.postgres.iter().for_each(|postgres| postgres.resume());
-    });
+    under_load(
+        &mut [setup.start(), setup.start()],
+        rounds() / 10 + 2,
+        |_, _| {
+            setup.postgres.iter().for_each(|postgres| postgres.crash());
+            setup.postgres.iter().for_each(|postgres| postgres.resume());
+        },
+    );
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn replicas_agree_although_their_notifications_are_cut() {
     let setup = Setup::on_postgres();
-    let cut = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'";
-    under_load(&mut [setup.start(), setup.start()], rounds() / 10 + 2, |_, _| {
-        wait_until("a listener to cut", || setup.postgres.as_ref().unwrap().sql(cut) != "0");
-    });
+    let cut =
+        "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'";
+    under_load(
+        &mut [setup.start(), setup.start()],
+        rounds() / 10 + 2,
+        |_, _| {
+            wait_until("a listener to cut", || {
+                setup.postgres.as_ref().unwrap().sql(cut) != "0"
+            });
+        },
+    );
 }
 
 /// Causes faults while writers work, and then holds every replica to what the writers were told.
-fn under_load(replicas: &mut [Gateway], rounds: usize, mut fault: impl FnMut(&mut [Gateway], usize)) {
-    let urls_of = |replicas: &[Gateway]| replicas.iter().map(|replica| replica.url.clone()).collect::<Vec<_>>();
+fn under_load(
+    replicas: &mut [Gateway],
+    rounds: usize,
+    mut fault: impl FnMut(&mut [Gateway], usize),
+) {
+    let urls_of = |replicas: &[Gateway]| {
+        replicas
+            .iter()
+            .map(|replica| replica.url.clone())
+            .collect::<Vec<_>>()
+    };
     let (urls, stop) = (RwLock::new(urls_of(replicas)), AtomicBool::new(false));
     let acknowledged: Vec<_> = thread::scope(|scope| {
         let (urls, stop) = (&urls, &stop);
-        let writers: Vec<_> = (0..WRITERS).map(|writer| scope.spawn(move || write(writer, urls, stop))).collect();
+        let writers: Vec<_> = (0..WRITERS)
+            .map(|writer| scope.spawn(move || write(writer, urls, stop)))
+            .collect();
         let _stop = StopOnDrop(stop);
-        for (round, pause) in seeded_pauses(Duration::from_millis(250)).take(rounds).enumerate() {
+        for (round, pause) in seeded_pauses(Duration::from_millis(250))
+            .take(rounds)
+            .enumerate()
+        {
             let revision = || replicas[0].get("/v1/status").json()["revision"].as_u64();
             let before = revision();
             wait_until("a write", || revision() > before);
@@ -76,14 +103,26 @@ fn under_load(replicas: &mut [Gateway], rounds: usize, mut fault: impl FnMut(&mu
             *urls.write().unwrap() = urls_of(replicas);
         }
         stop.store(true, Ordering::Relaxed);
-        writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect()
+        writers
+            .into_iter()
+            .flat_map(|writer| writer.join().unwrap())
+            .collect()
     });
-    println!("{rounds} faults, {} acknowledged writes", acknowledged.len());
+    println!(
+        "{rounds} faults, {} acknowledged writes",
+        acknowledged.len()
+    );
 
     // A write is ordered after all the others, also those whose answers were lost.
-    wait_until("a last write", || replicas[0].import("NodeName=last CPUs=1").status == 200);
+    wait_until("a last write", || {
+        replicas[0].import("NodeName=last CPUs=1").status == 200
+    });
     let view = |replica: &Gateway| replica.get("/v1/nodes?fields=cpus,memory_mb").json();
-    wait_until("the replicas to agree", || replicas.iter().all(|replica| view(replica) == view(&replicas[0])));
+    wait_until("the replicas to agree", || {
+        replicas
+            .iter()
+            .all(|replica| view(replica) == view(&replicas[0]))
+    });
     let before = view(&replicas[0]);
     replicas[0].restart();
     assert!(view(&replicas[0]) == before);
@@ -95,8 +134,13 @@ fn write(writer: usize, urls: &RwLock<Vec<String>>, stop: &AtomicBool) -> Vec<(u
     let client = client().tls_certs_only([]).build().unwrap();
     let mut acknowledged = Vec::new();
     for number in (1..).take_while(|_| !stop.load(Ordering::Relaxed)) {
-        let url = urls.read().map(|urls| urls[number % urls.len()].clone()).unwrap();
-        let file = format!("NodeName=w{writer}-{number},block{writer}-[1-{NODES_PER_IMPORT}] RealMemory={number}");
+        let url = urls
+            .read()
+            .map(|urls| urls[number % urls.len()].clone())
+            .unwrap();
+        let file = format!(
+            "NodeName=w{writer}-{number},block{writer}-[1-{NODES_PER_IMPORT}] RealMemory={number}"
+        );
         match client
             .post(format!("{url}/v1/import"))
             .bearer_auth(TOKEN)
@@ -115,16 +159,29 @@ fn write(writer: usize, urls: &RwLock<Vec<String>>, stop: &AtomicBool) -> Vec<(u
 fn check(nodes: &[Value], acknowledged: &[(usize, usize)]) {
     for writer in 0..WRITERS {
         let numbers = |prefix: String| -> Vec<_> {
-            let own = nodes.iter().filter(|node| node["name"].as_str().unwrap().starts_with(&prefix));
-            own.map(|node| node["memory_mb"].as_u64().unwrap() as usize).collect()
+            let own = nodes
+                .iter()
+                .filter(|node| node["name"].as_str().unwrap().starts_with(&prefix));
+            own.map(|node| node["memory_mb"].as_u64().unwrap() as usize)
+                .collect()
         };
-        let (stored, block) = (numbers(format!("w{writer}-")), numbers(format!("block{writer}-")));
+        let (stored, block) = (
+            numbers(format!("w{writer}-")),
+            numbers(format!("block{writer}-")),
+        );
         for (_, number) in acknowledged.iter().filter(|(by, _)| *by == writer) {
-            assert!(stored.binary_search(number).is_ok(), "write {number} of writer {writer} is lost");
+            assert!(
+                stored.binary_search(number).is_ok(),
+                "write {number} of writer {writer} is lost"
+            );
         }
         // An import whose answer was lost may land after the next one, so the block need not have the last number.
-        let is_whole = block.len() == NODES_PER_IMPORT && block.iter().all(|number| *number == block[0]);
-        assert!(is_whole && stored.contains(&block[0]), "an import of writer {writer} is half applied");
+        let is_whole =
+            block.len() == NODES_PER_IMPORT && block.iter().all(|number| *number == block[0]);
+        assert!(
+            is_whole && stored.contains(&block[0]),
+            "an import of writer {writer} is half applied"
+        );
     }
 }
 

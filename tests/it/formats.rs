@@ -33,19 +33,26 @@ const SLURM_JSON: &str = r#"{"errors": [], "nodes": [
    "cpu_load": {"set": true, "infinite": false, "number": 125}, "free_mem": {"set": false, "number": 0},
    "reason": "fan", "reason_set_by_user": "root", "reason_changed_at": {"set": true, "number": 1700000000}}
 ]}"#;
-const CSV: &str =
-    "name,state,cpus,memory_mb,features,reason\nc[1-2],idle,8,16000,\"ib,ssd\",\nc3,drained,4,8000,,Lüfter\n";
+const CSV: &str = "name,state,cpus,memory_mb,features,reason\nc[1-2],idle,8,16000,\"ib,ssd\",\nc3,drained,4,8000,,Lüfter\n";
 
 /// Replaces the inventory, and gives it back without the times.
 fn imported(gateway: &Gateway, file: impl AsRef<[u8]>) -> Value {
-    gateway.send(Method::POST, "/v1/import?prune", "NodeName=placeholder").json();
-    gateway.send(Method::POST, "/v1/import?prune", file.as_ref().to_vec()).json();
+    gateway
+        .send(Method::POST, "/v1/import?prune", "NodeName=placeholder")
+        .json();
+    gateway
+        .send(Method::POST, "/v1/import?prune", file.as_ref().to_vec())
+        .json();
     listing(gateway)
 }
 
 fn listing(gateway: &Gateway) -> Value {
     let mut nodes = gateway.get("/v1/nodes").json()["nodes"].take();
-    nodes.as_array_mut().unwrap().iter_mut().for_each(|node| node["updated_at"] = Value::Null);
+    nodes
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|node| node["updated_at"] = Value::Null);
     nodes
 }
 
@@ -78,14 +85,19 @@ fn scontrol_text_is_read_in_both_layouts() {
 fn slurms_json_is_read_in_its_old_and_new_forms() {
     let gateway = Setup::new().start();
     let nodes = imported(&gateway, SLURM_JSON);
-    assert_fields(&nodes[0], json!({"state": "drained", "load": 1.25, "free_memory_mb": null, "reason_by": "root"}));
+    assert_fields(
+        &nodes[0],
+        json!({"state": "drained", "load": 1.25, "free_memory_mb": null, "reason_by": "root"}),
+    );
     assert_fields(
         &nodes[1],
         json!({"state": "idle", "flags": ["POWERED_DOWN"], "load": null, "features": ["ib", "ssd"],
             "gres": [{"name": "gpu", "type": "1080", "count": 7}]}),
     );
     let failed = r#"{"errors": [{"error": "Unable to contact slurm controller"}], "nodes": []}"#;
-    gateway.import(failed).assert_refused(400, "Unable to contact");
+    gateway
+        .import(failed)
+        .assert_refused(400, "Unable to contact");
 }
 
 #[test]
@@ -102,16 +114,26 @@ fn torques_text_and_xml_give_the_same_nodes() {
          <Node><name>t2</name><state>down,offline</state><np>8</np><note>fan &amp; disk</note></Node></Data>"
     );
     let nodes = imported(&gateway, text);
-    assert_fields(&nodes[0], json!({"state": "running", "cpus_allocated": 3, "memory_mb": 8192, "arch": "x86_64"}));
-    assert_fields(&nodes[1], json!({"state": "drained", "base_state": "down", "reason": "fan & disk"}));
+    assert_fields(
+        &nodes[0],
+        json!({"state": "running", "cpus_allocated": 3, "memory_mb": 8192, "arch": "x86_64"}),
+    );
+    assert_fields(
+        &nodes[1],
+        json!({"state": "drained", "base_state": "down", "reason": "fan & disk"}),
+    );
     assert_eq!(imported(&gateway, &xml), nodes);
-    gateway.import(&xml[..xml.len() - 20]).assert_refused(400, "cut short");
+    gateway
+        .import(&xml[..xml.len() - 20])
+        .assert_refused(400, "cut short");
 }
 
 #[test]
 fn native_lines_are_read() {
-    let nodes =
-        imported(&Setup::new().start(), "m1 STATE=Running;CPROC=8;APROC=2;CCLASS=[a:8][b:8] CRES=gpu:2;CAT=\"a; b\"\n");
+    let nodes = imported(
+        &Setup::new().start(),
+        "m1 STATE=Running;CPROC=8;APROC=2;CCLASS=[a:8][b:8] CRES=gpu:2;CAT=\"a; b\"\n",
+    );
     assert_fields(
         &nodes[0],
         json!({"state": "running", "cpus_allocated": 6, "partitions": ["a", "b"], "reason": "a; b"}),
@@ -121,15 +143,27 @@ fn native_lines_are_read() {
 #[test]
 fn an_export_imports_back_and_a_formula_stays_text() {
     let gateway = Setup::new().start_with(CLUSTER);
-    [SCONTROL, SLURM_JSON].iter().for_each(|file| _ = gateway.import(file).json());
-    for (node, reason) in
-        [("tux1", "=1+1"), ("tux2", "'quoted"), ("tux3", " a,\"b\";\nc "), ("tux4", "-"), ("tux5", "N/A")]
-    {
+    [SCONTROL, SLURM_JSON]
+        .iter()
+        .for_each(|file| _ = gateway.import(file).json());
+    for (node, reason) in [
+        ("tux1", "=1+1"),
+        ("tux2", "'quoted"),
+        ("tux3", " a,\"b\";\nc "),
+        ("tux4", "-"),
+        ("tux5", "N/A"),
+    ] {
         gateway.drain(node, reason).json();
     }
-    let (before, [csv, json]) = (listing(&gateway), ["csv", "json"].map(|form| gateway.cli(&["nodes", "-o", form])));
+    let (before, [csv, json]) = (
+        listing(&gateway),
+        ["csv", "json"].map(|form| gateway.cli(&["nodes", "-o", form])),
+    );
     assert_has(&csv, ",'=1+1,");
-    assert_eq!([imported(&gateway, csv), imported(&gateway, json)], [before.clone(), before]);
+    assert_eq!(
+        [imported(&gateway, csv), imported(&gateway, json)],
+        [before.clone(), before]
+    );
 }
 
 #[test]
@@ -137,10 +171,16 @@ fn a_file_saved_another_way_gives_the_same_nodes() {
     let gateway = Setup::new().start();
     for file in [CLUSTER, SCONTROL, SLURM_JSON, CSV] {
         let clean = imported(&gateway, file);
-        let utf16: Vec<u8> = format!("\u{feff}{file}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for saved in
-            [format!("\u{feff}{file}").into(), file.replace('\n', "\r\n").into(), format!("\n{file}\n\n").into(), utf16]
-        {
+        let utf16: Vec<u8> = format!("\u{feff}{file}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        for saved in [
+            format!("\u{feff}{file}").into(),
+            file.replace('\n', "\r\n").into(),
+            format!("\n{file}\n\n").into(),
+            utf16,
+        ] {
             assert_eq!(imported(&gateway, saved), clean);
         }
     }
@@ -157,8 +197,14 @@ fn a_file_saved_another_way_gives_the_same_nodes() {
 fn an_unclear_file_is_refused_with_the_cause() {
     let gateway = Setup::new().start();
     for (file, cause) in [
-        (&b"name,cpus,memory_gb\nc1,8,16"[..], "\"memory_gb\" is unclear"),
-        (b"name;cpus;memory_mb\nc1;8;16.000", "line 2: memory_mb is \"16.000\""),
+        (
+            &b"name,cpus,memory_gb\nc1,8,16"[..],
+            "\"memory_gb\" is unclear",
+        ),
+        (
+            b"name;cpus;memory_mb\nc1;8;16.000",
+            "line 2: memory_mb: \"16.000\"",
+        ),
         (b"name,cpus,features\nc1,8,ib,ssd", "needs quotes"),
         (b"name,cpus\nc1,8\nTotal,8", "row of totals"),
         (b"name,cpus\nc1,8\nc1,4", "also on line 2"),

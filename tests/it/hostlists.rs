@@ -1,19 +1,29 @@
 use proptest::{collection::vec, prelude::*};
-use wikigate::hostlist::{Hostlist, Name, fold, natural_order};
+use wikigate_core::hostlist::{Hostlist, Name, fold, natural_order};
 
 fn expand(text: &str) -> Vec<String> {
-    text.parse::<Hostlist>().unwrap().names().iter().map(Name::to_string).collect()
+    text.parse::<Hostlist>()
+        .unwrap()
+        .names()
+        .iter()
+        .map(Name::to_string)
+        .collect()
 }
 
 /// Expands the first bracket, and then the rest.
 fn naive_expansion(term: &str) -> Vec<String> {
-    let Some((head, rest)) = term.split_once('[') else { return vec![term.to_owned()] };
+    let Some((head, rest)) = term.split_once('[') else {
+        return vec![term.to_owned()];
+    };
     let (ranges, tail) = rest.split_once(']').unwrap();
     let mut names = Vec::new();
     for range in ranges.split(',') {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         for number in low.parse::<u64>().unwrap()..=high.parse().unwrap() {
-            names.extend(naive_expansion(&format!("{head}{number:0width$}{tail}", width = low.len())));
+            names.extend(naive_expansion(&format!(
+                "{head}{number:0width$}{tail}",
+                width = low.len()
+            )));
         }
     }
     names
@@ -23,9 +33,16 @@ fn naive_terms(text: &str) -> Vec<String> {
     let (mut terms, mut inside) = (vec![String::new()], false);
     for c in text.chars() {
         inside = c == '[' || (inside && c != ']');
-        if c == ',' && !inside { terms.push(String::new()) } else { terms.last_mut().unwrap().push(c) }
+        if c == ',' && !inside {
+            terms.push(String::new())
+        } else {
+            terms.last_mut().unwrap().push(c)
+        }
     }
-    terms.iter().flat_map(|term| naive_expansion(term)).collect()
+    terms
+        .iter()
+        .flat_map(|term| naive_expansion(term))
+        .collect()
 }
 
 /// Runs of names that are close to each other, with mixed padding, digits inside, and text after the number.
@@ -91,13 +108,22 @@ proptest! {
 
 #[test]
 fn padding_tells_nodes_apart() {
-    assert_eq!(expand("n[1,01,001] n[9-10]-ib"), ["n1", "n01", "n001", "n9-ib", "n10-ib"]);
-    assert_eq!(fold("n10,n9,n8,m".parse::<Hostlist>().unwrap().sorted()), "m,n[8-10]");
+    assert_eq!(
+        expand("n[1,01,001] n[9-10]-ib"),
+        ["n1", "n01", "n001", "n9-ib", "n10-ib"]
+    );
+    assert_eq!(
+        fold("n10,n9,n8,m".parse::<Hostlist>().unwrap().sorted()),
+        "m,n[8-10]"
+    );
 }
 
 #[test]
 fn no_range_is_longer_than_slurm_reads() {
-    assert_eq!(fold((1..=70_000).map(|number| format!("n{number}"))), "n[1-65536,65537-70000]");
+    assert_eq!(
+        fold((1..=70_000).map(|number| format!("n{number}"))),
+        "n[1-65536,65537-70000]"
+    );
 }
 
 #[test]

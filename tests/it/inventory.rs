@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use proptest::{collection::vec, prelude::*};
-use wikigate::{
+use wikigate_core::{
     hostlist::{Hostlist, Name},
+    import::read_slurm_state,
     inventory::{
-        Base, Delta, Filter, Fold, Gauges, Info, Plan, Planner, Pool, Selection, Snapshot, State, read_slurm_state,
+        Base, Delta, Filter, Fold, Gauges, Info, Plan, Planner, Pool, Selection, Snapshot, State,
+        Text, Words,
     },
+    time::UnixSeconds,
     wiki::{
         Dialect,
         nodes::{Level, Printer, Style},
@@ -16,37 +19,82 @@ use wikigate::{
 
 /// Kinds that differ in one field each, printed or not.
 fn kind(number: usize) -> Info {
-    let plain = Info { base: Base::Idle, cpus: Some(8), ..Info::default() };
+    let plain = Info {
+        base: Base::Idle,
+        cpus: Some(8),
+        ..Info::default()
+    };
     match number {
         0 => plain,
-        1 => Info { cpus: Some(16), ..plain },
-        2 => Info { base: Base::Down, reason: Some("fan".into()), ..plain },
-        3 => Info { base: Base::Down, reason: Some("disk".into()), ..plain },
-        4 => Info { features: vec!["ib".into()], ..plain },
-        5 => Info { partitions: vec!["batch".into()], ..plain },
-        _ => Info { cpus_allocated: Some(0), ..plain },
+        1 => Info {
+            cpus: Some(16),
+            ..plain
+        },
+        2 => Info {
+            base: Base::Down,
+            reason: Some(Text::cut("fan")),
+            ..plain
+        },
+        3 => Info {
+            base: Base::Down,
+            reason: Some(Text::cut("disk")),
+            ..plain
+        },
+        4 => Info {
+            features: Words::new(["ib"]).unwrap(),
+            ..plain
+        },
+        5 => Info {
+            partitions: Words::new(["batch"]).unwrap(),
+            ..plain
+        },
+        _ => Info {
+            cpus_allocated: Some(0),
+            ..plain
+        },
     }
 }
 
 fn snapshot_of(nodes: &BTreeMap<Name, (usize, Option<u32>)>) -> Snapshot {
     let (empty, mut pool) = (Snapshot::default(), Pool::default());
-    let mut planner = Planner::new(&empty, &mut pool, 0);
+    let mut planner = Planner::new(&empty, &mut pool, UnixSeconds(0));
     for (name, &(number, load)) in nodes {
-        planner.set(name, Some(Gauges { load, free_memory_mb: None }), number, |info, _| *info = kind(number));
+        planner.set(
+            name,
+            Some(Gauges {
+                load,
+                free_memory_mb: None,
+            }),
+            number,
+            |info, _| *info = kind(number),
+        );
     }
     empty.after(&planner.finish().unwrap().steps, 1)
 }
 
 /// Each node with what is printed for it.
 fn unfold(records: &str) -> Vec<(Name, &str)> {
-    let records = records.split('#').skip(1).map(|record| record.split_once(':').unwrap());
+    let records = records
+        .split('#')
+        .skip(1)
+        .map(|record| record.split_once(':').unwrap());
     records
-        .flat_map(|(names, text)| names.parse::<Hostlist>().unwrap().names().into_iter().map(move |name| (name, text)))
+        .flat_map(|(names, text)| {
+            names
+                .parse::<Hostlist>()
+                .unwrap()
+                .names()
+                .into_iter()
+                .map(move |name| (name, text))
+        })
         .collect()
 }
 
 fn described(snapshot: &Snapshot) -> Vec<(Name, Info)> {
-    snapshot.nodes().map(|node| (node.name.clone(), Info::clone(&node.info))).collect()
+    snapshot
+        .nodes()
+        .map(|node| (node.name.clone(), Info::clone(&node.info)))
+        .collect()
 }
 
 proptest! {
@@ -84,7 +132,7 @@ proptest! {
     ) {
         let (mut model, mut snapshot, mut pool, mut stored) = (BTreeMap::new(), Snapshot::default(), Pool::default(), Vec::new());
         for (first, count, stride, change) in changes {
-            let mut planner = Planner::new(&snapshot, &mut pool, 0);
+            let mut planner = Planner::new(&snapshot, &mut pool, UnixSeconds(0));
             for name in (first..=first + count).step_by(stride).map(|number| format!("n{number}").parse::<Name>().unwrap()) {
                 match change {
                     Some(number) => planner.set(&name, None, 0, |info, _| *info = kind(number)),
@@ -117,8 +165,14 @@ proptest! {
 
 #[test]
 fn a_long_hostlist_is_split_and_not_cut() {
-    let nodes = (0..9000).map(|number| (format!("n{}", 2 * number).parse().unwrap(), (0, None))).collect();
-    let printer = Printer { style: Style::Wiki(Dialect::Moab), level: Level::State, hidden_partitions: &[] };
+    let nodes = (0..9000)
+        .map(|number| (format!("n{}", 2 * number).parse().unwrap(), (0, None)))
+        .collect();
+    let printer = Printer {
+        style: Style::Wiki(Dialect::Moab),
+        level: Level::State,
+        hidden_partitions: &[],
+    };
     let (text, count) = printer.folded(snapshot_of(&nodes).nodes(), Fold::Global);
     assert!(count > 1 && text.split(['#', ':']).all(|part| part.len() < 16_000));
     assert!(unfold(&text).iter().map(|(name, _)| name).eq(nodes.keys()));

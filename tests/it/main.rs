@@ -36,7 +36,12 @@ use proptest::test_runner::{Config, RngSeed};
 
 /// The same cases on every run.
 fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(7321), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7321),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 const CLUSTER: &str = "\

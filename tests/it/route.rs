@@ -2,7 +2,7 @@ use std::num::NonZeroU32;
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use wikigate::{
+use wikigate_core::{
     hostlist::Hostlist,
     import::slurm_conf::read_topology,
     route::{Hop, Route, Topology},
@@ -17,7 +17,8 @@ fn route(count: usize, width: u32, topology: &Topology) -> Vec<Hop> {
 
 /// Walks down from the gateway as a broadcast does, and returns the depth.
 fn check_tree(hops: &[Hop], width: u32) -> u32 {
-    let (mut reached, mut deepest, mut open) = (vec![0; hops.len()], 0, vec![(None, 0..hops.len(), 1)]);
+    let (mut reached, mut deepest, mut open) =
+        (vec![0; hops.len()], 0, vec![(None, 0..hops.len(), 1)]);
     while let Some((parent, mut rest, depth)) = open.pop() {
         let mut children = 0;
         while !rest.is_empty() {
@@ -38,9 +39,18 @@ fn check_tree(hops: &[Hop], width: u32) -> u32 {
 
 fn check_plain_tree(count: usize, width: u32) {
     let hops = route(count, width, &Topology::default());
-    assert!(hops.iter().enumerate().all(|(at, hop)| hop.name[1..].parse() == Ok(at + 1)) && hops.len() == count);
+    assert!(
+        hops.iter()
+            .enumerate()
+            .all(|(at, hop)| hop.name[1..].parse() == Ok(at + 1))
+            && hops.len() == count
+    );
     assert!(check_tree(&hops, width) <= count.ilog(width as usize) + 1);
-    let tops = || hops.iter().filter(|hop| hop.parent.is_none()).map(|hop| hop.below);
+    let tops = || {
+        hops.iter()
+            .filter(|hop| hop.parent.is_none())
+            .map(|hop| hop.below)
+    };
     assert!(tops().max().unwrap() - tops().min().unwrap() <= 1);
 }
 
@@ -66,25 +76,31 @@ proptest! {
 
 #[test]
 fn the_same_holds_for_a_million_nodes() {
-    [2, 16, 1000].into_iter().for_each(|width| check_plain_tree(1_000_000, width));
+    [2, 16, 1000]
+        .into_iter()
+        .for_each(|width| check_plain_tree(1_000_000, width));
 }
 
 #[test]
 fn a_width_of_one_is_a_chain() {
-    assert_eq!(check_tree(&route(50_000, 1, &Topology::default()), 1), 50_000);
+    assert_eq!(
+        check_tree(&route(50_000, 1, &Topology::default()), 1),
+        50_000
+    );
 }
 
 #[test]
 fn a_circle_of_switches_is_refused() {
-    let error = read_topology("SwitchName=a Switches=b Nodes=n1\nSwitchName=b Switches=a").unwrap_err();
+    let error =
+        read_topology("SwitchName=a Switches=b Nodes=n1\nSwitchName=b Switches=a").unwrap_err();
     assert_has(error.to_string(), "line 1: a is in or under a circle");
 }
 
 #[test]
 fn the_command_needs_no_server() {
-    let route = |format| run(&mut Setup::new().command(&["route", "n[1-5]", "--width", "2", "-o", format]));
-    let hop =
-        |node, parent: Option<&str>, backup: Option<&str>| json!({"node": node, "parent": parent, "backup": backup});
+    let route =
+        |format| run(&mut Setup::new().command(&["route", "n[1-5]", "--width", "2", "-o", format]));
+    let hop = |node, parent: Option<&str>, backup: Option<&str>| json!({"node": node, "parent": parent, "backup": backup});
     let expected = [
         hop("n1", None, None),
         hop("n2", Some("n1"), None),
@@ -92,6 +108,12 @@ fn the_command_needs_no_server() {
         hop("n4", None, None),
         hop("n5", Some("n4"), None),
     ];
-    assert_eq!(serde_json::from_str::<Vec<Value>>(&route("json")).unwrap(), expected);
-    assert_has(route("tree"), "├── n1\n│   ├── n2  (backup: gateway)\n│   └── n3  (backup: n2)\n└── n4\n");
+    assert_eq!(
+        serde_json::from_str::<Vec<Value>>(&route("json")).unwrap(),
+        expected
+    );
+    assert_has(
+        route("tree"),
+        "├── n1\n│   ├── n2  (backup: gateway)\n│   └── n3  (backup: n2)\n└── n4\n",
+    );
 }

@@ -1,6 +1,6 @@
 use std::fs;
 
-use wikigate::service::now;
+use wikigate_host::now;
 
 use super::Site;
 use crate::support::{assert_has, wait_until};
@@ -10,20 +10,35 @@ use crate::support::{assert_has, wait_until};
 fn a_job_is_suspended_resumed_and_cancelled() {
     let site = Site::start();
     let id = site.running(&[], "n1");
-    for (command, shown, in_slurm) in [("SUSPENDJOB", "Suspended", "SUSPENDED"), ("RESUMEJOB", "Running", "RUNNING")] {
+    for (command, shown, in_slurm) in [
+        ("SUSPENDJOB", "Suspended", "SUSPENDED"),
+        ("RESUMEJOB", "Running", "RUNNING"),
+    ] {
         site.order(&format!("{command} ARG={id}"));
         assert_has(site.record(&id), &format!("STATE={shown};"));
         assert_eq!(site.slurm.show(&id, "%T"), in_slurm);
-        site.refuse(&format!("{command} ARG={id}"), -700, &format!("is {}", shown.to_lowercase()));
+        site.refuse(
+            &format!("{command} ARG={id}"),
+            -700,
+            &format!("is {}", shown.to_lowercase()),
+        );
     }
     site.order(&format!("CANCELJOB ARG={id} TYPE=WALLCLOCK"));
     assert_has(site.record(&id), "STATE=Removed;");
-    wait_until("the job's end", || site.slurm.show(&id, "%T") == "CANCELLED");
+    wait_until("the job's end", || {
+        site.slurm.show(&id, "%T") == "CANCELLED"
+    });
     for command in ["CANCELJOB TYPE=ADMIN", "REQUEUEJOB", "SIGNALJOB VALUE=10"] {
         site.refuse(&format!("{command} ARG={id}"), -700, "is removed");
     }
     let actions = site.gateway.history(&format!("job={id}"));
-    assert_eq!(actions.iter().filter(|entry| entry["error"].is_null()).count(), 4);
+    assert_eq!(
+        actions
+            .iter()
+            .filter(|entry| entry["error"].is_null())
+            .count(),
+        4
+    );
 }
 
 #[test]
@@ -34,12 +49,21 @@ fn a_signal_and_a_message_reach_the_job_and_its_exit_code_comes_back() {
     let id = site.running(&["--output=out", script], "n1");
     let output = || fs::read_to_string(site.slurm.path("work/out")).unwrap_or_default();
     wait_until("the job to begin", || output().contains("waiting"));
-    site.order(&format!("NOTIFYJOB ARG={id} MSG=--help $(reboot) in 5 minutes"));
-    wait_until("the message", || output().contains("--help $(reboot) in 5 minutes"));
+    site.order(&format!(
+        "NOTIFYJOB ARG={id} MSG=--help $(reboot) in 5 minutes"
+    ));
+    wait_until("the message", || {
+        output().contains("--help $(reboot) in 5 minutes")
+    });
     site.order(&format!("SIGNALJOB ARG={id} ACTION=signal VALUE=SIGUSR1"));
     site.await_record(&id, "STATE=Completed");
-    site.gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
-    assert_has(site.gateway.ask_as("moab", &format!("CMD=GETJOBS ARG=0:{id}")), "EXITCODE=3;");
+    site.gateway
+        .ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
+    assert_has(
+        site.gateway
+            .ask_as("moab", &format!("CMD=GETJOBS ARG=0:{id}")),
+        "EXITCODE=3;",
+    );
     site.refuse(&format!("REQUEUEJOB ARG={id}"), -700, "is completed");
 }
 
@@ -51,10 +75,16 @@ fn a_pending_job_is_modified_and_stays_held() {
     let modify = |changes: &str| site.order(&format!("MODIFYJOB ARG={id} {changes}"));
     modify("TIMELIMIT=7 PARTITION=short JOBNAME='a b' COMMENT='x Priority=9' RFEATURES=ib NODES=2");
     assert_has(site.record(&id), "WCLIMIT=420;TASKS=2;NODES=2;");
-    assert_eq!(site.slurm.show(&id, "%l|%P|%j|%k|%f|%Q"), "7:00|short|a b|x Priority=9|ib|0");
+    assert_eq!(
+        site.slurm.show(&id, "%l|%P|%j|%k|%f|%Q"),
+        "7:00|short|a b|x Priority=9|ib|0"
+    );
     modify("HOSTLIST=n1:n2");
     assert_eq!(site.slurm.show(&id, "%n"), "n[1-2]");
-    for change in [format!("DEPEND=afterok:{other}"), format!("MINSTARTTIME={}", now() + 3600)] {
+    for change in [
+        format!("DEPEND=afterok:{other}"),
+        format!("MINSTARTTIME={}", now().0 + 3600),
+    ] {
         modify(&change);
         assert_has(site.record(&id), "STATE=Hold;");
         modify("DEPEND= MINSTARTTIME=0");
@@ -63,14 +93,30 @@ fn a_pending_job_is_modified_and_stays_held() {
     site.order(&format!("MODIFYJOB ARG={other} GRES=fpga:2"));
     assert_has(site.record(&other), "HOSTLIST=n4;");
 
-    site.refuse(&format!("MODIFYJOB ARG={id} TIMELIMIT=9 VARIABLELIST=A=1"), -810, "VARIABLELIST");
-    site.refuse(&format!("MODIFYJOB ARG={id} PARTITION=nowhere"), -700, "did not change Partition");
+    site.refuse(
+        &format!("MODIFYJOB ARG={id} TIMELIMIT=9 VARIABLELIST=A=1"),
+        -810,
+        "VARIABLELIST",
+    );
+    site.refuse(
+        &format!("MODIFYJOB ARG={id} PARTITION=nowhere"),
+        -700,
+        "did not change Partition",
+    );
     // Without an accounting database, Slurm says that it changed the account, and does not.
-    site.refuse(&format!("MODIFYJOB ARG={id} BANK=physics"), -700, "did not change Account");
+    site.refuse(
+        &format!("MODIFYJOB ARG={id} BANK=physics"),
+        -700,
+        "did not change Account",
+    );
     site.let_slurm_schedule();
     assert_eq!(site.slurm.show(&id, "%T %l"), "PENDING 7:00");
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1:n2"));
-    site.refuse(&format!("MODIFYJOB ARG={id} HOSTLIST=n1"), -700, "is running");
+    site.refuse(
+        &format!("MODIFYJOB ARG={id} HOSTLIST=n1"),
+        -700,
+        "is running",
+    );
 }
 
 #[test]
@@ -78,15 +124,32 @@ fn a_pending_job_is_modified_and_stays_held() {
 fn both_forms_of_jobwillrun_say_when_and_where() {
     let site = Site::start();
     let id = site.submit(&["--ntasks=2", "--time=5"]);
-    let reply = site.gateway.ask(&format!("CMD=JOBWILLRUN ARG={id} NODES=n3"));
+    let reply = site
+        .gateway
+        .ask(&format!("CMD=JOBWILLRUN ARG={id} NODES=n3"));
     assert!(
-        reply.starts_with(&format!("SC=0 ARG=STARTINFO={id} TASKS=2 STARTTIME=")) && reply.ends_with(" NODES=n3"),
+        reply.starts_with(&format!("SC=0 ARG=STARTINFO={id} TASKS=2 STARTTIME="))
+            && reply.ends_with(" NODES=n3"),
         "{reply}"
     );
-    let later = now() + 3600;
-    let reply = site.gateway.ask(&format!("CMD=JOBWILLRUN ARG=JOBID={id}@{later},n2"));
-    let time = reply.strip_prefix(&format!("SC=0 ARG=STARTINFO={id}:2@")).and_then(|rest| rest.strip_suffix(",n2"));
-    assert!(time.is_some_and(|time| time.parse::<i64>().unwrap() >= later), "{reply}");
-    site.refuse(&format!("JOBWILLRUN ARG={} NODES=n1", site.submit(&["--constraint=big"])), -700, "RESPONSE=");
+    let later = now().0 + 3600;
+    let reply = site
+        .gateway
+        .ask(&format!("CMD=JOBWILLRUN ARG=JOBID={id}@{later},n2"));
+    let time = reply
+        .strip_prefix(&format!("SC=0 ARG=STARTINFO={id}:2@"))
+        .and_then(|rest| rest.strip_suffix(",n2"));
+    assert!(
+        time.is_some_and(|time| time.parse::<i64>().unwrap() >= later),
+        "{reply}"
+    );
+    site.refuse(
+        &format!(
+            "JOBWILLRUN ARG={} NODES=n1",
+            site.submit(&["--constraint=big"])
+        ),
+        -700,
+        "RESPONSE=",
+    );
     assert_eq!(site.gateway.get("/v1/jobs").json()["total"], 2);
 }

@@ -11,18 +11,30 @@ use crate::support::{Setup, assert_has, run, wait_for, wait_until};
 fn slurm_owns_its_nodes_and_a_quiet_poll_writes_nothing() {
     let Site { gateway, slurm } = &Site::start();
     assert_eq!(gateway.hostlist("state=idle"), "n[1-4]");
-    assert_eq!(gateway.drain("n[1-2]", "say \"hi\"; $(id)").json()["changed"], 2);
-    assert_eq!(run(&mut slurm.command("sinfo", &["-h", "-R", "-o", "%N %T %E"])), "n[1-2] drained say \"hi\"; $(id)\n");
+    assert_eq!(
+        gateway.drain("n[1-2]", "say \"hi\"; $(id)").json()["changed"],
+        2
+    );
+    assert_eq!(
+        run(&mut slurm.command("sinfo", &["-h", "-R", "-o", "%N %T %E"])),
+        "n[1-2] drained say \"hi\"; $(id)\n"
+    );
     assert_eq!(gateway.history("action=drain")[0]["actor"], "admin");
     gateway.cli(&["resume", "n[1-4]"]);
-    gateway.send(Method::PATCH, "/v1/nodes/n1", r#"{"cpus": 9}"#).assert_refused(409, "Slurm owns n1");
+    gateway
+        .send(Method::PATCH, "/v1/nodes/n1", r#"{"cpus": 9}"#)
+        .assert_refused(409, "Slurm owns n1");
     slurm.scontrol(&["update", "NodeName=n4", "State=DOWN", "Reason=smoke"]);
-    wait_until("the poll", || gateway.node("n4")["reason"] == "smoke" && gateway.hostlist("state=idle") == "n[1-3]");
+    wait_until("the poll", || {
+        gateway.node("n4")["reason"] == "smoke" && gateway.hostlist("state=idle") == "n[1-3]"
+    });
 
     let revision = gateway.get("/v1/status").json()["revision"].take();
     for count in 1..=3 {
         slurm.submit(&[]);
-        wait_until("another poll", || gateway.get("/v1/jobs").json()["total"] == count);
+        wait_until("another poll", || {
+            gateway.get("/v1/jobs").json()["total"] == count
+        });
     }
     assert_eq!(gateway.get("/v1/status").json()["revision"], revision);
 }
@@ -35,12 +47,19 @@ fn with_slurm_stopped_or_frozen_nothing_is_forgotten_and_the_scheduler_waits() {
     for signal in [Signal::STOP, Signal::TERM] {
         site.slurm.controller.as_ref().unwrap().signal(signal);
         site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -730, "Slurm");
-        wait_until("the refusal", || site.gateway.ask("CMD=GETNODES ARG=0:ALL").starts_with("SC=-730"));
+        wait_until("the refusal", || {
+            site.gateway
+                .ask("CMD=GETNODES ARG=0:ALL")
+                .starts_with("SC=-730")
+        });
         site.refuse("GETJOBS ARG=0:ALL", -730, "Slurm");
         site.gateway.get("/readyz").assert_refused(503, "Slurm");
         for path in ["/v1/nodes", "/v1/jobs"] {
             let reply = site.gateway.get(path);
-            assert!(reply.json()["total"] != 0 && reply.header("wikigate-age").parse::<u64>().unwrap() >= 4);
+            assert!(
+                reply.json()["total"] != 0
+                    && reply.header("wikigate-age").parse::<u64>().unwrap() >= 4
+            );
             assert_has(reply.header("wikigate-stale"), "Slurm");
         }
         match signal {
@@ -58,11 +77,20 @@ fn with_slurm_stopped_or_frozen_nothing_is_forgotten_and_the_scheduler_waits() {
 fn events_go_to_the_backup_host_when_the_first_is_away() {
     let backup = TcpListener::bind("127.0.0.2:0").unwrap();
     backup.set_nonblocking(true).unwrap();
-    let setup = Setup::new().set("event_host", "127.0.0.1").set("event_backup_host", "127.0.0.2");
-    let site = Site::with(setup.set("event_port", backup.local_addr().unwrap().port()).set("event_interval", 1));
+    let setup = Setup::new()
+        .set("event_host", "127.0.0.1")
+        .set("event_backup_host", "127.0.0.2");
+    let site = Site::with(
+        setup
+            .set("event_port", backup.local_addr().unwrap().port())
+            .set("event_interval", 1),
+    );
     let next = || {
         let mut event = String::new();
-        wait_for("an event", || backup.accept().ok()).0.read_to_string(&mut event).unwrap();
+        wait_for("an event", || backup.accept().ok())
+            .0
+            .read_to_string(&mut event)
+            .unwrap();
         event
     };
     assert_eq!(next(), "1235\0");
@@ -71,7 +99,8 @@ fn events_go_to_the_backup_host_when_the_first_is_away() {
         site.submit(&[]);
         assert_eq!(next(), "1234\0");
     }
-    site.slurm.scontrol(&["update", "PartitionName=short", "MaxTime=20"]);
+    site.slurm
+        .scontrol(&["update", "PartitionName=short", "MaxTime=20"]);
     assert_eq!(next(), "1235\0");
 }
 
@@ -79,13 +108,25 @@ fn events_go_to_the_backup_host_when_the_first_is_away() {
 #[ignore = "needs Slurm"]
 fn a_node_that_slurm_lacks_is_kept_and_not_offered() {
     let setup = Setup::new();
-    drop(setup.start_with("NodeName=a1 CPUs=8 RealMemory=900 State=IDLE\nPartitionName=batch Nodes=a1"));
+    drop(
+        setup.start_with(
+            "NodeName=a1 CPUs=8 RealMemory=900 State=IDLE\nPartitionName=batch Nodes=a1",
+        ),
+    );
     let site = Site::with(setup);
     assert_eq!(site.gateway.hostlist("partition=batch"), "a1,n[1-4]");
     assert_has(site.gateway.ask("CMD=GETNODES ARG=0:ALL"), "SC=0 ARG=4#n1:");
-    assert!(site.gateway.cli(&["nodes", "-o", "native"]).starts_with("n1 "));
+    assert!(
+        site.gateway
+            .cli(&["nodes", "-o", "native"])
+            .starts_with("n1 ")
+    );
     let id = site.submit(&["--exclude=n1"]);
     assert_has(site.record(&id), "HOSTLIST=n2:n3:n4;");
-    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=a1"), -700, "not one of Slurm's");
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=a1"),
+        -700,
+        "not one of Slurm's",
+    );
     assert_has(site.gateway.setup.log(), "Slurm lacks a1");
 }

@@ -27,17 +27,41 @@ fn an_owner_cannot_get_past_the_scheduler() {
         &["release", &both],
     ] {
         site.slurm.as_owner("scontrol", arguments).output().unwrap();
-        assert_eq!(site.slurm.show(&format!("{id},{both}"), "%Q"), "0\n0", "after {arguments:?}");
+        assert_eq!(
+            site.slurm.show(&format!("{id},{both}"), "%Q"),
+            "0\n0",
+            "after {arguments:?}"
+        );
     }
-    let outsider = format!("JobId={}", site.submit(&["--partition=own", "--begin=now+1hour"]));
-    assert_has(run_failing(&mut site.slurm.as_owner("scontrol", &["update", &outsider, "Partition=batch"])), "denied");
-    assert_has(run_failing(&mut site.slurm.as_owner("sbatch", &["-n1", ":", "-n1", "--wrap=true"])), "heterogeneous");
+    let outsider = format!(
+        "JobId={}",
+        site.submit(&["--partition=own", "--begin=now+1hour"])
+    );
+    assert_has(
+        run_failing(
+            &mut site
+                .slurm
+                .as_owner("scontrol", &["update", &outsider, "Partition=batch"]),
+        ),
+        "denied",
+    );
+    assert_has(
+        run_failing(
+            &mut site
+                .slurm
+                .as_owner("sbatch", &["-n1", ":", "-n1", "--wrap=true"]),
+        ),
+        "heterogeneous",
+    );
 
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
     run(&mut site.slurm.as_owner("scontrol", &["requeue", &id]));
     site.await_record(&id, "STATE=Idle");
     site.let_slurm_schedule();
-    assert_eq!([&id, &both].map(|id| site.slurm.show(id, "%T")), ["PENDING"; 2]);
+    assert_eq!(
+        [&id, &both].map(|id| site.slurm.show(id, "%T")),
+        ["PENDING"; 2]
+    );
 }
 
 #[test]
@@ -47,20 +71,36 @@ fn a_job_that_slurm_would_not_start_is_on_hold() {
     let first = site.submit(&[]);
     for (options, why) in [
         (&["--hold"][..], "held by its owner"),
-        (&[&format!("--dependency=afterok:{first}")], "waits for another job"),
+        (
+            &[&format!("--dependency=afterok:{first}")],
+            "waits for another job",
+        ),
         (&["--begin=now+1hour"], "begin time"),
-        (&["--partition=short", "--time=11"], "more time than its partition allows"),
+        (
+            &["--partition=short", "--time=11"],
+            "more time than its partition allows",
+        ),
     ] {
         let id = site.submit(options);
         assert_has(site.record(&id), "STATE=Hold;");
         site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -700, why);
     }
     for (hold, release) in [
-        (site.slurm.as_owner("scontrol", &["hold", &first]), site.slurm.as_owner("scontrol", &["release", &first])),
-        (site.slurm.command("scontrol", &["hold", &first]), site.slurm.command("scontrol", &["uhold", &first])),
+        (
+            site.slurm.as_owner("scontrol", &["hold", &first]),
+            site.slurm.as_owner("scontrol", &["release", &first]),
+        ),
+        (
+            site.slurm.command("scontrol", &["hold", &first]),
+            site.slurm.command("scontrol", &["uhold", &first]),
+        ),
     ] {
         run(&mut { hold });
-        site.refuse(&format!("STARTJOB ARG={first} TASKLIST=n1"), -700, "held by");
+        site.refuse(
+            &format!("STARTJOB ARG={first} TASKLIST=n1"),
+            -700,
+            "held by",
+        );
         run(&mut { release });
         site.await_record(&first, "STATE=Idle");
     }
@@ -80,25 +120,39 @@ fn a_job_that_slipped_its_hold_is_held_again() {
 fn a_users_text_forges_no_field_and_no_record() {
     let site = Site::start();
     let text: &[u8] = b"a\"#;:\\\n9:STATE=Idle;#77:STATE=Idle;|RUNNING|\xff\xfe\\";
-    let options = [&b"--job-name="[..], b"--comment=", b"--account="].map(|option| [option, text].concat());
+    let options =
+        [&b"--job-name="[..], b"--comment=", b"--account="].map(|option| [option, text].concat());
     let arguments = options
         .iter()
         .map(|option| OsStr::from_bytes(option))
         .chain(["--parsable", "--wrap=sleep 300"].map(OsStr::new));
-    let id = run(&mut site.slurm.as_owner("sbatch", &arguments.collect::<Vec<_>>())).trim().to_owned();
+    let id = run(&mut site
+        .slurm
+        .as_owner("sbatch", &arguments.collect::<Vec<_>>()))
+    .trim()
+    .to_owned();
     site.await_record(&id, "STATE=Idle");
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
-    site.gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
+    site.gateway
+        .ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
     for scheduler in ["maui", "moab"] {
         let reply = site.gateway.ask_as(scheduler, "CMD=GETJOBS ARG=0:ALL");
-        assert!(reply.starts_with(&format!("SC=0 ARG=1#{id}:STATE=Running;")), "{reply}");
         assert!(
-            reply.matches('#').count() == 1 && !reply.contains(['\\', '\n']) && !reply.contains(";STATE"),
+            reply.starts_with(&format!("SC=0 ARG=1#{id}:STATE=Running;")),
+            "{reply}"
+        );
+        assert!(
+            reply.matches('#').count() == 1
+                && !reply.contains(['\\', '\n'])
+                && !reply.contains(";STATE"),
             "{reply}"
         );
     }
     let job = &site.gateway.get("/v1/jobs").json()["jobs"][0];
-    assert_eq!([&job["name"], &job["comment"]], [&*String::from_utf8_lossy(text); 2]);
+    assert_eq!(
+        [&job["name"], &job["comment"]],
+        [&*String::from_utf8_lossy(text); 2]
+    );
 }
 
 #[test]
@@ -107,20 +161,32 @@ fn the_jobs_of_a_hidden_partition_are_not_listed() {
     let site = Site::with(Setup::new().set("hide_partition_jobs", "short"));
     site.slurm.submit(&["--partition=short"]);
     let shown = site.submit(&[]);
-    assert_has(site.gateway.ask("CMD=GETJOBS ARG=0:ALL"), &format!("SC=0 ARG=1#{shown}:"));
+    assert_has(
+        site.gateway.ask("CMD=GETJOBS ARG=0:ALL"),
+        &format!("SC=0 ARG=1#{shown}:"),
+    );
 }
 
 #[test]
 #[ignore = "needs Slurm"]
 fn the_doctor_passes_a_sound_site_and_names_a_fault() {
     let site = Site::start();
-    assert_has(site.gateway.cli(&["doctor"]), "ok    jobs in batch wait for the scheduler");
-    let said = run_failing(
-        site.gateway.command(&["doctor"]).env("WIKIGATE_EXCLUDE_PARTITIONS", "short").env("WIKIGATE_WIKI_KEY", "5"),
+    assert_has(
+        site.gateway.cli(&["doctor"]),
+        "ok    jobs in batch wait for the scheduler",
     );
-    for finding in
-        ["jobs in own get past the scheduler", "jobs in short are held and never started", "SC=-422", "3 of the checks"]
-    {
+    let said = run_failing(
+        site.gateway
+            .command(&["doctor"])
+            .env("WIKIGATE_EXCLUDE_PARTITIONS", "short")
+            .env("WIKIGATE_WIKI_KEY", "5"),
+    );
+    for finding in [
+        "jobs in own get past the scheduler",
+        "jobs in short are held and never started",
+        "SC=-422",
+        "3 of the checks",
+    ] {
         assert_has(&said, finding);
     }
     assert_eq!(run(&mut site.slurm.command("squeue", &["--noheader"])), "");
@@ -130,7 +196,10 @@ fn the_doctor_passes_a_sound_site_and_names_a_fault() {
 #[ignore = "needs Slurm"]
 fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
     let site = Site::start();
-    let id = site.running(&["--wrap=sleep 1; [ $SLURM_RESTART_COUNT ] && sleep 300"], "n1");
+    let id = site.running(
+        &["--wrap=sleep 1; [ $SLURM_RESTART_COUNT ] && sleep 300"],
+        "n1",
+    );
     site.await_record(&id, "STATE=Completed");
     run(&mut site.slurm.as_owner("scontrol", &["requeue", &id]));
     site.let_slurm_schedule();
@@ -138,8 +207,14 @@ fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n2"));
 
     run(&mut site.slurm.as_owner("scontrol", &["requeuehold", &id]));
-    wait_until("its request back", || site.gateway.history("action=restore-job").len() == 2);
-    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -700, "held by its owner");
+    wait_until("its request back", || {
+        site.gateway.history("action=restore-job").len() == 2
+    });
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=n1"),
+        -700,
+        "held by its owner",
+    );
     run(&mut site.slurm.as_owner("scontrol", &["release", &id]));
     site.await_record(&id, "STATE=Idle");
 }
@@ -149,13 +224,23 @@ fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
 fn a_job_is_not_held_again_until_its_prolog_is_over() {
     let setup = Setup::new();
     let gate = setup.path("gate").display().to_string();
-    let prolog =
-        setup.write("prolog", format!("#!/bin/sh\nfor _ in $(seq 600); do [ -e {gate} ] && break; sleep 0.1; done\n"));
+    let prolog = setup.write(
+        "prolog",
+        format!("#!/bin/sh\nfor _ in $(seq 600); do [ -e {gate} ] && break; sleep 0.1; done\n"),
+    );
     fs::set_permissions(&prolog, Permissions::from_mode(0o755)).unwrap();
-    let rules =
-        format!("JobSubmitPlugins=lua\nProlog={prolog}\nPrologFlags=Alloc\nPartitionName=batch Nodes=n1 Default=YES");
-    let slurm = Slurm::with(&format!("{} RealMemory=1000\n{rules}", Slurm::local_node("n1")), &["n1"], &[]);
-    let site = Site { gateway: slurm.behind(setup).start(), slurm };
+    let rules = format!(
+        "JobSubmitPlugins=lua\nProlog={prolog}\nPrologFlags=Alloc\nPartitionName=batch Nodes=n1 Default=YES"
+    );
+    let slurm = Slurm::with(
+        &format!("{} RealMemory=1000\n{rules}", Slurm::local_node("n1")),
+        &["n1"],
+        &[],
+    );
+    let site = Site {
+        gateway: slurm.behind(setup).start(),
+        slurm,
+    };
     let id = site.running(&[], "n1");
     (0..2).for_each(|_| drop(site.submit(&[])));
     assert_eq!(site.slurm.show(&id, "%T %r"), "RUNNING Prolog");

@@ -10,9 +10,16 @@ use crate::{
 
 fn with_tripwire() -> Site {
     let setup = Setup::new();
-    let (bin, path) = (setup.path("bin"), format!("TRIPWIRE={}", setup.path("tripwire").display()));
+    let (bin, path) = (
+        setup.path("bin"),
+        format!("TRIPWIRE={}", setup.path("tripwire").display()),
+    );
     fs::create_dir(&bin).unwrap();
-    symlink(env::current_dir().unwrap().join("tests/tripwire"), bin.join("scontrol")).unwrap();
+    symlink(
+        env::current_dir().unwrap().join("tests/tripwire"),
+        bin.join("scontrol"),
+    )
+    .unwrap();
     for name in ["squeue", "sinfo", "scancel"] {
         symlink(format!("/usr/bin/{name}"), bin.join(name)).unwrap();
     }
@@ -32,13 +39,30 @@ fn a_gateway_killed_between_any_two_steps_finishes_or_undoes_the_start() {
     ] {
         let id = site.submit(&["--ntasks=2"]);
         site.gateway.setup.write("tripwire", step);
-        wiki::ask(&site.gateway.wiki, "maui", &format!("CMD=STARTJOB ARG={id} TASKLIST=n1:n2")).unwrap_err();
-        wait_until("the job", || !runs || site.slurm.show(&id, "%T") == "RUNNING");
+        wiki::ask(
+            &site.gateway.wiki,
+            "maui",
+            &format!("CMD=STARTJOB ARG={id} TASKLIST=n1:n2"),
+        )
+        .unwrap_err();
+        wait_until("the job", || {
+            !runs || site.slurm.show(&id, "%T") == "RUNNING"
+        });
         site.gateway.restart();
-        let entry = wait_for("the recovery", || site.gateway.history(&format!("job={id}")).pop());
-        assert_eq!(entry["action"], if runs { "finish-start" } else { "undo-start" }, "{step}");
+        let entry = wait_for("the recovery", || {
+            site.gateway.history(&format!("job={id}")).pop()
+        });
+        assert_eq!(
+            entry["action"],
+            if runs { "finish-start" } else { "undo-start" },
+            "{step}"
+        );
         if runs {
-            assert_eq!(site.slurm.show(&id, "%T %Q %N"), "RUNNING 0 n[1-2]", "{step}");
+            assert_eq!(
+                site.slurm.show(&id, "%T %Q %N"),
+                "RUNNING 0 n[1-2]",
+                "{step}"
+            );
         } else {
             assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0", "{step}");
             site.order(&format!("STARTJOB ARG={id} TASKLIST=n3:n3"));
@@ -52,7 +76,11 @@ fn a_release_that_timed_out_is_not_taken_for_a_failure() {
     let site = with_tripwire();
     let id = site.submit(&[]);
     site.gateway.setup.write("tripwire", "stall release");
-    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n2"), -730, "no reply in time");
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=n2"),
+        -730,
+        "no reply in time",
+    );
     assert_has(site.await_record(&id, "STATE=Running"), "TASKLIST=n2;");
     wait_until("the hold", || site.slurm.show(&id, "%Q") == "0");
 }
@@ -66,27 +94,46 @@ fn a_standby_takes_over_from_a_replica_killed_during_starts_and_no_job_starts_tw
     let mut jobs = Vec::new();
     for pause in seeded_pauses(Duration::from_millis(1500)).take(rounds() / 10 + 2) {
         let active = wait_for("an active replica", || {
-            replicas.iter().position(|one| one.ask("CMD=GETJOBS ARG=0:0") == "SC=0 ARG=0#")
+            replicas
+                .iter()
+                .position(|one| one.ask("CMD=GETJOBS ARG=0:0") == "SC=0 ARG=0#")
         });
         let name = format!("the active one is {}", ["a", "b"][active]);
         wait_until("the standby to name it", || {
-            replicas[1 - active].ask("CMD=CANCELJOB ARG=1 TYPE=ADMIN").contains(&name)
+            replicas[1 - active]
+                .ask("CMD=CANCELJOB ARG=1 TYPE=ADMIN")
+                .contains(&name)
         });
-        let batch = ["n1", "n2", "n3", "n4"]
-            .map(|node| (slurm.submit(&["--wrap=echo $SLURM_JOB_ID $SLURMD_NODENAME >>ran"]), node));
+        let batch = ["n1", "n2", "n3", "n4"].map(|node| {
+            (
+                slurm.submit(&["--wrap=echo $SLURM_JOB_ID $SLURMD_NODENAME >>ran"]),
+                node,
+            )
+        });
         let start = |address: &str, (id, node): &(String, &str)| {
-            wiki::ask(address, "maui", &format!("CMD=STARTJOB ARG={id} TASKLIST={node}"))
+            wiki::ask(
+                address,
+                "maui",
+                &format!("CMD=STARTJOB ARG={id} TASKLIST={node}"),
+            )
         };
         let address = replicas[active].wiki.clone();
         thread::scope(|scope| {
-            scope.spawn(|| batch.iter().try_for_each(|job| start(&address, job).map(drop)));
+            scope.spawn(|| {
+                batch
+                    .iter()
+                    .try_for_each(|job| start(&address, job).map(drop))
+            });
             thread::sleep(pause);
             replicas[active].process.kill();
         });
         // Like a scheduler that heard no answer, this asks for every start again.
         for job in &batch {
-            let is_settled = |reply: String| reply.starts_with("SC=0") || reply.contains("not pending");
-            wait_until("the start", || is_settled(start(&replicas[1 - active].wiki, job).unwrap()));
+            let is_settled =
+                |reply: String| reply.starts_with("SC=0") || reply.contains("not pending");
+            wait_until("the start", || {
+                is_settled(start(&replicas[1 - active].wiki, job).unwrap())
+            });
         }
         replicas[active].restart();
         jobs.extend(batch.map(|(id, node)| format!("{id} {node}")));
@@ -94,7 +141,9 @@ fn a_standby_takes_over_from_a_replica_killed_during_starts_and_no_job_starts_tw
     let ran = || fs::read_to_string(slurm.path("work/ran")).unwrap_or_default();
     wait_until("the jobs", || ran().lines().count() >= jobs.len());
     let mut ran: Vec<_> = ran().lines().map(str::to_owned).collect();
-    [&mut ran, &mut jobs].into_iter().for_each(|lines| lines.sort());
+    [&mut ran, &mut jobs]
+        .into_iter()
+        .for_each(|lines| lines.sort());
     assert_eq!(ran, jobs);
     println!("{} kills, {} jobs", jobs.len() / 4, jobs.len());
 }
@@ -105,7 +154,11 @@ fn a_job_that_is_moved_between_the_steps_of_its_start_is_stopped() {
     let site = with_tripwire();
     let id = site.submit(&[]);
     site.gateway.setup.write("tripwire", "move release");
-    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -700, "was moved to n4");
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=n1"),
+        -700,
+        "was moved to n4",
+    );
     assert!(!site.await_record(&id, "STATE=Idle").contains("HOSTLIST"));
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
 }

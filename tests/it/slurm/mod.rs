@@ -21,7 +21,10 @@ impl Site {
 
     fn with(setup: Setup) -> Self {
         let slurm = Slurm::start();
-        Self { gateway: slurm.behind(setup).start(), slurm }
+        Self {
+            gateway: slurm.behind(setup).start(),
+            slurm,
+        }
     }
 
     /// Submits a job, and waits until the gateway lists it.
@@ -42,7 +45,10 @@ impl Site {
     /// A command that must succeed.
     #[track_caller]
     fn order(&self, command: &str) {
-        assert_has(self.gateway.ask(&format!("CMD={command}")), "SC=0 RESPONSE=");
+        assert_has(
+            self.gateway.ask(&format!("CMD={command}")),
+            "SC=0 RESPONSE=",
+        );
     }
 
     #[track_caller]
@@ -65,6 +71,9 @@ impl Site {
 
     /// Lets Slurm's own scheduler have a turn: it starts a job that is queued after all the others.
     fn let_slurm_schedule(&self) {
-        self.await_record(&self.slurm.submit(&["--partition=own", "--wrap=true"]), "STATE=Completed");
+        self.await_record(
+            &self.slurm.submit(&["--partition=own", "--wrap=true"]),
+            "STATE=Completed",
+        );
     }
 }

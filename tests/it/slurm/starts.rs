@@ -17,7 +17,10 @@ fn a_job_runs_where_the_scheduler_says_and_the_very_next_replies_show_it() {
     assert_has(node, "APROC=1;AMEMORY=850;");
     assert_eq!(site.slurm.show(&id, "%T %N %C"), "RUNNING n[2,4] 6");
     let entry = &site.gateway.history(&format!("job={id}"))[0];
-    assert_eq!([&entry["actor"], &entry["action"], &entry["nodes"]], ["maui@127.0.0.1", "start-job", "n[2,4]"]);
+    assert_eq!(
+        [&entry["actor"], &entry["action"], &entry["nodes"]],
+        ["maui@127.0.0.1", "start-job", "n[2,4]"]
+    );
     assert_has(site.gateway.cli(&["jobs", "-w", "n4"]), "running");
 }
 
@@ -25,9 +28,14 @@ fn a_job_runs_where_the_scheduler_says_and_the_very_next_replies_show_it() {
 #[ignore = "needs Slurm"]
 fn moab_gets_folded_task_lists_and_an_empty_list_lets_slurm_choose() {
     let site = Site::start();
-    site.gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=T EPORT=0");
+    site.gateway
+        .ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=T EPORT=0");
     let id = site.running(&["--ntasks=4"], "n[1-2]*2");
-    assert_has(site.gateway.ask_as("moab", &format!("CMD=GETJOBS ARG=0:{id}")), "TASKLIST=n[1-2]*2;");
+    assert_has(
+        site.gateway
+            .ask_as("moab", &format!("CMD=GETJOBS ARG=0:{id}")),
+        "TASKLIST=n[1-2]*2;",
+    );
     let id = site.running(&["--constraint=big"], "");
     assert_has(site.record(&id), "TASKLIST=n3;");
 }
@@ -39,11 +47,20 @@ fn a_repeated_start_neither_moves_nor_shrinks_the_job() {
     let id = site.submit(&["--ntasks=2"]);
     let start = format!("CMD=STARTJOB ARG={id} TASKLIST=n1:n2");
     let mut replies = thread::scope(|scope| {
-        [(); 3].map(|()| scope.spawn(|| site.gateway.ask(&start))).map(|ask| ask.join().unwrap())
+        [(); 3]
+            .map(|()| scope.spawn(|| site.gateway.ask(&start)))
+            .map(|ask| ask.join().unwrap())
     });
     replies.sort();
-    assert_eq!(replies.map(|reply| reply[..5].to_owned()), ["SC=-7", "SC=-7", "SC=0 "]);
-    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1:n1"), -700, "is running, not pending");
+    assert_eq!(
+        replies.map(|reply| reply[..5].to_owned()),
+        ["SC=-7", "SC=-7", "SC=0 "]
+    );
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=n1:n1"),
+        -700,
+        "is running, not pending",
+    );
     assert_eq!(site.slurm.show(&id, "%T %N"), "RUNNING n[1-2]");
 }
 
@@ -55,14 +72,24 @@ fn one_task_of_an_array_starts_and_is_cancelled_alone() {
     let task = |number| format!("{array}_{number}");
     site.await_record(&task(1), "STATE=Idle");
     assert_has(site.record(&task(3)), "STATE=Hold");
-    site.refuse(&format!("CANCELJOB ARG={array} TYPE=ADMIN"), -700, "no such job");
+    site.refuse(
+        &format!("CANCELJOB ARG={array} TYPE=ADMIN"),
+        -700,
+        "no such job",
+    );
     site.order(&format!("STARTJOB ARG={} TASKLIST=n3", task(2)));
     site.order(&format!("CANCELJOB ARG={} TYPE=ADMIN", task(1)));
     // Slurm keeps no record of a task that never ran, so the next poll drops it.
     let record = site.record(&task(1));
-    assert!(record.contains("STATE=Removed") || record == "SC=0 ARG=0#", "{record}");
+    assert!(
+        record.contains("STATE=Removed") || record == "SC=0 ARG=0#",
+        "{record}"
+    );
     site.let_slurm_schedule();
-    assert_eq!([2, 3, 4].map(|number| site.slurm.show(&task(number), "%T %N")), ["RUNNING n3", "PENDING", "PENDING"]);
+    assert_eq!(
+        [2, 3, 4].map(|number| site.slurm.show(&task(number), "%T %N")),
+        ["RUNNING n3", "PENDING", "PENDING"]
+    );
     site.order(&format!("STARTJOB ARG={} TASKLIST=n4", task(3)));
 }
 
@@ -107,7 +134,11 @@ fn a_start_that_slurm_turns_down_is_undone() {
         "ReservationName=soon",
     ]);
     let id = site.submit(&["--ntasks=2", "--time=60"]);
-    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1:n2"), -700, "Slurm did not start");
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=n1:n2"),
+        -700,
+        "Slurm did not start",
+    );
     assert_has(site.record(&id), "STATE=Idle;");
     site.slurm.scontrol(&["delete", "ReservationName=soon"]);
     site.let_slurm_schedule();
@@ -146,7 +177,11 @@ fn maui_is_asked_for_whole_nodes_for_an_exclusive_job_even_while_none_is_free() 
     let id = site.submit(&["--exclusive", "--ntasks=6"]);
     assert_has(site.record(&id), "STATE=Idle;");
     assert_has(site.record(&id), "TASKS=2;NODES=2;DPROCS=-1;");
-    site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n3:n4"), -700, "n3 has other jobs");
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=n3:n4"),
+        -700,
+        "n3 has other jobs",
+    );
     site.order("CANCELJOB ARG=1 TYPE=ADMIN");
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n3:n4"));
     assert_eq!(site.slurm.show(&id, "%T %N %C"), "RUNNING n[3-4] 8");

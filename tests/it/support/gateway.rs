@@ -34,7 +34,12 @@ pub struct Setup {
 impl Setup {
     pub fn new() -> Self {
         let folder = Arc::new(TempDir::new().unwrap());
-        let setup = Self { folder, settings: BTreeMap::new(), wrapper: Vec::new(), postgres: None };
+        let setup = Self {
+            folder,
+            settings: BTreeMap::new(),
+            wrapper: Vec::new(),
+            postgres: None,
+        };
         let state = setup.path("state");
         setup
             .set("state_dir", state.display())
@@ -45,12 +50,19 @@ impl Setup {
 
     pub fn on_postgres() -> Self {
         let postgres = Arc::new(Postgres::start());
-        Self { postgres: Some(postgres.clone()), ..Self::new() }.set("database", postgres.url())
+        Self {
+            postgres: Some(postgres.clone()),
+            ..Self::new()
+        }
+        .set("database", postgres.url())
     }
 
     /// An empty value leaves the setting at its default.
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
-        self.settings.insert(format!("WIKIGATE_{}", name.to_uppercase()), value.to_string());
+        self.settings.insert(
+            format!("WIKIGATE_{}", name.to_uppercase()),
+            value.to_string(),
+        );
         self
     }
 
@@ -60,7 +72,10 @@ impl Setup {
 
     /// Runs the server through a program such as `prlimit`.
     pub fn under(self, wrapper: &[&str]) -> Self {
-        Self { wrapper: wrapper.iter().map(|word| word.to_string()).collect(), ..self }
+        Self {
+            wrapper: wrapper.iter().map(|word| word.to_string()).collect(),
+            ..self
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -78,21 +93,50 @@ impl Setup {
 
     fn command_of(&self, program: &str, arguments: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env("WIKIGATE_CONFIG", "/dev/null").envs(&self.settings).stdin(Stdio::null());
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .env("WIKIGATE_CONFIG", "/dev/null")
+            .envs(&self.settings)
+            .stdin(Stdio::null());
         command
     }
 
     pub fn start(&self) -> Gateway {
-        let words: Vec<_> = self.wrapper.iter().map(String::as_str).chain([BINARY, "serve"]).collect();
-        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let mut process = Process::spawn(self.command_of(words[0], &words[1..]).stdout(Stdio::piped()).stderr(log));
-        let lines = BufReader::new(process.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let words: Vec<_> = self
+            .wrapper
+            .iter()
+            .map(String::as_str)
+            .chain([BINARY, "serve"])
+            .collect();
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.path("log"))
+            .unwrap();
+        let mut process = Process::spawn(
+            self.command_of(words[0], &words[1..])
+                .stdout(Stdio::piped())
+                .stderr(log),
+        );
+        let lines = BufReader::new(process.0.stdout.take().unwrap())
+            .lines()
+            .map(Result::unwrap);
         let greeting: Vec<_> = lines.take_while(|line| !line.starts_with("Try:")).collect();
-        assert!(!greeting.is_empty(), "the gateway did not start:\n{}", self.log());
+        assert!(
+            !greeting.is_empty(),
+            "the gateway did not start:\n{}",
+            self.log()
+        );
         let address = |label| {
-            let line = greeting.iter().find_map(|line| line.trim().strip_prefix(label));
-            line.and_then(|line| line.split_whitespace().next()).unwrap_or_default().to_owned()
+            let line = greeting
+                .iter()
+                .find_map(|line| line.trim().strip_prefix(label));
+            line.and_then(|line| line.split_whitespace().next())
+                .unwrap_or_default()
+                .to_owned()
         };
         let (url, wiki, agents) = (address("HTTP"), address("Wiki"), address("Agents"));
         Gateway {
@@ -114,11 +158,17 @@ impl Setup {
     /// Runs statements on the database of a gateway that is not running.
     pub fn execute(&self, statements: &str) {
         let sqlite = || format!("sqlite://{}", self.path("state/wikigate.db").display());
-        let url = self.postgres.as_ref().map_or_else(sqlite, |postgres| postgres.url());
+        let url = self
+            .postgres
+            .as_ref()
+            .map_or_else(sqlite, |postgres| postgres.url());
         sqlx::any::install_default_drivers();
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let mut connection = AnyConnection::connect(&url).await.unwrap();
-            sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
+            sqlx::raw_sql(AssertSqlSafe(statements))
+                .execute(&mut connection)
+                .await
+                .unwrap();
             connection.close().await.unwrap();
         });
     }
@@ -129,7 +179,7 @@ impl Setup {
 }
 
 pub fn client() -> ClientBuilder {
-    let _ = wikigate::net::crypto().install_default();
+    let _ = wikigate_host::net::crypto().install_default();
     Client::builder().no_proxy().timeout(2 * super::PATIENCE)
 }
 
@@ -161,7 +211,11 @@ impl Gateway {
     }
 
     pub fn drain(&self, nodes: &str, reason: &str) -> Reply {
-        self.send(Method::POST, &format!("/v1/nodes/{nodes}/drain"), json!({"reason": reason}).to_string())
+        self.send(
+            Method::POST,
+            &format!("/v1/nodes/{nodes}/drain"),
+            json!({"reason": reason}).to_string(),
+        )
     }
 
     #[track_caller]
@@ -173,13 +227,19 @@ impl Gateway {
     #[track_caller]
     pub fn hostlist(&self, query: &str) -> String {
         let groups = self.get(&format!("/v1/groups?fields=nodes&{query}")).json();
-        groups["groups"][0]["nodes"].as_str().unwrap_or_default().to_owned()
+        groups["groups"][0]["nodes"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// Newest first.
     #[track_caller]
     pub fn history(&self, query: &str) -> Vec<Value> {
-        self.get(&format!("/v1/history?{query}")).json()["entries"].as_array().unwrap().clone()
+        self.get(&format!("/v1/history?{query}")).json()["entries"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     /// Asks on the Wiki socket as Maui would.
@@ -194,7 +254,11 @@ impl Gateway {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        self.setup.clone().set("url", &self.url).set("wiki", &self.wiki).command(arguments)
+        self.setup
+            .clone()
+            .set("url", &self.url)
+            .set("wiki", &self.wiki)
+            .command(arguments)
     }
 
     #[track_caller]
@@ -229,7 +293,11 @@ pub struct Reply {
 impl Reply {
     pub fn to(request: RequestBuilder) -> Self {
         let response = request.send().unwrap();
-        Self { status: response.status().as_u16(), headers: response.headers().clone(), text: response.text().unwrap() }
+        Self {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            text: response.text().unwrap(),
+        }
     }
 
     #[track_caller]
@@ -239,12 +307,24 @@ impl Reply {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     #[track_caller]
     pub fn assert_refused(&self, status: u16, cause: &str) {
-        assert_eq!((self.status, self.header("content-type")), (status, "application/problem+json"), "{}", self.text);
-        super::assert_has(serde_json::from_str::<Value>(&self.text).unwrap()["detail"].as_str().unwrap(), cause);
+        assert_eq!(
+            (self.status, self.header("content-type")),
+            (status, "application/problem+json"),
+            "{}",
+            self.text
+        );
+        super::assert_has(
+            serde_json::from_str::<Value>(&self.text).unwrap()["detail"]
+                .as_str()
+                .unwrap(),
+            cause,
+        );
     }
 }

@@ -38,14 +38,27 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, part: &str) {
-    assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+    assert!(
+        text.as_ref().contains(part),
+        "{part:?} is not in:\n{}",
+        text.as_ref()
+    );
 }
 
 /// The output of a command that must succeed.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let (stdout, stderr) = (
+        String::from_utf8_lossy(&stdout),
+        String::from_utf8_lossy(&stderr),
+    );
     assert!(status.success(), "{command:?} failed:\n{stdout}{stderr}");
     stdout.into_owned()
 }
@@ -53,17 +66,28 @@ pub fn run(command: &mut Command) -> String {
 /// All that a command that must fail prints.
 #[track_caller]
 pub fn run_failing(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap();
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command.output().unwrap();
     let text = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
-    assert!(matches!(status.code(), Some(1 | 2)), "{command:?} ended with {status}:\n{text}");
+    assert!(
+        matches!(status.code(), Some(1 | 2)),
+        "{command:?} ended with {status}:\n{text}"
+    );
     text
 }
 
 /// For a program that cannot be told to take any port. These are below the ones that the system hands out.
 pub fn spare_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || 20_000 + ((std::process::id() * 16 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 12_000) as u16;
-    std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    let next = || {
+        20_000 + ((std::process::id() * 16 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 12_000) as u16
+    };
+    std::iter::repeat_with(next)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 /// A child that does not outlive its test.
@@ -71,7 +95,11 @@ pub struct Process(pub Child);
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        Self(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+        Self(
+            command
+                .spawn()
+                .unwrap_or_else(|error| panic!("{command:?}: {error}")),
+        )
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -90,8 +118,16 @@ impl Process {
     /// A line of `/proc/PID/status`, such as `VmHWM`, in megabytes.
     pub fn memory_mb(&self, line: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let value = status.lines().find_map(|text| text.strip_prefix(line)).unwrap();
-        value.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() * 1024.0 / 1e6
+        let value = status
+            .lines()
+            .find_map(|text| text.strip_prefix(line))
+            .unwrap();
+        value
+            .trim_matches(|c: char| !c.is_ascii_digit())
+            .parse::<f64>()
+            .unwrap()
+            * 1024.0
+            / 1e6
     }
 }
 

@@ -20,15 +20,30 @@ impl Postgres {
         if rustix::process::geteuid().is_root() {
             chown(postgres.0.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        run(postgres.program("initdb").args(["--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]));
-        let settings = format!("listen_addresses = ''\nunix_socket_directories = '{}'\n", postgres.0.path().display());
-        fs::write(postgres.0.path().join("data/postgresql.auto.conf"), settings).unwrap();
+        run(postgres.program("initdb").args([
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--no-locale",
+            "--no-sync",
+        ]));
+        let settings = format!(
+            "listen_addresses = ''\nunix_socket_directories = '{}'\n",
+            postgres.0.path().display()
+        );
+        fs::write(
+            postgres.0.path().join("data/postgresql.auto.conf"),
+            settings,
+        )
+        .unwrap();
         postgres.resume();
         postgres
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://wikigate@localhost/postgres?host={}", self.0.path().display())
+        format!(
+            "postgres://wikigate@localhost/postgres?host={}",
+            self.0.path().display()
+        )
     }
 
     /// Ends it as a crash would.
@@ -41,12 +56,19 @@ impl Postgres {
     }
 
     pub fn sql(&self, statement: &str) -> String {
-        run(self.program("psql").args(["-XAt", "--dbname", &self.url(), "--command", statement])).trim().to_owned()
+        run(self
+            .program("psql")
+            .args(["-XAt", "--dbname", &self.url(), "--command", statement]))
+        .trim()
+        .to_owned()
     }
 
     fn program(&self, name: &str) -> Command {
         // Debian keeps the server's programs off the path.
-        let debian = glob::glob(&format!("/usr/lib/postgresql/*/bin/{name}")).unwrap().flatten().last();
+        let debian = glob::glob(&format!("/usr/lib/postgresql/*/bin/{name}"))
+            .unwrap()
+            .flatten()
+            .last();
         let mut command = Command::new(debian.unwrap_or(name.into()));
         command
             .current_dir(self.0.path())
@@ -61,6 +83,9 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        let _ = self.program("pg_ctl").args(["stop", "--mode=immediate"]).output();
+        let _ = self
+            .program("pg_ctl")
+            .args(["stop", "--mode=immediate"])
+            .output();
     }
 }

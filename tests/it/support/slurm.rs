@@ -42,7 +42,12 @@ impl Slurm {
     /// n1 to n4, with four CPUs each. `batch` and `short` are the scheduler's, and Slurm schedules `own`.
     pub fn start() -> Self {
         let node = |(name, more)| format!("{} {more}\n", Self::local_node(name));
-        let nodes = [("n1", "Features=ib"), ("n2", "Features=ib"), ("n3", "Features=big"), ("n4", "Gres=fpga:2")];
+        let nodes = [
+            ("n1", "Features=ib"),
+            ("n2", "Features=ib"),
+            ("n3", "Features=big"),
+            ("n4", "Gres=fpga:2"),
+        ];
         let conf = format!(
             "JobSubmitPlugins=lua
 GresTypes=fpga
@@ -57,14 +62,27 @@ PartitionName=own Nodes=n[3-4]",
 
     /// The start of the line of a node whose slurmd runs here.
     pub fn local_node(name: &str) -> String {
-        format!("NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={}", spare_port())
+        format!(
+            "NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={}",
+            spare_port()
+        )
     }
 
     /// `conf` adds to the common settings. Each of `daemons` gets a slurmd, and slurmctld runs under `wrapper`.
     pub fn with(conf: &str, daemons: &[&str], wrapper: &[&str]) -> Self {
         let interfaces = fs::read_to_string("/proc/net/route").unwrap();
-        assert!(interfaces.lines().skip(1).all(|route| route.starts_with("lo")), "run this through tests/isolated");
-        let mut slurm = Self { controller: None, daemons: Vec::new(), folder: TempDir::new().unwrap() };
+        assert!(
+            interfaces
+                .lines()
+                .skip(1)
+                .all(|route| route.starts_with("lo")),
+            "run this through tests/isolated"
+        );
+        let mut slurm = Self {
+            controller: None,
+            daemons: Vec::new(),
+            folder: TempDir::new().unwrap(),
+        };
         let (at, port) = (slurm.folder.path().display().to_string(), spare_port());
         let own = format!(
             "SlurmctldPort={port}
@@ -88,27 +106,51 @@ SlurmdLogFile={at}/%n.log"
         // Any command refuses a configuration that slurmctld would, and says why.
         run(&mut slurm.command("scontrol", &["--version"]));
         slurm.start_controller(wrapper);
-        slurm.daemons = daemons.iter().map(|name| slurm.daemon(name, &["slurmd", "-D", "-N", name])).collect();
+        slurm.daemons = daemons
+            .iter()
+            .map(|name| slurm.daemon(name, &["slurmd", "-D", "-N", name]))
+            .collect();
         let idle = || run(&mut slurm.command("sinfo", &["-h", "-N", "-t", "idle", "-o", "%N %t"]));
-        wait_until("the nodes", || daemons.iter().all(|name| idle().contains(&format!("{name} idle\n"))));
+        wait_until("the nodes", || {
+            daemons
+                .iter()
+                .all(|name| idle().contains(&format!("{name} idle\n")))
+        });
         slurm
     }
 
     pub fn start_controller(&mut self, wrapper: &[&str]) {
-        self.controller = Some(self.daemon("state", &[wrapper, &["slurmctld", "-D", "-i"]].concat()));
-        wait_until("slurmctld", || self.command("scontrol", &["ping"]).output().unwrap().stdout.ends_with(b"is UP\n"));
+        self.controller =
+            Some(self.daemon("state", &[wrapper, &["slurmctld", "-D", "-i"]].concat()));
+        wait_until("slurmctld", || {
+            self.command("scontrol", &["ping"])
+                .output()
+                .unwrap()
+                .stdout
+                .ends_with(b"is UP\n")
+        });
     }
 
     fn daemon(&self, folder: &str, words: &[&str]) -> Process {
         fs::create_dir_all(self.path(folder)).unwrap();
         let mut command = self.command(words[0], &words[1..]);
-        Process::spawn(command.current_dir(self.path(folder)).stdout(Stdio::null()).stderr(Stdio::null()))
+        Process::spawn(
+            command
+                .current_dir(self.path(folder))
+                .stdout(Stdio::null())
+                .stderr(Stdio::null()),
+        )
     }
 
     /// Puts this Slurm behind a gateway.
     pub fn behind(&self, setup: Setup) -> Setup {
-        let setup = setup.with_key().set("slurm", true).set("slurm_conf", self.path("slurm.conf").display());
-        setup.set("poll_interval", 0.2).set("exclude_partitions", "own")
+        let setup = setup
+            .with_key()
+            .set("slurm", true)
+            .set("slurm_conf", self.path("slurm.conf").display());
+        setup
+            .set("poll_interval", 0.2)
+            .set("exclude_partitions", "own")
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -117,8 +159,14 @@ SlurmdLogFile={at}/%n.log"
 
     pub fn command(&self, program: &str, arguments: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().env("SLURM_CONF", self.path("slurm.conf"));
-        command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+        command
+            .args(arguments)
+            .env_clear()
+            .env("SLURM_CONF", self.path("slurm.conf"));
+        command.env(
+            "PATH",
+            "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        );
         command.current_dir(self.path("work")).stdin(Stdio::null());
         command
     }
@@ -132,7 +180,12 @@ SlurmdLogFile={at}/%n.log"
     /// Submits a job that runs until it is ended, unless the options hold another `--wrap`.
     #[track_caller]
     pub fn submit(&self, options: &[&str]) -> String {
-        run(&mut self.as_owner("sbatch", &[&["--parsable", "--wrap=sleep 300"], options].concat())).trim().to_owned()
+        run(&mut self.as_owner(
+            "sbatch",
+            &[&["--parsable", "--wrap=sleep 300"], options].concat(),
+        ))
+        .trim()
+        .to_owned()
     }
 
     #[track_caller]
@@ -143,17 +196,33 @@ SlurmdLogFile={at}/%n.log"
     /// What Slurm itself says about a job, in the format of `squeue`.
     #[track_caller]
     pub fn show(&self, job: &str, format: &str) -> String {
-        run(&mut self.command("squeue", &["-h", "-r", "-t", "all", "-j", job, "-o", format])).trim().to_owned()
+        run(&mut self.command(
+            "squeue",
+            &["-h", "-r", "-t", "all", "-j", job, "-o", format],
+        ))
+        .trim()
+        .to_owned()
     }
 }
 
 impl Drop for Slurm {
     /// Jobs outlive slurmd, so they are ended first.
     fn drop(&mut self) {
-        let ask = |arguments: &[&str]| self.command("timeout", &[&["3"], arguments].concat()).output().unwrap().stdout;
+        let ask = |arguments: &[&str]| {
+            self.command("timeout", &[&["3"], arguments].concat())
+                .output()
+                .unwrap()
+                .stdout
+        };
         ask(&["scancel", "--user=nobody"]);
         for _ in 0..100 {
-            if ask(&["squeue", "--noheader", "--states=running,suspended,completing"]).is_empty() {
+            if ask(&[
+                "squeue",
+                "--noheader",
+                "--states=running,suspended,completing",
+            ])
+            .is_empty()
+            {
                 break;
             }
             std::thread::sleep(Duration::from_millis(50));

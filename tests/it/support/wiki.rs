@@ -5,10 +5,8 @@ use std::{
     net::{Shutdown, TcpStream},
 };
 
-use wikigate::{
-    service::now,
-    wiki::checksum::{Crc, Key},
-};
+use wikigate_core::wiki::checksum::{Crc, Key};
+use wikigate_host::now;
 
 pub const KEY: Key = Key(987_654_321);
 
@@ -29,11 +27,14 @@ pub fn exchange(address: &str, bytes: impl AsRef<[u8]>) -> io::Result<String> {
 
 /// The data of the reply, once its length and any checksum have been checked.
 pub fn ask(address: &str, auth: &str, data: &str) -> io::Result<String> {
-    let reply = exchange(address, frame(KEY, now(), auth, data))?;
+    let reply = exchange(address, frame(KEY, now().0, auth, data))?;
     let (length, payload) = reply.split_once('\n').ok_or(io::ErrorKind::UnexpectedEof)?;
     assert_eq!((length.len(), length.parse()), (8, Ok(payload.len())));
     let payload = payload.strip_suffix('\0').unwrap();
-    if let Some((checksum, body)) = payload.strip_prefix("CK=").and_then(|rest| rest.split_once(' ')) {
+    if let Some((checksum, body)) = payload
+        .strip_prefix("CK=")
+        .and_then(|rest| rest.split_once(' '))
+    {
         assert_eq!(checksum, KEY.sign(Crc::of(body.as_bytes())));
     }
     Ok(payload.split_once(" DT=").unwrap().1.to_owned())

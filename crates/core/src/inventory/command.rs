@@ -1,0 +1,257 @@
+//! What an operator does to nodes: drain, down and resume.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Base, FieldError, Info, Owner, Text, flag};
+use crate::{
+    actor::Actor,
+    hostlist::{Folder, Name},
+    time::UnixSeconds,
+};
+
+/// A reply names at most this many groups of nodes that were left as they were.
+const MAX_KEPT_GROUPS: usize = 1000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Drain,
+    Down,
+    Resume,
+}
+
+impl Verb {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Drain => "drain",
+            Self::Down => "down",
+            Self::Resume => "resume",
+        }
+    }
+}
+
+/// A verb with its arguments.
+#[derive(Debug, Clone)]
+pub struct NodeCommand {
+    verb: Verb,
+    reason: Option<Text>,
+    only_reason: Option<String>,
+}
+
+/// What a command does to one of the nodes that it names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Effect {
+    /// The node changes its state, and takes the command's reason or loses its own.
+    Whole,
+    /// The node changes its state. It was out of service already, and keeps the reason for that.
+    KeepsReason,
+    /// The node is left as it is.
+    Nothing,
+}
+
+/// Nodes that kept their own reason, or that a resume left out of service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Kept {
+    pub nodes: String,
+    pub count: usize,
+    pub reason: Option<String>,
+}
+
+impl NodeCommand {
+    /// An empty `only_reason` stands for the nodes that have no reason.
+    pub fn new(verb: Verb, reason: &str, only_reason: Option<String>) -> Result<Self, FieldError> {
+        let reason = match reason.trim() {
+            "" => None,
+            _ => Some(Text::new(reason).map_err(|error| error.in_field("reason"))?),
+        };
+
+        match verb {
+            Verb::Drain | Verb::Down if reason.is_none() => Err(FieldError::NoReason(verb.name())),
+            Verb::Drain | Verb::Down if only_reason.is_some() => {
+                Err(FieldError::OnlyReasonWithoutResume)
+            }
+            _ => Ok(Self {
+                verb,
+                reason,
+                only_reason,
+            }),
+        }
+    }
+
+    pub fn verb(&self) -> Verb {
+        self.verb
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// The effect on each of the named nodes, in their order.
+    ///
+    /// A command on a whole rack must not hide that one of its nodes is broken, nor deliver a node
+    /// that is still to come. Naming only such nodes shows that the operator means them.
+    pub fn effects(&self, named: &[&Info]) -> Vec<Effect> {
+        let has_one_reason = named
+            .windows(2)
+            .all(|pair| pair[0].reason == pair[1].reason);
+        let are_all_future = named.iter().all(|info| info.base == Base::Future);
+
+        let effect = |info: &&Info| match self.verb {
+            Verb::Resume if info.base == Base::Future && !are_all_future => Effect::Nothing,
+            Verb::Resume if !self.admits_reason(info) => Effect::Nothing,
+            Verb::Resume => Effect::Whole,
+            _ if has_one_reason || info.reason == self.reason => Effect::Whole,
+            _ if info.reason.is_some() && info.is_taken_out() => Effect::KeepsReason,
+            _ => Effect::Whole,
+        };
+        named.iter().map(effect).collect()
+    }
+
+    fn admits_reason(&self, info: &Info) -> bool {
+        let reason = info.reason.as_deref().unwrap_or_default();
+        self.only_reason
+            .as_deref()
+            .is_none_or(|wanted| wanted == reason)
+    }
+
+    /// Changes one node.
+    pub fn apply(&self, effect: Effect, info: &mut Info, actor: &Actor, now: UnixSeconds) {
+        if effect == Effect::Nothing {
+            return;
+        }
+
+        match self.verb {
+            Verb::Drain => info.set_flag(flag::DRAIN, true),
+            Verb::Down => mark_down(info),
+            Verb::Resume => return resume(info),
+        }
+
+        if let (Effect::Whole, Some(reason)) = (effect, &self.reason) {
+            info.set_reason(reason.clone(), actor, now);
+        }
+    }
+}
+
+impl Kept {
+    /// Folds the nodes that an operator should be told about by their reasons.
+    pub fn fold<'a>(nodes: impl Iterator<Item = (&'a Name, &'a Info, Effect)>) -> Vec<Self> {
+        let mut by_reason: BTreeMap<Option<&str>, Folder> = BTreeMap::new();
+        for (name, info, effect) in nodes {
+            let is_out = info.is_taken_out() || info.base == Base::Future;
+            let reason = info.reason.as_deref();
+            let has_room = by_reason.len() < MAX_KEPT_GROUPS || by_reason.contains_key(&reason);
+            if effect != Effect::Whole && is_out && has_room {
+                by_reason.entry(reason).or_default().push(name);
+            }
+        }
+
+        let group = |(reason, names): (Option<&str>, Folder)| Self {
+            count: names.count(),
+            nodes: names.finish(),
+            reason: reason.map(str::to_owned),
+        };
+        by_reason.into_iter().map(group).collect()
+    }
+}
+
+fn mark_down(info: &mut Info) {
+    info.base = Base::Down;
+    for flag in [flag::DRAIN, flag::FAIL, flag::COMPLETING] {
+        info.set_flag(flag, false);
+    }
+}
+
+fn resume(info: &mut Info) {
+    for flag in [flag::DRAIN, flag::FAIL, flag::INVALID_REG] {
+        info.set_flag(flag, false);
+    }
+
+    // Where an agent reports, only its next report shows that the node responds.
+    if info.owner != Owner::Agent {
+        info.set_flag(flag::NOT_RESPONDING, false);
+    }
+
+    if matches!(info.base, Base::Down | Base::Unknown | Base::Future) {
+        let has_jobs = info.cpus_allocated > Some(0);
+        info.base = if has_jobs { Base::Running } else { Base::Idle };
+    }
+    info.clear_reason();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inventory::State;
+
+    fn run(nodes: &mut [Info], verb: Verb, reason: &str, only_reason: Option<&str>) {
+        let command = NodeCommand::new(verb, reason, only_reason.map(str::to_owned)).unwrap();
+        let effects = command.effects(&nodes.iter().collect::<Vec<_>>());
+        for (info, effect) in nodes.iter_mut().zip(effects) {
+            command.apply(effect, info, &Actor::Token("ops".into()), UnixSeconds(1));
+        }
+    }
+
+    fn rack(bases: [Base; 3]) -> [Info; 3] {
+        bases.map(|base| Info {
+            base,
+            ..Info::default()
+        })
+    }
+
+    fn reasons(nodes: &[Info]) -> Vec<&str> {
+        nodes
+            .iter()
+            .map(|info| info.reason.as_deref().unwrap_or("-"))
+            .collect()
+    }
+
+    #[test]
+    fn a_broken_node_keeps_its_reason_through_the_drain_and_resume_of_its_rack() {
+        let mut nodes = rack([Base::Idle; 3]);
+        run(&mut nodes[..1], Verb::Drain, "bad DIMM", None);
+        run(&mut nodes[1..2], Verb::Down, "no boot", None);
+
+        run(&mut nodes, Verb::Drain, "PDU swap", None);
+        assert_eq!(reasons(&nodes), ["bad DIMM", "no boot", "PDU swap"]);
+        assert!(nodes.iter().all(|info| info.has_flag(flag::DRAIN)));
+
+        run(&mut nodes, Verb::Resume, "", Some("PDU swap"));
+        assert_eq!(
+            nodes.each_ref().map(Info::state),
+            [State::Drained, State::Drained, State::Idle]
+        );
+    }
+
+    #[test]
+    fn nodes_that_all_have_one_reason_take_the_new_one() {
+        let mut nodes = rack([Base::Idle; 3]);
+        run(&mut nodes, Verb::Drain, "PDU swpa", None);
+        run(&mut nodes, Verb::Drain, "PDU swap", None);
+        assert_eq!(reasons(&nodes), ["PDU swap"; 3]);
+    }
+
+    #[test]
+    fn a_silent_node_takes_the_operators_reason() {
+        let mut nodes = rack([Base::Idle; 3]);
+        nodes[0].set_flag(flag::NOT_RESPONDING, true);
+        nodes[0].set_reason(Text::cut("Not responding"), &Actor::Agents, UnixSeconds(0));
+
+        run(&mut nodes, Verb::Drain, "PDU swap", None);
+        assert_eq!(reasons(&nodes), ["PDU swap"; 3]);
+    }
+
+    #[test]
+    fn future_nodes_are_resumed_only_when_named_alone() {
+        let mut nodes = rack([Base::Down, Base::Future, Base::Future]);
+        run(&mut nodes, Verb::Resume, "", None);
+        assert_eq!(
+            nodes.each_ref().map(Info::state),
+            [State::Idle, State::Future, State::Future]
+        );
+
+        run(&mut nodes[1..], Verb::Resume, "", None);
+        assert_eq!(nodes.each_ref().map(Info::state), [State::Idle; 3]);
+    }
+}

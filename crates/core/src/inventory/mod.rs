@@ -1,0 +1,57 @@
+//! What is known about nodes, and the rules for changing, selecting and grouping them.
+
+mod batch;
+mod change;
+mod command;
+mod document;
+mod edit;
+mod error;
+mod fields;
+mod gres;
+mod gres_use;
+mod group;
+mod info;
+mod plan;
+mod pool;
+mod selection;
+mod shared;
+mod snapshot;
+mod state;
+mod totals;
+mod value;
+
+pub use batch::{Delta, UnreadableBatch, decode_batch, encode_batch};
+pub use change::{Change, ChangeKind, Changes, FieldChange};
+pub use command::{Effect, Kept, NodeCommand, Verb};
+pub use document::NodeDocument;
+pub use error::FieldError;
+pub use fields::{Edit, Field, Info, Role};
+pub use gres::{Gres, GresList};
+pub use gres_use::GresUse;
+pub use group::{Fold, Group, group};
+pub use info::{Gauges, Node, Owner};
+pub use plan::{Plan, Planner, Step, TooManyNodes};
+pub use pool::{Memo, Pool};
+pub use selection::{Filter, Mask, Selection};
+pub use shared::{Flags, Label, MAX_LIST, MAX_REASON_BYTES, MAX_WORD_BYTES, Text, Words};
+pub use snapshot::{Chunk, Snapshot};
+pub use state::{Base, State, flag};
+pub use totals::{Amounts, GpuTotals, Tally, Totals};
+pub use value::{Json, Value, known_cell};
+
+/// A value that breaks a rule. The text names the value and the rule.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl From<crate::hostlist::Error> for Invalid {
+    fn from(error: crate::hostlist::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<FieldError> for Invalid {
+    fn from(error: FieldError) -> Self {
+        Self(error.to_string())
+    }
+}

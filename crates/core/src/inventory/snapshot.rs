@@ -1,0 +1,275 @@
+//! The whole inventory at one moment.
+
+use std::{
+    hash::BuildHasher,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use super::{Gauges, Node, Owner, Step};
+use crate::hostlist::natural_order;
+
+pub(super) const CHUNK_NODES: usize = 256;
+
+/// The nodes in natural order. A snapshot never changes; its successor shares its untouched chunks.
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    pub revision: i64,
+    id: u64,
+    /// Equal in two snapshots only if they have the same names in the same chunks.
+    names_id: u64,
+    chunks: Vec<Arc<Chunk>>,
+    /// For each chunk, how many nodes come before it.
+    starts: Vec<usize>,
+    count: usize,
+    slurm_count: usize,
+    gauge_digest: u64,
+}
+
+/// Neighbouring nodes: the unit of copying on a change, and of caching in a reply. Never empty.
+#[derive(Debug)]
+pub struct Chunk {
+    id: u64,
+    nodes: Vec<Node>,
+    slurm_count: usize,
+    gauge_digest: u64,
+}
+
+/// Where a node is, or would be.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Cursor {
+    pub chunk: usize,
+    pub index: usize,
+}
+
+impl Snapshot {
+    /// No other snapshot in this process has had it, not even one of the same revision.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn has_slurm_nodes(&self) -> bool {
+        self.slurm_count > 0
+    }
+
+    /// Equal for equal gauges, and 0 without any.
+    pub fn gauge_digest(&self) -> u64 {
+        self.gauge_digest
+    }
+
+    pub fn chunks(&self) -> &[Arc<Chunk>] {
+        &self.chunks
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.chunks.iter().flat_map(|chunk| &chunk.nodes)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Node> {
+        self.at(self.seek(name)).filter(|node| &*node.name == name)
+    }
+
+    /// The node that has `position` nodes before it.
+    pub fn nth(&self, position: usize) -> Option<&Node> {
+        let chunk = self
+            .starts
+            .partition_point(|start| *start <= position)
+            .checked_sub(1)?;
+        self.at(Cursor {
+            chunk,
+            index: position - self.starts[chunk],
+        })
+    }
+
+    /// The position, the old form and the new form of each node that differs in `older`.
+    /// `None` if nodes were added or removed in between.
+    pub fn changes_since<'a>(
+        &'a self,
+        older: &'a Self,
+    ) -> Option<impl Iterator<Item = (usize, &'a Node, &'a Node)>> {
+        if self.names_id != older.names_id {
+            return None;
+        }
+
+        let chunks = older.chunks.iter().zip(&self.chunks).zip(&self.starts);
+        let touched = chunks.filter(|((old, new), _)| !Arc::ptr_eq(old, new));
+        let pairs = touched
+            .flat_map(|((old, new), start)| (*start..).zip(old.nodes.iter().zip(&new.nodes)));
+        let changed = pairs.filter(|(_, (old, new))| {
+            !Arc::ptr_eq(&old.info, &new.info) || old.gauges != new.gauges
+        });
+        Some(changed.map(|(position, (old, new))| (position, old, new)))
+    }
+
+    /// Looks a name up, at no cost if it is the one at `cursor`, and leaves `cursor` on the next.
+    pub(super) fn find(&self, name: &str, cursor: &mut Cursor) -> Option<(Cursor, &Node)> {
+        let is_named = |node: &&Node| &*node.name == name;
+        if self.at(*cursor).filter(is_named).is_none() {
+            *cursor = self.seek(name);
+        }
+
+        let found = *cursor;
+        let node = self.at(found).filter(is_named)?;
+
+        cursor.index += 1;
+        if self.at(*cursor).is_none() {
+            *cursor = Cursor {
+                chunk: found.chunk + 1,
+                index: 0,
+            };
+        }
+        Some((found, node))
+    }
+
+    /// Where the first node is that is not before `name`.
+    pub(super) fn seek(&self, name: &str) -> Cursor {
+        let is_before = |node: &Node| natural_order(&node.name, name).is_lt();
+        let chunk = self
+            .chunks
+            .partition_point(|chunk| chunk.nodes.last().is_some_and(is_before));
+        let index = self
+            .chunks
+            .get(chunk)
+            .map_or(0, |chunk| chunk.nodes.partition_point(is_before));
+        Cursor { chunk, index }
+    }
+
+    fn at(&self, cursor: Cursor) -> Option<&Node> {
+        self.chunks.get(cursor.chunk)?.nodes.get(cursor.index)
+    }
+
+    /// The snapshot after `steps`, which are in natural order and name no node twice.
+    pub fn after(&self, steps: &[Step], revision: i64) -> Self {
+        let chunks = self.chunks_after(steps);
+
+        let mut starts = Vec::with_capacity(chunks.len());
+        let mut count = 0;
+        for chunk in &chunks {
+            starts.push(count);
+            count += chunk.nodes.len();
+        }
+
+        let id = next_id();
+        let keeps_names = steps
+            .iter()
+            .all(|step| step.before.is_some() && step.after.is_some());
+        Self {
+            revision,
+            id,
+            names_id: if keeps_names { self.names_id } else { id },
+            starts,
+            count,
+            slurm_count: chunks.iter().map(|chunk| chunk.slurm_count).sum(),
+            gauge_digest: chunks
+                .iter()
+                .fold(0, |sum, chunk| chunk.gauge_digest.wrapping_add(sum)),
+            chunks,
+        }
+    }
+
+    fn chunks_after(&self, mut steps: &[Step]) -> Vec<Arc<Chunk>> {
+        let last_chunk = self.chunks.len().saturating_sub(1);
+        let mut chunks = Vec::with_capacity(self.chunks.len() + 1);
+        let mut next_to_copy = 0;
+
+        while let Some(first) = steps.first() {
+            let touched = self.seek(&first.name).chunk.min(last_chunk);
+            let old_nodes = self
+                .chunks
+                .get(touched)
+                .map_or(&[][..], |chunk| &chunk.nodes);
+
+            // The last chunk takes every name after its own.
+            let count = match old_nodes.last() {
+                Some(last) if touched < last_chunk => {
+                    steps.partition_point(|step| step.name <= last.name)
+                }
+                _ => steps.len(),
+            };
+
+            chunks.extend_from_slice(&self.chunks[next_to_copy..touched]);
+            merge(old_nodes, &steps[..count], &mut chunks);
+            next_to_copy = touched + 1;
+            steps = &steps[count..];
+        }
+
+        chunks.extend(self.chunks.iter().skip(next_to_copy).cloned());
+        chunks
+    }
+}
+
+/// Applies steps to one chunk's nodes, and appends the chunks that come of it.
+fn merge(old_nodes: &[Node], steps: &[Step], chunks: &mut Vec<Arc<Chunk>>) {
+    let mut nodes = Vec::new();
+    let mut old_nodes = old_nodes.iter().peekable();
+
+    for step in steps {
+        while let Some(node) =
+            old_nodes.next_if(|node| node.name != step.name && node.name < step.name)
+        {
+            nodes.push(node.clone());
+        }
+
+        let old_gauges = old_nodes
+            .next_if(|node| node.name == step.name)
+            .map(|node| node.gauges);
+        if let Some(info) = &step.after {
+            nodes.push(Node {
+                name: step.name.clone(),
+                info: info.clone(),
+                gauges: step.gauges.or(old_gauges).unwrap_or_default(),
+                updated_at: step.updated_at,
+            });
+        }
+
+        if nodes.len() >= 2 * CHUNK_NODES {
+            chunks.push(Chunk::new(nodes.drain(..CHUNK_NODES).collect()));
+        }
+    }
+    nodes.extend(old_nodes.cloned());
+
+    // The rest is shared evenly, so that adding one node to a full chunk leaves no tiny one.
+    for chunks_left in (1..=nodes.len().div_ceil(CHUNK_NODES)).rev() {
+        let size = nodes.len().div_ceil(chunks_left);
+        chunks.push(Chunk::new(nodes.drain(..size).collect()));
+    }
+}
+
+impl Chunk {
+    fn new(nodes: Vec<Node>) -> Arc<Self> {
+        let hasher = foldhash::quality::FixedState::default();
+        let measured = nodes.iter().filter(|node| node.gauges != Gauges::default());
+        let hashes = measured.map(|node| hasher.hash_one((&node.name, node.gauges)));
+
+        Arc::new(Self {
+            id: next_id(),
+            gauge_digest: hashes.fold(0, u64::wrapping_add),
+            slurm_count: nodes
+                .iter()
+                .filter(|node| node.info.owner == Owner::Slurm)
+                .count(),
+            nodes,
+        })
+    }
+
+    /// No other chunk in this process has had it.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+}
+
+/// Ids start at 1, since 0 is the empty snapshot's.
+fn next_id() -> u64 {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    NEXT_ID.fetch_add(1, Ordering::Relaxed)
+}

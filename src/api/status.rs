@@ -1,0 +1,31 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Caller;
+
+/// An error, as RFC 9457 describes.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub title: String,
+    pub status: u16,
+    /// The cause.
+    pub detail: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    pub version: String,
+    /// The same on every replica of one database, and on no other.
+    pub instance: String,
+    pub replica: String,
+    pub revision: i64,
+    pub nodes: usize,
+    /// Since the snapshot was last known to agree with its sources.
+    pub age_seconds: u64,
+    /// Why the snapshot may be out of date, if it may be.
+    pub stale: Option<String>,
+    /// The replica that follows Slurm and takes job commands.
+    pub slurm_replica: Option<String>,
+    /// The token that came with the request.
+    pub caller: Option<Caller>,
+}

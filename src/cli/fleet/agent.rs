@@ -1,0 +1,112 @@
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Result, ensure};
+
+use wikigate_agent as agent;
+use wikigate_agent::Options;
+use wikigate_core::hostlist::Name;
+
+/// The first start needs a token from `wikigate agents invite`, in WIKIGATE_AGENT_TOKEN or --token-file.
+#[derive(clap::Args)]
+pub struct Agent {
+    /// The address of a gateway's --agents; name each replica
+    #[arg(
+        long,
+        env = "WIKIGATE_AGENT_GATEWAY",
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        required = true
+    )]
+    gateway: Vec<String>,
+    /// This node's name [default: the host name, up to its first dot]
+    #[arg(long, env = "WIKIGATE_AGENT_NAME")]
+    name: Option<Name>,
+    /// Where other agents and the gateway reach this one
+    #[arg(
+        long,
+        env = "WIKIGATE_AGENT_LISTEN",
+        value_name = "ADDR",
+        default_value = "0.0.0.0:7323"
+    )]
+    listen: SocketAddr,
+    /// Where it keeps its keys
+    #[arg(
+        long,
+        env = "WIKIGATE_AGENT_STATE_DIR",
+        value_name = "DIR",
+        default_value = "/var/lib/wikigate-agent"
+    )]
+    state_dir: PathBuf,
+    /// A file with the enrolment token
+    #[arg(long, env = "WIKIGATE_AGENT_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// A folder that broadcasts may write under; may be repeated [default: none]
+    #[arg(
+        long,
+        env = "WIKIGATE_AGENT_WRITE_UNDER",
+        value_name = "DIR",
+        value_delimiter = ','
+    )]
+    write_under: Vec<PathBuf>,
+    /// Report the size of the file system that holds this
+    #[arg(
+        long,
+        env = "WIKIGATE_AGENT_DISK_PATH",
+        value_name = "DIR",
+        default_value = "/tmp"
+    )]
+    disk_path: PathBuf,
+}
+
+impl Agent {
+    pub fn run(self) -> Result<()> {
+        crate::cli::start_logging(&std::env::var("WIKIGATE_LOG").unwrap_or("info".into()))?;
+        let Self {
+            gateway: gateways,
+            name,
+            listen,
+            state_dir,
+            token_file,
+            write_under,
+            disk_path,
+        } = self;
+        for gateway in &gateways {
+            ensure!(
+                gateway
+                    .rsplit_once(':')
+                    .is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok()),
+                "--gateway takes HOST:PORT, not {gateway:?}"
+            );
+        }
+        let host = || {
+            rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .split('.')
+                .next()
+                .unwrap_or_default()
+                .parse()
+        };
+        let (name, token) = (
+            name.map_or_else(host, Ok)?,
+            std::env::var("WIKIGATE_AGENT_TOKEN").ok(),
+        );
+        // A node's cores are for its jobs.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()?;
+        let done = runtime.block_on(agent::run(Options {
+            name,
+            gateways,
+            listen,
+            state_dir,
+            token,
+            token_file,
+            write_under,
+            disk_path,
+        }));
+        runtime.shutdown_background();
+        done
+    }
+}

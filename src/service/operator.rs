@@ -1,0 +1,57 @@
+//! Operators' commands on nodes, which go to whoever owns the nodes.
+
+use wikigate_core::{
+    actor::Actor,
+    hostlist::Hostlist,
+    inventory::{NodeCommand, Owner},
+};
+
+use super::{
+    Result, Services,
+    database::Cause,
+    inventory::{InventoryError, existing},
+};
+use crate::api::Outcome;
+
+impl Services {
+    /// Drains, downs or resumes nodes. For Slurm's nodes it is Slurm that does it.
+    pub async fn command_nodes(
+        &self,
+        actor: &Actor,
+        nodes: Hostlist,
+        command: NodeCommand,
+    ) -> Result<Outcome> {
+        let cause = Cause {
+            reason: command.reason().map(str::to_owned),
+            ..Cause::new(actor, command.verb().name())
+        };
+
+        let snapshot = self.inventory.snapshot();
+        let named = existing(&snapshot, &nodes)?;
+        let slurms = named.iter().find(|node| node.info.owner == Owner::Slurm);
+        let other = named.iter().find(|node| node.info.owner != Owner::Slurm);
+
+        match (slurms, other) {
+            (None, _) => self.inventory.command(cause, nodes, command).await,
+            (Some(_), None) => {
+                self.jobs
+                    .command_nodes(cause, nodes.sorted(), command)
+                    .await
+            }
+            (Some(slurms), Some(other)) => Err(InventoryError::MixedOwners {
+                slurms: slurms.name.clone(),
+                other: other.name.clone(),
+            }
+            .into()),
+        }
+    }
+
+    /// The only gateway of a database that starts without `--slurm` takes Slurm's nodes over.
+    /// Among replicas, the one that follows Slurm may merely be stopped, so there they stay Slurm's.
+    pub(super) async fn release_nodes_of_absent_slurm(&self) -> Result<()> {
+        if !self.settings.slurm && !self.database.store.is_shared() {
+            self.inventory.release_slurms_nodes(&Actor::Startup).await?;
+        }
+        Ok(())
+    }
+}
