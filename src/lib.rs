@@ -7,6 +7,7 @@
 pub mod api;
 pub mod config;
 pub mod files;
+pub mod outbound;
 pub mod store;
 
 // The parts that hold the gateway's state.
