@@ -4,8 +4,7 @@ use std::{net::IpAddr, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Certificate, ClientBuilder, Url, redirect};
-
-use crate::config;
+use wikigate_host::files::read_text;
 
 /// Parts of the libraries' messages, and what to do about each.
 const HINTS: [(&str, &str); 4] = [
@@ -62,7 +61,7 @@ pub fn client_builder(url: &Url, ca_file: Option<&Path>) -> Result<ClientBuilder
         return Ok(builder);
     };
 
-    let certificates = Certificate::from_pem_bundle(config::read_text(path)?.as_bytes())
+    let certificates = Certificate::from_pem_bundle(read_text(path)?.as_bytes())
         .with_context(|| format!("{} holds a certificate that cannot be read", path.display()))?;
     ensure!(
         !certificates.is_empty(),
