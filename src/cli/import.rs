@@ -1,11 +1,14 @@
+//! `wikigate import`.
+
 use std::{io::Cursor, path::PathBuf};
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use reqwest::{Method, blocking::Body};
+use wikigate_core::import::Format;
 
 use super::{Remote, output};
 use crate::files;
-use wikigate_core::import::Format;
 
 #[derive(clap::Args)]
 pub(super) struct Import {
@@ -18,7 +21,7 @@ pub(super) struct Import {
     #[arg(long)]
     prune: bool,
     /// The file's format [default: recognised from the content]
-    #[arg(long)]
+    #[arg(long, value_parser = format_parser())]
     format: Option<Format>,
     #[command(flatten)]
     remote: Remote,
@@ -28,17 +31,23 @@ impl Import {
     pub fn run(self) -> Result<()> {
         let client = self.remote.client()?;
         let (name, bytes) = files::read_import(&self.file, self.format)?;
-        let request = client
-            .request(Method::POST, &["v1", "import"])
-            .query(&[("dry_run", self.dry_run), ("prune", self.prune)]);
-        let request = request
-            .query(&[("name", &name)])
-            .query(&[("format", self.format)]);
+
         let size = bytes.len() as u64;
         let bar = output::progress(size, &format!("importing {name}"));
-        let outcome =
-            client.json(request.body(Body::sized(bar.wrap_read(Cursor::new(bytes)), size)));
+        let request = client
+            .request(Method::POST, &["v1", "import"])
+            .query(&[("dry_run", self.dry_run), ("prune", self.prune)])
+            .query(&[("name", &name)])
+            .query(&[("format", self.format)])
+            .body(Body::sized(bar.wrap_read(Cursor::new(bytes)), size));
+
+        let outcome = client.json(request);
         bar.finish_and_clear();
         output::outcome(&outcome?, self.dry_run)
     }
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    let names = PossibleValuesParser::new(Format::NAMES.map(|(_, name)| name));
+    names.try_map(|name| Format::named(&name).ok_or("it is not a format"))
 }

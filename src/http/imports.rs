@@ -1,3 +1,5 @@
+//! `POST /v1/import`.
+
 use axum::{
     Json,
     body::Body,
@@ -8,6 +10,7 @@ use futures_util::StreamExt;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 use utoipa::IntoParams;
+use wikigate_core::import::{self, Format, MAX_IMPORT_BYTES};
 
 use super::{
     App,
@@ -16,7 +19,8 @@ use super::{
     query::Query,
 };
 use crate::{api::Outcome, service::inventory::ImportOptions};
-use wikigate_core::import::{self, Format, MAX_IMPORT_BYTES};
+
+const MAX_FILE_NAME_CHARACTERS: usize = 255;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -49,55 +53,70 @@ pub(super) async fn import(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Outcome>> {
-    let too_big = || {
-        Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "the file is over the limit of 512 MiB",
-        )
-    };
-    let announced = headers
-        .get(header::CONTENT_LENGTH)
-        .and_then(|length| length.to_str().ok()?.parse().ok());
-    if announced > Some(MAX_IMPORT_BYTES as u64) {
-        return Err(too_big());
+    if announced_length(&headers) > Some(MAX_IMPORT_BYTES as u64) {
+        return Err(too_large());
     }
+    let name: Option<String> = options
+        .name
+        .map(|name| name.chars().take(MAX_FILE_NAME_CHARACTERS).collect());
+
+    // A file is held in memory whole, so imports take turns.
     let _turn = app.imports.acquire().await;
-    let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
+    let bytes = receive(body).await?;
+
+    // The closure owns the bytes, so that they are freed before the import is planned.
+    let read = move || import::read(&bytes, options.format, &TimeZone::system());
+    let import = tokio::task::block_in_place(read).map_err(|error| match &name {
+        Some(name) => Problem::bad_request(error.in_file(name)),
+        None => Problem::bad_request(error),
+    })?;
+
+    let options = ImportOptions {
+        name,
+        dry_run: options.dry_run,
+        prune: options.prune,
+    };
+    let outcome = app
+        .service
+        .inventory
+        .import(&actor, import, options)
+        .await?;
+    Ok(Json(outcome))
+}
+
+fn announced_length(headers: &HeaderMap) -> Option<u64> {
+    headers
+        .get(header::CONTENT_LENGTH)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
+}
+
+async fn receive(body: Body) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut chunks = body.into_data_stream();
+
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|error| {
             Problem::bad_request(format!("the file did not arrive whole: {error}"))
         })?;
         if bytes.len() + chunk.len() > MAX_IMPORT_BYTES {
-            return Err(too_big());
+            return Err(too_large());
         }
+
         // Doubling would take twice the limit just before it is reached.
         if bytes.capacity() - bytes.len() < chunk.len() {
             bytes.reserve_exact(chunk.len().max(bytes.len() / 8));
         }
         bytes.extend_from_slice(&chunk);
     }
-    let name = options
-        .name
-        .map(|name| name.chars().take(255).collect::<String>());
-    let read = tokio::task::block_in_place(|| {
-        import::read(
-            &std::mem::take(&mut bytes),
-            options.format,
-            &TimeZone::system(),
-        )
-    });
-    let import = read.map_err(|error| {
-        Problem::bad_request(name.iter().fold(error, |error, name| error.in_file(name)))
-    })?;
-    let options = ImportOptions {
-        name,
-        dry_run: options.dry_run,
-        prune: options.prune,
-    };
-    Ok(Json(
-        app.service
-            .inventory
-            .import(&actor, import, options)
-            .await?,
-    ))
+    Ok(bytes)
+}
+
+fn too_large() -> Problem {
+    Problem::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        "the file is over the limit of 512 MiB",
+    )
 }

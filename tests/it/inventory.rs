@@ -194,7 +194,7 @@ fn slurms_states_become_the_schedulers() {
         ("FUTURE", State::Future),
         ("UNKNOWN", State::Unknown),
     ] {
-        let (base, flags) = read_slurm_state(words.split('+'));
+        let (base, flags) = read_slurm_state(words.split('+')).unwrap();
         assert_eq!(State::derive(base, &flags), expected, "{words}");
     }
 }

@@ -1,4 +1,6 @@
-use super::parse::{printed_width, push_number};
+//! Writing many names as one short expression.
+
+use super::range::Range;
 
 /// Slurm refuses a longer range.
 const MAX_RANGE: u64 = 65_536;
@@ -10,58 +12,58 @@ const MAX_DIGITS: usize = 9;
 /// Folds names, in the order given, into an expression that Slurm reads back.
 pub fn fold(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut folder = Folder::default();
-    names
-        .into_iter()
-        .for_each(|name| folder.push(name.as_ref()));
+    for name in names {
+        folder.push(name.as_ref());
+    }
     folder.finish()
 }
 
-/// A fold in progress. Only trailing digits are folded.
+/// A fold in progress. Only trailing digits are folded; the text before them is the stem.
 #[derive(Debug, Default)]
 pub struct Folder {
+    /// The terms that are finished.
     text: String,
     count: usize,
     stem: String,
-    /// The finished ranges of the open stem, each followed by a comma.
+    /// The finished ranges of the stem, each followed by a comma.
     ranges: String,
     range_count: usize,
-    open: Option<Open>,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Open {
-    low: u64,
-    high: u64,
-    width: usize,
+    /// The range that the next name may extend.
+    open: Option<Range>,
 }
 
 impl Folder {
     pub fn push(&mut self, name: &str) {
         self.count += 1;
+
         let width = name.bytes().rev().take_while(u8::is_ascii_digit).count();
         let (stem, digits) = name.split_at(name.len() - width);
         let Some(value) = digits.parse().ok().filter(|_| width <= MAX_DIGITS) else {
-            self.close_stem();
-            self.separate();
-            return self.text.push_str(name);
+            self.finish_term();
+            self.start_term();
+            self.text.push_str(name);
+            return;
         };
+
         match &mut self.open {
             Some(open) if self.stem == stem && self.range_count < MAX_RANGES => {
-                let follows = value == open.high + 1 && width == printed_width(value, open.width);
-                if follows && value - open.low < MAX_RANGE {
+                let is_next = value == open.high + 1 && width == open.printed_width(value);
+                if is_next && value - open.low < MAX_RANGE {
                     open.high = value;
                     return;
                 }
-                open.write(&mut self.ranges);
+
+                open.push_to(&mut self.ranges);
                 self.ranges.push(',');
                 self.range_count += 1;
             }
             _ => {
-                self.close_stem();
+                self.finish_term();
                 stem.clone_into(&mut self.stem);
             }
         }
-        self.open = Some(Open {
+
+        self.open = Some(Range {
             low: value,
             high: value,
             width,
@@ -74,43 +76,38 @@ impl Folder {
 
     /// An upper bound on the length of the finished text.
     pub fn bytes(&self) -> usize {
-        self.text.len() + self.stem.len() + self.ranges.len() + 2 * MAX_DIGITS + 4
+        let open_range = 2 * MAX_DIGITS + ",[-]".len();
+        self.text.len() + self.stem.len() + self.ranges.len() + open_range
     }
 
     pub fn finish(mut self) -> String {
-        self.close_stem();
+        self.finish_term();
         self.text
     }
 
-    fn close_stem(&mut self) {
-        let Some(open) = self.open.take() else { return };
-        self.separate();
+    fn finish_term(&mut self) {
+        let Some(open) = self.open.take() else {
+            return;
+        };
+        self.start_term();
         self.text.push_str(&self.stem);
+
         if self.ranges.is_empty() && open.low == open.high {
-            open.write(&mut self.text);
+            open.push_to(&mut self.text);
         } else {
             self.text.push('[');
             self.text.push_str(&self.ranges);
-            open.write(&mut self.text);
+            open.push_to(&mut self.text);
             self.text.push(']');
         }
+
         self.ranges.clear();
         self.range_count = 0;
     }
 
-    fn separate(&mut self) {
+    fn start_term(&mut self) {
         if !self.text.is_empty() {
             self.text.push(',');
-        }
-    }
-}
-
-impl Open {
-    fn write(self, out: &mut String) {
-        push_number(out, self.low, self.width);
-        if self.high > self.low {
-            out.push('-');
-            push_number(out, self.high, self.width);
         }
     }
 }

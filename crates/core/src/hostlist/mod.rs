@@ -3,14 +3,19 @@
 mod fold;
 mod name;
 mod parse;
+mod range;
+#[cfg(test)]
+mod tests;
 
 pub use fold::{Folder, fold};
 pub use name::{Name, natural_order};
-pub use parse::{Hostlist, Run, sorted_names};
+pub use parse::{Hostlist, sorted_names};
+pub use range::Run;
 
 /// The most names in one expression, and in the inventory.
 pub const MAX_NODES: usize = 2_000_000;
 pub const MAX_NAME_BYTES: usize = 63;
+const EXCERPT_CHARACTERS: usize = 80;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -32,7 +37,7 @@ pub enum Error {
 
 /// The start of a text, short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(80) {
+    match text.char_indices().nth(EXCERPT_CHARACTERS) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }

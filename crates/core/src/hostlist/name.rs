@@ -17,42 +17,12 @@ impl Name {
     }
 }
 
-pub(super) fn check_characters(text: &str) -> Result<(), Error> {
-    let allowed = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    text.chars()
-        .find(|c| !allowed(c))
-        .map_or(Ok(()), |c| Err(Error::Character(c)))
-}
-
-/// Compares runs of digits by value, then by width, and all else byte by byte.
-pub fn natural_order(left: &str, right: &str) -> Ordering {
-    let (left, right) = (left.as_bytes(), right.as_bytes());
-    let same = left.iter().zip(right).take_while(|(a, b)| a == b).count();
-    let digits = |text: &[u8]| text.iter().take_while(|b| b.is_ascii_digit()).count();
-    let (left_end, right_end) = (same + digits(&left[same..]), same + digits(&right[same..]));
-    let start = same
-        - left[..same]
-            .iter()
-            .rev()
-            .take_while(|b| b.is_ascii_digit())
-            .count();
-    if left_end == right_end || left_end == start || right_end == start {
-        return left.get(same).cmp(&right.get(same));
-    }
-    let (left, right) = (&left[start..left_end], &right[start..right_end]);
-    let (a, b) = (significant(left), significant(right));
-    (a.len(), a, left.len()).cmp(&(b.len(), b, right.len()))
-}
-
-fn significant(digits: &[u8]) -> &[u8] {
-    &digits[digits.iter().take_while(|&&b| b == b'0').count()..]
-}
-
 impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
         check_characters(text)?;
+
         match text.len() {
             0 => Err(Error::Empty),
             1..=MAX_NAME_BYTES => Ok(Self(text.into())),
@@ -106,4 +76,44 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self)
     }
+}
+
+pub(super) fn check_characters(text: &str) -> Result<(), Error> {
+    let is_allowed = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+
+    match text.chars().find(|c| !is_allowed(c)) {
+        Some(barred) => Err(Error::Character(barred)),
+        None => Ok(()),
+    }
+}
+
+/// Compares runs of digits by value, then by width, and all else byte by byte.
+pub fn natural_order(left: &str, right: &str) -> Ordering {
+    let left = left.as_bytes();
+    let right = right.as_bytes();
+    let common = left.iter().zip(right).take_while(|(a, b)| a == b).count();
+
+    // Only the numbers in which the names first differ can change the order of their bytes.
+    let start = common - count_digits(left[..common].iter().rev());
+    let left_number = &left[start..common + count_digits(left[common..].iter())];
+    let right_number = &right[start..common + count_digits(right[common..].iter())];
+
+    let both_are_numbers = !left_number.is_empty() && !right_number.is_empty();
+    if both_are_numbers && left_number.len() != right_number.len() {
+        return number_order(left_number).cmp(&number_order(right_number));
+    }
+
+    left.get(common).cmp(&right.get(common))
+}
+
+fn count_digits<'a>(bytes: impl Iterator<Item = &'a u8>) -> usize {
+    bytes.take_while(|byte| byte.is_ascii_digit()).count()
+}
+
+/// A key that sorts numbers of any length by value, and equal values by their padding.
+fn number_order(digits: &[u8]) -> (usize, &[u8], usize) {
+    let zeros = digits.iter().take_while(|&&digit| digit == b'0').count();
+    let significant = &digits[zeros..];
+
+    (significant.len(), significant, zeros)
 }

@@ -1,364 +1,233 @@
 //! slurm.conf, as slurmctld reads it.
+//!
+//! A partition may come before its nodes, so the file is read in two steps: [`File`] collects the
+//! lines, and [`Cluster`] then works out which nodes each of them names.
 
-mod lines;
+mod cluster;
+mod include;
 mod node;
+pub(super) mod syntax;
+#[cfg(test)]
+mod tests;
 mod topology;
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use foldhash::HashMap;
-use lines::{Origin, included_path, logical_lines, pairs};
-pub use lines::{has_include, resolve_includes};
-use node::Values;
+use cluster::Cluster;
+pub use include::{Included, has_include, resolve_includes};
+use node::{Machine, Settings, Status};
+use syntax::{Origin, included_path, logical_lines, pairs};
 pub use topology::read_topology;
 
-use super::{Error, Rows, strip_prefix_in_any_case};
-use crate::{
-    hostlist::{self, Hostlist, MAX_NODES, Name, natural_order},
-    inventory::{Edit, Invalid, Words},
+use super::{
+    Cause, ConfError, Error, Rows,
+    partitions::Partition,
+    text::{is_one_of, sets_key},
 };
-
-/// The most nodes that the partition, node set and `DownNodes` lines of a file may name between them.
-const MAX_MENTIONS: usize = 64_000_000;
+use crate::{
+    hostlist::{self, Hostlist, MAX_NODES, Name, excerpt},
+    inventory::Words,
+};
 
 pub(super) fn read(text: &str, rows: &mut Rows) -> Result<(), Error> {
     let mut file = File::default();
     for (origin, line) in logical_lines(text) {
-        file.line(origin, &line, rows)
-            .map_err(|error| origin.error(error))?;
+        file.read_line(origin, &line, rows)
+            .map_err(|cause| origin.error(cause))?;
     }
-    let mut cluster = Cluster::new(&file)?;
-    for (origin, name, nodes, feature) in &file.sets {
+
+    let mut cluster = Cluster::new(file.nodes, file.node_lines)?;
+    for (origin, set) in &file.sets {
         cluster
-            .define_set(&file, name, nodes, feature.as_deref())
-            .map_err(|error| origin.error(error))?;
+            .define_set(set)
+            .map_err(|cause| origin.error(cause))?;
     }
-    for (index, (origin, nodes, _)) in file.additions.iter().enumerate() {
+    for (origin, line) in &file.partitions {
         cluster
-            .add(nodes, index)
-            .map_err(|error| origin.error(error))?;
+            .add_partition(line)
+            .map_err(|cause| origin.error(cause))?;
     }
-    cluster.finish(&file, rows)
+    for (origin, down) in &file.down_nodes {
+        let unknown = cluster
+            .set_status(down)
+            .map_err(|cause| origin.error(cause))?;
+        if let Some(name) = unknown {
+            let note = format!("no NodeName line defines {name}; like Slurm, passing over it");
+            rows.note(origin.note(&note));
+        }
+    }
+
+    cluster.finish(rows)
 }
 
-/// The lines that concern the inventory. Partitions may come before their nodes, so nothing is expanded yet.
+/// The lines that concern the inventory.
 #[derive(Default)]
 struct File<'a> {
-    node_defaults: HashMap<String, String>,
-    partition_defaults: HashMap<String, String>,
-    nodes: Vec<(Origin<'a>, Hostlist, Edit)>,
-    count: usize,
-    sets: Vec<(Origin<'a>, String, String, Option<String>)>,
-    additions: Vec<(Origin<'a>, String, Addition)>,
+    node_defaults: Settings,
+    partition_defaults: PartitionLine,
+    /// Each with the index of its line in `node_lines`.
+    nodes: Vec<(Name, u32)>,
+    node_lines: Vec<NodeLine<'a>>,
+    sets: Vec<(Origin<'a>, NodeSet)>,
+    partitions: Vec<(Origin<'a>, PartitionLine)>,
+    down_nodes: Vec<(Origin<'a>, DownNodes)>,
 }
 
-enum Addition {
-    Partition(String),
-    Down(Box<Edit>),
+struct NodeLine<'a> {
+    origin: Origin<'a>,
+    machine: Machine,
+    status: Status,
+}
+
+#[derive(Clone, Default)]
+struct PartitionLine {
+    partition: Partition,
+    /// Shared by the partitions under one `DEFAULT`.
+    nodes: Rc<str>,
+}
+
+#[derive(Default)]
+struct NodeSet {
+    name: String,
+    nodes: String,
+    feature: Option<String>,
+}
+
+struct DownNodes {
+    nodes: String,
+    status: Status,
 }
 
 impl<'a> File<'a> {
-    fn line(&mut self, origin: Origin<'a>, line: &str, rows: &mut Rows) -> Result<(), Invalid> {
-        if included_path(line).is_some() {
-            return Err(Invalid(
-                "the server opens no files for Include: send this file with `wikigate import`"
-                    .into(),
-            ));
+    fn read_line(&mut self, origin: Origin<'a>, line: &str, rows: &mut Rows) -> Result<(), Cause> {
+        if sets_key(line, "NodeName") {
+            self.read_node_line(origin, line, rows)
+        } else if sets_key(line, "PartitionName") {
+            rows.values.check_encoding(line)?;
+            self.read_partition(origin, line)
+        } else if sets_key(line, "NodeSet") {
+            self.read_node_set(origin, line)
+        } else if sets_key(line, "DownNodes") {
+            let (nodes, settings) = Settings::parse(line, &mut rows.values)?;
+            let down = DownNodes {
+                nodes: nodes.to_owned(),
+                status: settings.down_status(),
+            };
+            self.down_nodes.push((origin, down));
+            Ok(())
+        } else {
+            Ok(check_other_line(line)?)
         }
-        let starts = |key: &&str| {
-            strip_prefix_in_any_case(line.trim_start(), key)
-                .is_some_and(|rest| rest.trim_start().starts_with('='))
-        };
-        let Some(kind) = ["NodeName", "PartitionName", "NodeSet", "DownNodes"]
-            .into_iter()
-            .find(starts)
-        else {
-            return check_other_line(line);
-        };
-        let pairs = pairs(line)?;
-        let Some(((_, subject), own)) = pairs.split_first() else {
+    }
+
+    fn read_node_line(
+        &mut self,
+        origin: Origin<'a>,
+        line: &str,
+        rows: &mut Rows,
+    ) -> Result<(), Cause> {
+        let (names, own) = Settings::parse(line, &mut rows.values)?;
+        let settings = own.or(&self.node_defaults);
+        if names.eq_ignore_ascii_case("DEFAULT") {
+            self.node_defaults = settings;
             return Ok(());
-        };
-        let none = HashMap::default();
-        let plain = Values {
-            own,
-            defaults: &none,
-        };
-        match (kind, subject.eq_ignore_ascii_case("DEFAULT")) {
-            ("NodeName", true) => {
-                plain.node()?;
-                remember(&mut self.node_defaults, own);
-            }
-            ("PartitionName", true) => remember(&mut self.partition_defaults, own),
-            ("NodeName", false) => {
-                let names: Hostlist = subject.parse()?;
-                self.count += names.count();
-                if self.count > MAX_NODES {
-                    return Err(hostlist::Error::TooMany.into());
-                }
-                let (edit, overruled) = Values {
-                    own,
-                    defaults: &self.node_defaults,
-                }
-                .node()?;
-                if let (Some(asked), Some(Some(cpus))) = (overruled, edit.cpus) {
-                    rows.note(
-                        origin
-                            .error(format!(
-                                "CPUs={asked} fits no count of sockets, cores or threads; like Slurm, taking {cpus}"
-                            ))
-                            .to_string(),
-                    );
-                }
-                self.nodes.push((origin, names, edit.checked()?));
-            }
-            ("PartitionName", false) => {
-                Words::new([*subject])?;
-                let values = Values {
-                    own,
-                    defaults: &self.partition_defaults,
-                };
-                let nodes = values.text(&["Nodes"]).unwrap_or_default().to_owned();
-                self.additions
-                    .push((origin, nodes, Addition::Partition(subject.to_string())));
-            }
-            ("NodeSet", _) => {
-                let (nodes, feature) = (
-                    plain.text(&["Nodes"]).unwrap_or_default(),
-                    plain.text(&["Feature"]),
-                );
-                self.sets.push((
-                    origin,
-                    subject.to_string(),
-                    nodes.to_owned(),
-                    feature.map(str::to_owned),
-                ));
-            }
-            _ => {
-                let state = plain.state("DOWN")?.checked()?;
-                self.additions
-                    .push((origin, subject.to_string(), Addition::Down(Box::new(state))));
+        }
+
+        let names: Hostlist = names.parse()?;
+        if self.nodes.len() + names.count() > MAX_NODES {
+            return Err(hostlist::Error::TooMany.into());
+        }
+        let index = self.node_lines.len() as u32;
+        self.nodes
+            .extend(names.names().into_iter().map(|name| (name, index)));
+
+        let machine = settings.machine();
+        let overruled = settings.asked_cpus().filter(|&asked| asked != machine.cpus);
+        if let Some(asked) = overruled.filter(|_| rows.has_room_for_notes()) {
+            rows.note(origin.note(&format!(
+                "CPUs={asked} fits no count of sockets, cores or threads; like Slurm, taking {}",
+                machine.cpus
+            )));
+        }
+
+        self.node_lines.push(NodeLine {
+            origin,
+            machine,
+            status: settings.status(),
+        });
+        Ok(())
+    }
+
+    fn read_partition(&mut self, origin: Origin<'a>, line: &str) -> Result<(), Cause> {
+        let PartitionLine {
+            mut partition,
+            mut nodes,
+        } = self.partition_defaults.clone();
+        for pair in pairs(line) {
+            let (key, value) = pair?;
+            if key.eq_ignore_ascii_case("PartitionName") {
+                Words::new([value]).map_err(|error| error.in_field("partitions"))?;
+                partition.name = value.to_owned();
+            } else if key.eq_ignore_ascii_case("Nodes") {
+                nodes = Rc::from(value);
+            } else if key.eq_ignore_ascii_case("State") {
+                partition.is_closed = is_one_of(value, &["DOWN", "INACTIVE"]);
             }
         }
+
+        if partition.name.eq_ignore_ascii_case("DEFAULT") {
+            self.partition_defaults = PartitionLine { partition, nodes };
+        } else {
+            self.partitions
+                .push((origin, PartitionLine { partition, nodes }));
+        }
+        Ok(())
+    }
+
+    fn read_node_set(&mut self, origin: Origin<'a>, line: &str) -> Result<(), Cause> {
+        let mut set = NodeSet::default();
+        for pair in pairs(line) {
+            let (key, value) = pair?;
+            if key.eq_ignore_ascii_case("NodeSet") {
+                set.name = value.to_owned();
+            } else if key.eq_ignore_ascii_case("Nodes") {
+                set.nodes = value.to_owned();
+            } else if is_one_of(key, &["Feature", "Features"]) {
+                set.feature = Some(value.to_owned());
+            }
+        }
+
+        self.sets.push((origin, set));
         Ok(())
     }
 }
 
-fn remember(defaults: &mut HashMap<String, String>, pairs: &[(String, &str)]) {
-    for (key, value) in pairs {
-        defaults.insert(
-            if key == "features" {
-                "feature".into()
-            } else {
-                key.clone()
-            },
-            value.to_string(),
-        );
-    }
-}
-
-/// Other settings are ignored, but not the remains of a node line, whose nodes or values would be lost unseen.
-fn check_other_line(line: &str) -> Result<(), Invalid> {
-    const OF_NODES: [&str; 12] = [
-        "nodename",
-        "nodes",
-        "cpus",
-        "procs",
-        "realmemory",
-        "sockets",
-        "corespersocket",
-        "threadspercore",
-        "gres",
-        "feature",
-        "features",
-        "state",
+/// Other settings are ignored, but not the remains of a node line, whose values would be lost unseen.
+fn check_other_line(line: &str) -> Result<(), ConfError> {
+    const NODE_KEYS: [&str; 12] = [
+        "NodeName",
+        "Nodes",
+        "CPUs",
+        "Procs",
+        "RealMemory",
+        "Sockets",
+        "CoresPerSocket",
+        "ThreadsPerCore",
+        "Gres",
+        "Feature",
+        "Features",
+        "State",
     ];
+
+    if included_path(line).is_some() {
+        return Err(ConfError::UnresolvedInclude);
+    }
+
     let mut keys = line
         .split_whitespace()
         .filter_map(|word| Some(word.split_once('=')?.0));
-    match keys.find(|key| OF_NODES.iter().any(|known| known.eq_ignore_ascii_case(key))) {
-        Some(key) => Err(Invalid(format!(
-            "{key} is on a line that starts with neither NodeName nor PartitionName; a line that goes on must end in a backslash"
-        ))),
+    match keys.find(|key| is_one_of(key, &NODE_KEYS)) {
+        Some(key) => Err(ConfError::StrayKey(excerpt(key))),
         None => Ok(()),
     }
-}
-
-/// What a node is: its line, or another kind with one more partition or `DownNodes` line.
-enum Kind {
-    Line(usize),
-    Added { to: u32, addition: usize },
-}
-
-struct Cluster {
-    /// In natural order, each with its kind.
-    nodes: Vec<(Name, u32)>,
-    kinds: Vec<Kind>,
-    sets: BTreeMap<String, Vec<usize>>,
-    mentions: usize,
-}
-
-impl Cluster {
-    fn new(file: &File<'_>) -> Result<Self, Error> {
-        let mut nodes = Vec::with_capacity(file.count);
-        for (kind, (_, names, _)) in (0..).zip(&file.nodes) {
-            nodes.extend(names.names().into_iter().map(|name| (name, kind)));
-        }
-        nodes.sort();
-        if let Some([(name, first), (_, second)]) = nodes.array_windows().find(|[a, b]| a.0 == b.0)
-        {
-            let message = format!(
-                "{name} is already defined on line {}",
-                file.nodes[*first as usize].0.line
-            );
-            return Err(file.nodes[*second as usize].0.error(message));
-        }
-        let kinds = (0..file.nodes.len()).map(Kind::Line).collect();
-        Ok(Self {
-            nodes,
-            kinds,
-            sets: BTreeMap::new(),
-            mentions: 0,
-        })
-    }
-
-    fn define_set(
-        &mut self,
-        file: &File<'_>,
-        name: &str,
-        nodes: &str,
-        feature: Option<&str>,
-    ) -> Result<(), Invalid> {
-        let mut members = self.members(nodes)?;
-        if let Some(feature) = feature {
-            self.mention(self.nodes.len())?;
-            let has = |kind: u32| {
-                file.nodes[kind as usize]
-                    .2
-                    .features
-                    .iter()
-                    .flatten()
-                    .any(|known| known == feature)
-            };
-            members.extend((0..self.nodes.len()).filter(|&at| has(self.nodes[at].1)));
-        }
-        self.sets.insert(name.to_owned(), members);
-        Ok(())
-    }
-
-    fn add(&mut self, nodes: &str, addition: usize) -> Result<(), Invalid> {
-        let (mut successors, first_new) = (HashMap::default(), self.kinds.len() as u32);
-        for at in self.members(nodes)? {
-            let kind = &mut self.nodes[at].1;
-            if *kind < first_new {
-                *kind = *successors.entry(*kind).or_insert_with(|| {
-                    self.kinds.push(Kind::Added {
-                        to: *kind,
-                        addition,
-                    });
-                    self.kinds.len() as u32 - 1
-                });
-            }
-        }
-        Ok(())
-    }
-
-    /// The places of the nodes in a list of hostlists and node sets.
-    fn members(&mut self, nodes: &str) -> Result<Vec<usize>, Invalid> {
-        if nodes.eq_ignore_ascii_case("ALL") {
-            self.mention(self.nodes.len())?;
-            return Ok((0..self.nodes.len()).collect());
-        }
-        let names = match nodes.parse::<Hostlist>() {
-            Err(hostlist::Error::Empty) => return Ok(Vec::new()),
-            parsed => parsed?,
-        };
-        let (mut members, mut unknown, mut next) = (Vec::new(), None, 0);
-        names.for_each(|name| {
-            let found = match self.nodes.get(next) {
-                Some((known, _)) if **known == *name => Ok(next),
-                _ => self
-                    .nodes
-                    .binary_search_by(|(known, _)| natural_order(known, name)),
-            };
-            match (found, self.sets.get(name)) {
-                (Ok(at), _) => {
-                    members.push(at);
-                    next = at + 1;
-                }
-                (_, Some(set)) if members.len() <= MAX_MENTIONS => members.extend(set),
-                (_, Some(_)) => {}
-                (_, None) => drop(unknown.get_or_insert_with(|| name.to_owned())),
-            }
-        });
-        self.mention(members.len())?;
-        unknown.map_or(Ok(members), |name| {
-            Err(Invalid(format!(
-                "no NodeName or NodeSet line defines {name}"
-            )))
-        })
-    }
-
-    fn mention(&mut self, count: usize) -> Result<(), Invalid> {
-        self.mentions += count;
-        match self.mentions {
-            0..=MAX_MENTIONS => Ok(()),
-            _ => Err(Invalid(
-                "partitions and node sets have more members between them than the limit of 64,000,000".into(),
-            )),
-        }
-    }
-
-    fn finish(self, file: &File<'_>, rows: &mut Rows) -> Result<(), Error> {
-        let mut edits = HashMap::default();
-        for (name, kind) in self.nodes {
-            let (line, edit) = match edits.get(&kind) {
-                Some(&known) => known,
-                None => {
-                    let (origin, edit) = describe(file, &self.kinds, kind)?;
-                    *edits.entry(kind).or_insert((
-                        origin.line,
-                        rows.edit(edit).map_err(|error| origin.error(error))?,
-                    ))
-                }
-            };
-            rows.push(line, name, edit, None)?;
-        }
-        Ok(())
-    }
-}
-
-fn describe<'a>(
-    file: &File<'a>,
-    kinds: &[Kind],
-    mut kind: u32,
-) -> Result<(Origin<'a>, Edit), Error> {
-    let mut additions = Vec::new();
-    let (origin, _, edit) = loop {
-        match kinds[kind as usize] {
-            Kind::Line(line) => break &file.nodes[line],
-            Kind::Added { to, addition } => {
-                additions.push(&file.additions[addition].2);
-                kind = to;
-            }
-        }
-    };
-    let (mut edit, mut partitions) = (edit.clone(), Vec::new());
-    for addition in additions.into_iter().rev() {
-        match addition {
-            Addition::Partition(name) => partitions.push(name.clone()),
-            Addition::Down(down) => {
-                (edit.base, edit.flags, edit.reason) =
-                    (down.base, down.flags.clone(), down.reason.clone())
-            }
-        }
-    }
-    // A file of node lines alone says nothing about partitions, so it takes no node out of one.
-    let has_partitions = file
-        .additions
-        .iter()
-        .any(|(.., addition)| matches!(addition, Addition::Partition(_)));
-    edit.partitions =
-        has_partitions.then_some(Words::new(partitions).map_err(|error| origin.error(error))?);
-    Ok((*origin, edit))
 }
