@@ -1,6 +1,7 @@
 //! Node names, and the range expressions (`tux[001-128]`) that stand for many of them.
 
 mod fold;
+mod matcher;
 mod name;
 mod parse;
 mod range;
@@ -8,6 +9,7 @@ mod range;
 mod tests;
 
 pub use fold::{Folder, fold};
+pub use matcher::Matcher;
 pub use name::{Name, natural_order};
 pub use parse::{Hostlist, sorted_names};
 pub use range::Run;
