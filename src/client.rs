@@ -1,36 +1,55 @@
 //! The REST client behind the commands.
 
-use std::{error::Error, net::IpAddr, time::Duration};
+use std::{
+    io::Read,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use reqwest::{
     Method, StatusCode, Url,
-    blocking::{RequestBuilder, Response},
+    blocking::{ClientBuilder, Request, RequestBuilder, Response},
 };
 use serde::de::DeserializeOwned;
 
 use crate::{
     api::Problem,
     config::{self, Settings},
+    outbound,
 };
 
-/// Parts of the libraries' messages, and what to do about each.
-const HINTS: [(&str, &str); 4] = [
-    ("Connection refused", "is `wikigate serve` running there?"),
-    ("invalid HTTP version", "does the server want https?"),
-    (
-        "UnknownIssuer",
-        "name the certificate's authority in ca_file",
-    ),
-    (
-        "CaUsedAsEndEntity",
-        "the server's certificate is an authority's: make it with basicConstraints=CA:FALSE",
-    ),
-];
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+/// For an answer to begin, and for each later piece of it. The server's own limit is 60 s.
+const ANSWER_WITHIN: Duration = Duration::from_secs(70);
+/// For a request that may change something. The server allows an upload 30 minutes.
+const WRITE_WITHIN: Duration = Duration::from_secs(35 * 60);
+/// While an answer is awaited, the server is asked this often whether it is alive.
+const PROBE_EVERY: Duration = Duration::from_secs(3);
+const PROBE_WITHIN: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("no answer from {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+    #[error("{0} has stopped answering")]
+    TimedOut(String),
+    #[error("{0} has stopped answering; the change may still take effect")]
+    WriteTimedOut(String),
+    #[error(
+        "this needs a token of that server's: set WIKIGATE_TOKEN, or give the server's --state-dir"
+    )]
+    NeedsToken,
+    #[error("{detail}")]
+    Refused { status: StatusCode, detail: String },
+}
 
 pub struct Client {
     http: reqwest::blocking::Client,
     base: Url,
+    /// The URL without a user, a password or a query, for messages.
+    server: String,
     token: Option<String>,
     /// False for the token that was found in the state folder, which may be another server's.
     token_is_given: bool,
@@ -39,116 +58,157 @@ pub struct Client {
 impl Client {
     pub fn new(settings: &Settings) -> Result<Self> {
         let written = settings.url.clone().unwrap_or_else(|| settings.own_url());
-        let base = Url::parse(&written)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
-        let base = base
-            .with_context(|| format!("{written:?} is not a URL such as http://127.0.0.1:7380"))?;
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback = host == "localhost"
-            || host
-                .parse::<IpAddr>()
-                .is_ok_and(|address| address.is_loopback());
-        // The token in the state folder is this machine's server's, and is not shown to any other.
-        let own = || {
-            config::read_token(&settings.state_dir().ok()?.join("token"))
-                .ok()
-                .filter(|_| is_loopback || settings.url.is_none())
-        };
-        let given = settings.token()?;
-        let (token_is_given, token) = (given.is_some(), given.or_else(own));
-        ensure!(
-            token.is_none() || is_loopback || base.scheme() == "https" || settings.plaintext_tokens,
-            "the token would go to {host} in the clear: use https, or set plaintext_tokens"
-        );
-        let mut http = reqwest::blocking::Client::builder()
-            .timeout(None)
-            .connect_timeout(Duration::from_secs(10));
-        http = http.redirect(reqwest::redirect::Policy::none());
-        if base.scheme() == "http" {
-            // A proxy would see the token, and no certificate needs loading.
-            http = http.no_proxy().tls_certs_only([]);
-        } else if let Some(path) = &settings.ca_file {
-            let certificates = reqwest::Certificate::from_pem_bundle(
-                wikigate_host::files::read_text(path)?.as_bytes(),
-            );
-            http = http.tls_certs_only(
-                certificates
-                    .with_context(|| format!("{} holds no PEM certificate", path.display()))?,
-            );
+        let base = outbound::parse_url(&written).context(
+            "the value of --url or the url setting is not a URL such as http://127.0.0.1:7380",
+        )?;
+
+        // The token in the state folder is that of this machine's server, and no other sees it.
+        let mut token = settings.token()?;
+        let token_is_given = token.is_some();
+        if !token_is_given && (outbound::is_loopback(&base) || settings.url.is_none()) {
+            token = token_in_state_folder(settings);
         }
+
+        if token.is_some() {
+            outbound::require_private(&base, settings.plaintext_tokens)?;
+        }
+
+        let builder = outbound::client_builder(&base, settings.ca_file.as_deref())?;
+        let http = ClientBuilder::from(builder)
+            .timeout(ANSWER_WITHIN)
+            .connect_timeout(CONNECT_WITHIN)
+            .build()?;
+
         Ok(Self {
-            http: http.build()?,
+            http,
+            server: base.origin().ascii_serialization() + base.path(),
             base,
             token,
             token_is_given,
         })
     }
 
+    /// Aims every later request at another cluster, which the server reads on the client's behalf.
+    pub fn through_to(mut self, cluster: &str) -> Self {
+        self.base = self.url_of(&["v1", "clusters", cluster]);
+        self
+    }
+
     /// `path` is given segment by segment, and each is escaped.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let is_write = method != Method::GET;
+        let mut request = self.http.request(method, self.url_of(path));
+        if is_write {
+            request = request.timeout(WRITE_WITHIN);
+        }
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    fn url_of(&self, path: &[&str]) -> Url {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);
         }
-        self.token
-            .iter()
-            .fold(self.http.request(method, url), RequestBuilder::bearer_auth)
+        url
     }
 
     pub fn get(&self, path: &[&str]) -> RequestBuilder {
         self.request(Method::GET, path)
     }
 
-    /// Turns a refusal into an error that gives its cause, and warns of stale data.
+    pub fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let mut body = Vec::new();
+        let mut response = self.send(request)?;
+        response
+            .read_to_end(&mut body)
+            .context("the answer was cut off")?;
+
+        serde_json::from_slice(&body)
+            .with_context(|| format!("{} does not answer as wikigate does", self.server))
+    }
+
+    /// Turns a refusal into a [`RequestError`] that gives its cause, and warns of stale data.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().map_err(|error| {
-            let cause =
-                std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
-            let cause = cause.map(ToString::to_string).unwrap_or_default();
-            let hint = HINTS
-                .iter()
-                .find(|(sign, _)| cause.contains(sign))
-                .map(|(_, hint)| format!("; {hint}"));
-            anyhow!(
-                "no answer from {}: {cause}{}",
-                self.base,
-                hint.unwrap_or_default()
-            )
-        })?;
-        let status = response.status();
-        if !status.is_success() {
-            let detail = response.json::<Problem>().map_or_else(
-                |_| format!("{} answered {status}", self.base),
-                |problem| problem.detail,
-            );
-            let lacks_token = status == StatusCode::UNAUTHORIZED && !self.token_is_given;
-            return Err(if lacks_token {
-                anyhow!(
-                    "this needs a token of that server's: set WIKIGATE_TOKEN, or give the server's --state-dir"
-                )
-            } else {
-                anyhow!(detail)
-            });
+        let request = request.build().map_err(|error| self.unreachable(&error))?;
+        let response = self.execute(request)?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response).into());
         }
-        let header = |name| {
-            response
-                .headers()
-                .get(name)
-                .and_then(|value| value.to_str().ok())
-        };
-        if let Some((why, age)) = header("wikigate-stale").zip(header("wikigate-age")) {
-            eprintln!("wikigate: this is {age} s old: {why}");
+
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        if let (Some(cause), Some(age)) = (header("wikigate-stale"), header("wikigate-age")) {
+            eprintln!("wikigate: this is {age} s old: {cause}");
         }
         Ok(response)
     }
 
-    pub fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let bytes = self
-            .send(request)?
-            .bytes()
-            .context("the answer was cut off")?;
-        serde_json::from_slice(&bytes)
-            .with_context(|| format!("{} does not answer as wikigate does", self.base))
+    /// An import may rightly take minutes, so a frozen server is told from a busy one by whether it
+    /// answers another request meanwhile.
+    fn execute(&self, request: Request) -> Result<Response, RequestError> {
+        let timed_out = if request.method() == Method::GET {
+            RequestError::TimedOut(self.server.clone())
+        } else {
+            RequestError::WriteTimedOut(self.server.clone())
+        };
+
+        let (sender, receiver) = mpsc::channel();
+        let http = self.http.clone();
+        thread::spawn(move || {
+            // Nobody listens any more if the server was found to be frozen.
+            let _ = sender.send(http.execute(request));
+        });
+
+        let mut is_frozen = false;
+        loop {
+            let wait = if is_frozen {
+                Duration::ZERO
+            } else {
+                PROBE_EVERY
+            };
+            match receiver.recv_timeout(wait) {
+                Ok(Ok(response)) => return Ok(response),
+                Ok(Err(error)) if error.is_connect() || !error.is_timeout() => {
+                    return Err(self.unreachable(&error));
+                }
+                Err(RecvTimeoutError::Timeout) if !is_frozen => is_frozen = self.is_frozen(),
+                Ok(Err(_)) | Err(_) => return Err(timed_out),
+            }
+        }
     }
+
+    /// A server that refuses the probe is stopping, and still finishes the requests that it has.
+    fn is_frozen(&self) -> bool {
+        let probe = self.get(&["healthz"]).timeout(PROBE_WITHIN).send();
+        probe.is_err_and(|error| error.is_timeout())
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> RequestError {
+        RequestError::Unreachable {
+            server: self.server.clone(),
+            cause: outbound::failure_cause(error),
+        }
+    }
+
+    fn refusal(&self, response: Response) -> RequestError {
+        let status = response.status();
+        if status == StatusCode::UNAUTHORIZED && !self.token_is_given {
+            return RequestError::NeedsToken;
+        }
+
+        let detail = match response.json::<Problem>() {
+            Ok(problem) => problem.detail,
+            Err(_) => format!("{} answered {status}", self.server),
+        };
+        RequestError::Refused { status, detail }
+    }
+}
+
+/// Most users may not read the server's state folder. They go on without a token, and are told of
+/// it if the request needs one.
+fn token_in_state_folder(settings: &Settings) -> Option<String> {
+    let path = settings.state_dir().ok()?.join("token");
+    config::read_token(&path).ok()
 }

@@ -3,7 +3,6 @@
 use std::{io::Write, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use futures_util::future::OptionFuture;
 use jiff::tz::TimeZone;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -11,7 +10,7 @@ use sd_notify::NotifyState;
 use crate::{
     config::{self, Settings},
     files, http,
-    service::{Services, fleet::listener, inventory::ImportOptions},
+    service::{Services, Tasks, fleet::listener, inventory::ImportOptions},
     socket,
     store::Store,
 };
@@ -62,25 +61,31 @@ pub async fn run(mut settings: Settings) -> Result<()> {
         }
         None => None,
     };
-    let mut background = service.run();
+    let mut background = service.run().await?;
     await_first_poll(&service).await;
     let _ = std::io::stdout().write_all(greeting(&service, key.is_some(), &state_dir).as_bytes());
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    let (http, wiki) = (
-        tokio::spawn(http),
-        tokio::spawn(socket::serve(
-            wiki_listener,
-            service.clone(),
-            key,
-            stop.clone(),
-        )),
-    );
-    let hub = tokio::spawn(OptionFuture::from(hub));
 
-    stop.cancelled().await;
+    let mut listeners = Tasks::default();
+    listeners.spawn("HTTP", http);
+    listeners.spawn(
+        "the Wiki socket",
+        socket::serve(wiki_listener, service.clone(), key, stop.clone()),
+    );
+    if let Some(hub) = hub {
+        listeners.spawn("the agents' listener", hub);
+    }
+
+    // A task that dies ends the server with its error.
+    tokio::select! {
+        () = stop.cancelled() => {}
+        Err(died) = listeners.join() => return Err(died.into()),
+        Err(died) = background.join() => return Err(died.into()),
+    }
+
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    tokio::try_join!(http, wiki, hub)?;
-    background.shutdown().await;
+    listeners.join().await?;
+    background.shut_down().await;
     service.close().await;
     tracing::info!("stopped");
     Ok(())

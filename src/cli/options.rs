@@ -26,6 +26,9 @@ pub struct Remote {
     /// The server, also from WIKIGATE_URL [default: http://127.0.0.1:7380]
     #[arg(long)]
     url: Option<String>,
+    /// Read another cluster through this server; `wikigate clusters` lists them
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
     #[command(flatten)]
     local: Local,
 }
@@ -42,6 +45,11 @@ impl Remote {
     pub fn client(&self) -> Result<Client> {
         let mut settings = self.local.settings()?;
         settings.url = self.url.clone().or(settings.url);
-        Client::new(&settings)
+
+        let client = Client::new(&settings)?;
+        match &self.cluster {
+            Some(cluster) => Ok(client.through_to(cluster)),
+            None => Ok(client),
+        }
     }
 }

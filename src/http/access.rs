@@ -4,9 +4,8 @@ use std::net::IpAddr;
 
 use axum::{
     extract::FromRequestParts,
-    http::{StatusCode, header, request::Parts, uri::Authority},
+    http::{StatusCode, Version, header, request::Parts, uri::Authority},
 };
-
 use wikigate_core::actor::Actor;
 
 use super::{
@@ -14,35 +13,66 @@ use super::{
     connection::Peer,
     problem::{Problem, Result},
 };
-use crate::api::{Caller, Role};
+use crate::{
+    api::{Caller, Role},
+    config::Settings,
+    service::access::TokenHash,
+};
 
-/// Anybody who may read nodes, with the token that came, if one did.
+/// Headers that only a proxy adds, beside all those that start with `x-forwarded-`.
+const PROXY_HEADERS: [&str; 7] = [
+    "forwarded",
+    "via",
+    "x-real-ip",
+    "x-client-ip",
+    "true-client-ip",
+    "cf-connecting-ip",
+    "x-envoy-external-address",
+];
+
+/// Anybody who may read nodes, with the holder of the token, if one came.
 pub(super) struct Visitor(pub Option<Caller>);
 
-/// The name of a token with at least this role.
+/// The holder of a token that has at least this role.
 pub(super) struct Holder<const ROLE: u8>(pub Actor);
 
 pub(super) type Reader = Holder<{ Role::Read as u8 }>;
 pub(super) type Operator = Holder<{ Role::Operate as u8 }>;
 pub(super) type Admin = Holder<{ Role::Admin as u8 }>;
 
+/// For a reply that goes on for long. It admits nobody by itself.
+pub(super) struct Revocation {
+    app: App,
+    token: Option<TokenHash>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Denial {
+    #[error("this needs a token, as `Authorization: Bearer TOKEN`")]
+    NoToken,
+    #[error("a request that came through a proxy needs a token, unless open_reads is set to true")]
+    Forwarded,
+    #[error("the token is not known here")]
+    UnknownToken,
+    #[error(
+        "tokens are taken only over TLS or on loopback; this one came in the clear, so revoke it"
+    )]
+    TokenInTheClear,
+    #[error(
+        "the Host header does not name this server: add the name to http_hosts, or send a token"
+    )]
+    ForeignHost,
+    #[error("this needs the role {}, and the token {} has {}", needed.name(), caller.name, caller.role.name())]
+    LowRole { needed: Role, caller: Caller },
+}
+
 impl FromRequestParts<App> for Visitor {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let (caller, settings) = (caller(parts, app)?, &app.service.settings);
-        if caller.is_none() && !settings.reads_are_open() {
-            return Err(needs_token());
-        }
-        // A web page can point a name of its own at 127.0.0.1, but then that name is in the Host header.
-        if caller.is_none()
-            && settings.http.ip().is_loopback()
-            && !is_own_host(parts, &settings.http_hosts)
-        {
-            return Err(Problem::new(
-                StatusCode::FORBIDDEN,
-                "the Host header does not name this server: add the name to http_hosts, or send a token",
-            ));
+        let caller = caller(parts, app)?;
+        if caller.is_none() {
+            admit_without_token(parts, &app.service.settings)?;
         }
         Ok(Self(caller))
     }
@@ -52,68 +82,129 @@ impl<const ROLE: u8> FromRequestParts<App> for Holder<ROLE> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let Caller { name, role } = caller(parts, app)?.ok_or_else(needs_token)?;
-        if (role as u8) < ROLE {
+        let caller = caller(parts, app)?.ok_or(Denial::NoToken)?;
+        if (caller.role as u8) < ROLE {
             let needed = if ROLE == Role::Admin as u8 {
                 Role::Admin
             } else {
                 Role::Operate
             };
-            let detail = format!(
-                "this needs the role {}, and the token {name} has {}",
-                needed.name(),
-                role.name()
-            );
-            return Err(Problem::new(StatusCode::FORBIDDEN, detail));
+            return Err(Denial::LowRole { needed, caller }.into());
         }
-        Ok(Self(Actor::Token(name)))
+        Ok(Self(Actor::Token(caller.name)))
     }
 }
 
-fn caller(parts: &Parts, app: &App) -> Result<Option<Caller>> {
+impl FromRequestParts<App> for Revocation {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self {
+            app: app.clone(),
+            token: bearer_token(parts)?,
+        })
+    }
+}
+
+impl Revocation {
+    /// Returns when the request's token is revoked, and never if the request had none.
+    pub async fn wait(self) {
+        match self.token {
+            Some(token) => self.app.service.access.revocation(token).await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn caller(parts: &Parts, app: &App) -> Result<Option<Caller>, Denial> {
+    let Some(token) = bearer_token(parts)? else {
+        return Ok(None);
+    };
+
+    let is_private = parts
+        .extensions
+        .get::<Peer>()
+        .is_some_and(|peer| peer.is_private);
+    if !is_private && !app.service.settings.plaintext_tokens {
+        return Err(Denial::TokenInTheClear);
+    }
+
+    let caller = app
+        .service
+        .access
+        .caller(token)
+        .ok_or(Denial::UnknownToken)?;
+    Ok(Some(caller))
+}
+
+fn bearer_token(parts: &Parts) -> Result<Option<TokenHash>, Denial> {
     let Some(value) = parts.headers.get(header::AUTHORIZATION) else {
         return Ok(None);
     };
-    if !app.service.settings.plaintext_tokens
-        && !parts
-            .extensions
-            .get::<Peer>()
-            .is_some_and(|peer| peer.is_private)
-    {
-        return Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            "tokens are taken only over TLS or on loopback; this one came in the clear, so revoke it",
-        ));
+
+    match value.to_str().unwrap_or_default().split_once(' ') {
+        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => {
+            Ok(Some(TokenHash::of(secret.trim())))
+        }
+        _ => Err(Denial::UnknownToken),
     }
-    let token = value
-        .to_str()
-        .ok()
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let caller = token.and_then(|(_, token)| app.service.access.caller(token.trim()));
-    caller
-        .map(Some)
-        .ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "the token is not known here"))
 }
 
-fn needs_token() -> Problem {
-    Problem::new(
-        StatusCode::UNAUTHORIZED,
-        "this needs a token, as `Authorization: Bearer TOKEN`",
-    )
+fn admit_without_token(parts: &Parts, settings: &Settings) -> Result<(), Denial> {
+    if !settings.reads_are_open() {
+        return Err(Denial::NoToken);
+    }
+
+    // Reads are open by default only because loopback is this machine. A proxy undoes that.
+    if settings.open_reads.is_none() && is_forwarded(parts) {
+        return Err(Denial::Forwarded);
+    }
+
+    // A web page can point a name of its own at 127.0.0.1, but that name is then in the Host header.
+    if settings.http.ip().is_loopback() && !is_own_host(parts, &settings.http_hosts) {
+        return Err(Denial::ForeignHost);
+    }
+    Ok(())
 }
 
-fn is_own_host(parts: &Parts, names: &[String]) -> bool {
+fn is_forwarded(parts: &Parts) -> bool {
+    let mut names = parts.headers.keys().map(|name| name.as_str());
+    let has_proxy_header =
+        names.any(|name| name.starts_with("x-forwarded-") || PROXY_HEADERS.contains(&name));
+
+    // nginx adds no header by default. It speaks HTTP/1.0 and still asks to close, which is what
+    // that version does anyway.
+    let is_from_nginx = parts.version == Version::HTTP_10
+        && parts
+            .headers
+            .get(header::CONNECTION)
+            .is_some_and(|value| value == "close");
+
+    has_proxy_header || is_from_nginx
+}
+
+fn is_own_host(parts: &Parts, own_names: &[String]) -> bool {
     let Some(header) = parts.headers.get(header::HOST) else {
         return true;
     };
-    Authority::try_from(header.as_bytes()).is_ok_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.parse::<IpAddr>().is_ok()
-            || names
-                .iter()
-                .map(String::as_str)
-                .chain(["localhost"])
-                .any(|name| name.eq_ignore_ascii_case(host))
-    })
+    let Ok(authority) = Authority::try_from(header.as_bytes()) else {
+        return false;
+    };
+
+    let host = authority.host().trim_matches(['[', ']']);
+    host.parse::<IpAddr>().is_ok()
+        || host.eq_ignore_ascii_case("localhost")
+        || own_names.iter().any(|name| name.eq_ignore_ascii_case(host))
+}
+
+impl From<Denial> for Problem {
+    fn from(denial: Denial) -> Self {
+        let status = match denial {
+            Denial::NoToken | Denial::Forwarded | Denial::UnknownToken => StatusCode::UNAUTHORIZED,
+            Denial::TokenInTheClear | Denial::ForeignHost | Denial::LowRole { .. } => {
+                StatusCode::FORBIDDEN
+            }
+        };
+        Self::new(status, denial)
+    }
 }

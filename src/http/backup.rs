@@ -1,3 +1,5 @@
+use std::io;
+
 use axum::{
     Json,
     body::Body,
@@ -11,6 +13,7 @@ use tokio_util::{
     codec::{FramedRead, LinesCodec},
     io::StreamReader,
 };
+use tracing::warn;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -20,26 +23,32 @@ use super::{
     problem::Result,
     query::Query,
 };
-use crate::{api::Status, service::Error};
+use crate::{api::Status, service::RestoreMode};
+
+/// This is room for one hostlist of 2,000,000 names that do not fold.
+const MAX_LINE_BYTES: usize = 300 << 20;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(back_up))
 }
 
-/// Room for one hostlist of 2,000,000 names that do not fold.
-const MAX_LINE_BYTES: usize = 300 << 20;
-
 /// Back up
 ///
 /// The inventory, history, tokens and agents at one moment, as JSON lines. Keep it secret.
-#[utoipa::path(get, path = "/v1/backup", tag = "administration", operation_id = "back_up", security(("token" = ["admin"])),
-    responses((status = 200, description = "The backup", body = String, content_type = "text/plain")))]
-pub(super) async fn back_up(State(app): State<App>, _: Admin, _: Query) -> Result<Response> {
+#[utoipa::path(
+    get, path = "/v1/backup", tag = "administration", operation_id = "back_up",
+    security(("token" = ["admin"])),
+    responses((status = 200, description = "The backup", body = String, content_type = "text/plain")),
+)]
+async fn back_up(State(app): State<App>, _: Admin, _: Query) -> Result<Response> {
+    let pieces = app.service.back_up().await?;
+    let pieces = pieces.inspect_err(|error| warn!("a backup was cut short: {error}"));
+
     let headers = [
         (header::CONTENT_TYPE, "text/plain; charset=utf-8"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    Ok((headers, Body::from_stream(app.service.back_up()?)).into_response())
+    Ok((headers, Body::from_stream(pieces)).into_response())
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -53,21 +62,30 @@ pub(super) struct Options {
 
 /// Restore a backup
 ///
-/// Replaces all that the database holds, in one transaction.
-#[utoipa::path(post, path = "/v1/restore", tag = "administration", operation_id = "restore", params(Options), security(("token" = ["admin"])),
+/// Replaces all that the database holds, in one transaction. Revoked tokens and agents stay revoked.
+#[utoipa::path(
+    post, path = "/v1/restore", tag = "administration", operation_id = "restore",
+    params(Options),
+    security(("token" = ["admin"])),
     request_body(content = String, content_type = "text/plain"),
-    responses((status = 200, description = "Restored", body = Status)))]
+    responses((status = 200, description = "Restored", body = Status)),
+)]
 pub(super) async fn restore(
     State(app): State<App>,
     Holder(actor): Admin,
     Query(options, _): Query<Options>,
     body: Body,
 ) -> Result<Json<Status>> {
-    let _turn = app.imports.acquire().await;
-    let reader = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
-    let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
-    let lines =
-        lines.map_err(|error| Error::Invalid(format!("the backup cannot be read: {error}")));
-    app.service.restore(&actor, lines, options.replace).await?;
+    let bytes = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
+    let mode = if options.replace {
+        RestoreMode::Replace
+    } else {
+        RestoreMode::OnlyIfNew
+    };
+
+    app.service
+        .restore(&actor, lines.map_err(io::Error::other), mode)
+        .await?;
     Ok(Json(app.service.status()))
 }

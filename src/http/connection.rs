@@ -1,21 +1,26 @@
-use std::{net::IpAddr, time::Duration};
+//! From an accepted socket to requests: TLS, and the time limits of a connection.
+
+use std::{net::IpAddr, pin::pin, time::Duration};
 
 use axum::Router;
+use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     time::timeout,
 };
 use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
+use tracing::debug;
+use wikigate_host::net;
 
 use crate::service::Services;
-use wikigate_host::net;
 
 /// For a TLS handshake, for a request's headers, and for an idle connection.
 const HEAD_WITHIN: Duration = Duration::from_secs(30);
@@ -28,75 +33,88 @@ const BUFFER_BYTES: usize = 128 << 10;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Peer {
     pub address: IpAddr,
+    /// Whether nobody on the way can read the request: it came over TLS or loopback.
     pub is_private: bool,
+}
+
+#[derive(Clone)]
+struct Server {
+    router: Router,
+    tls: Option<TlsAcceptor>,
+    stop: CancellationToken,
 }
 
 /// Checks the settings, and gives the future that serves until `stop`.
 pub fn serve(
     listener: TcpListener,
-    service: Services,
+    services: Services,
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()>> {
-    let files = service
-        .settings
-        .tls_cert
-        .as_deref()
-        .zip(service.settings.tls_key.as_deref());
-    let tls = files
-        .map(|(certificate, key)| net::tls_acceptor(certificate, key))
-        .transpose()?;
-    let router = super::router(service, stop.clone())?;
+    let tls = match (&services.settings.tls_cert, &services.settings.tls_key) {
+        (Some(certificate), Some(key)) => Some(net::tls_acceptor(certificate, key)?),
+        _ => None,
+    };
+    let server = Server {
+        router: super::router(services, stop.clone())?,
+        tls,
+        stop,
+    };
+
     Ok(async move {
-        net::accept(listener, &stop, |stream, peer| {
-            let (tls, router, stop) = (tls.clone(), router.clone(), stop.clone());
-            let peer = Peer {
-                address: peer.ip(),
-                is_private: tls.is_some() || peer.ip().is_loopback(),
-            };
-            let mut stream = TimeoutWriter::new(stream);
-            stream.set_timeout(Some(STALL));
-            async move {
-                let Some(tls) = tls else {
-                    return converse(Box::pin(stream), peer, router, stop).await;
-                };
-                if let Some(Ok(Ok(stream))) = stop
-                    .run_until_cancelled(timeout(HEAD_WITHIN, tls.accept(Box::pin(stream))))
-                    .await
-                {
-                    converse(stream, peer, router, stop).await;
-                }
-            }
-        })
-        .await;
+        let serve_one =
+            |stream, peer: std::net::SocketAddr| server.clone().serve(stream, peer.ip());
+        net::accept(listener, &server.stop, serve_one).await;
     })
 }
 
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    peer: Peer,
-    router: Router,
-    stop: CancellationToken,
-) {
-    let service = router.map_request(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(peer);
-        request
-    });
-    let mut builder = hyper::server::conn::http1::Builder::new();
-    builder
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_WITHIN)
-        .max_buf_size(BUFFER_BYTES);
-    let mut connection = std::pin::pin!(
-        builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
-    );
-    // A child token keeps the connections from contending for one lock.
-    if stop
-        .child_token()
-        .run_until_cancelled(connection.as_mut())
-        .await
-        .is_none()
-    {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+impl Server {
+    async fn serve(self, stream: TcpStream, address: IpAddr) {
+        let peer = Peer {
+            address,
+            is_private: self.tls.is_some() || address.is_loopback(),
+        };
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(STALL));
+        let stream = Box::pin(stream);
+
+        let Some(tls) = &self.tls else {
+            return self.serve_requests(stream, peer).await;
+        };
+
+        let handshake = timeout(HEAD_WITHIN, tls.accept(stream));
+        match self.stop.run_until_cancelled(handshake).await {
+            Some(Ok(Ok(stream))) => self.serve_requests(stream, peer).await,
+            Some(Ok(Err(error))) => debug!(%address, %error, "a TLS handshake failed"),
+            Some(Err(_)) | None => debug!(%address, "a TLS handshake was not finished"),
+        }
+    }
+
+    async fn serve_requests(self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
+        let service = self
+            .router
+            .map_request(move |mut request: hyper::Request<Incoming>| {
+                request.extensions_mut().insert(peer);
+                request
+            });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_WITHIN)
+            .max_buf_size(BUFFER_BYTES)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+        let mut connection = pin!(connection);
+
+        // A child token keeps the connections from contending for one lock.
+        let stop = self.stop.child_token();
+        let outcome = match stop.run_until_cancelled(connection.as_mut()).await {
+            Some(outcome) => outcome,
+            None => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+
+        if let Err(error) = outcome {
+            debug!(address = %peer.address, %error, "an HTTP connection ended early");
+        }
     }
 }

@@ -10,7 +10,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{App, access::Visitor, query::Query};
+use super::{
+    App,
+    access::{Revocation, Visitor},
+    query::Query,
+};
 use crate::service::inventory::Next;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -28,7 +32,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
     responses((status = 200, description = "A stream without an end", body = String, content_type = "text/event-stream")))]
 async fn stream(
     State(app): State<App>,
-    Visitor(caller): Visitor,
+    _: Visitor,
+    revocation: Revocation,
     _: Query,
     headers: HeaderMap,
 ) -> Response {
@@ -36,18 +41,14 @@ async fn stream(
         .get("last-event-id")
         .and_then(|id| id.to_str().ok()?.parse().ok());
     let stop = app.stop.clone().cancelled_owned();
-    let needs_token = caller.filter(|_| !app.service.settings.reads_are_open());
     // The event's JSON is shared by every reader, so it is sent as it is, between a head and a tail.
     let events = stream::unfold(seen, move |seen| {
-        let (app, caller) = (app.clone(), needs_token.clone());
+        let app = app.clone();
         async move {
             let (kind, id, data) =
                 match tokio::time::timeout(KEEP_ALIVE, app.service.inventory.events.after(seen))
                     .await
                 {
-                    _ if caller.is_some_and(|caller| !app.service.access.is_valid(&caller)) => {
-                        return None;
-                    }
                     Ok(Next::Change(id, json)) => ("change", id, json),
                     Ok(Next::Sync(id)) => ("sync", id, format!("{{\"revision\":{id}}}").into()),
                     Err(_) => return Some((vec![Bytes::from(":\n\n")], seen)),
@@ -63,7 +64,12 @@ async fn stream(
         }
     });
     let parts = stream::iter([Bytes::from("retry: 1000\n\n")]).chain(events.flat_map(stream::iter));
-    let body = Body::from_stream(parts.take_until(stop).map(Ok::<_, Infallible>));
+    let body = Body::from_stream(
+        parts
+            .take_until(stop)
+            .take_until(revocation.wait())
+            .map(Ok::<_, Infallible>),
+    );
     (
         [
             (header::CONTENT_TYPE, "text/event-stream"),

@@ -36,11 +36,12 @@ async fn live() -> &'static str {
 
 /// Whether it is ready
 ///
-/// 503, with the cause, while the database is away or Slurm's state is too old for a scheduler.
+/// 503, with the cause, while this replica is behind its database or cannot write to it, and while
+/// Slurm's state is too old for a scheduler.
 #[utoipa::path(get, path = "/readyz", tag = "health", operation_id = "ready",
     responses((status = 200, description = "It is", body = String, content_type = "text/plain")))]
 async fn ready(State(app): State<App>) -> Result<&'static str> {
-    app.service.database.require_up()?;
+    app.service.database.require_ready()?;
     app.service.jobs.require_fresh()?;
     Ok("ready\n")
 }
@@ -50,12 +51,6 @@ async fn ready(State(app): State<App>) -> Result<&'static str> {
     responses((status = 200, description = "The metrics", body = String, content_type = "text/plain")))]
 async fn metrics(State(app): State<App>, _: Visitor) -> Response {
     let text = tokio::task::block_in_place(|| app.service.metrics_text());
-    (
-        [(
-            header::CONTENT_TYPE,
-            "text/plain; version=0.0.4; charset=utf-8",
-        )],
-        text,
-    )
-        .into_response()
+    let content_type = "text/plain; version=0.0.4; charset=utf-8";
+    ([(header::CONTENT_TYPE, content_type)], text).into_response()
 }

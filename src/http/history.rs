@@ -1,4 +1,12 @@
-use axum::{Json, extract::State};
+use std::{iter, mem};
+
+use axum::{
+    body::Body,
+    extract::State,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use futures_util::stream;
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -10,18 +18,22 @@ use super::{
     problem::{Problem, Result},
     query::Query,
 };
-use crate::{api::History, service::history::HistoryQuery, store::HistoryFilter};
+use crate::{
+    api::{Entry, History},
+    store::HistoryQuery,
+};
+
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+const PIECE_BYTES: usize = 64 << 10;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(list))
 }
 
-const DEFAULT_LIMIT: usize = 100;
-const MAX_LIMIT: usize = 1000;
-
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Options {
+struct Options {
     /// Only what concerns a node of this hostlist.
     nodes: Option<String>,
     actor: Option<String>,
@@ -34,42 +46,113 @@ pub(super) struct Options {
     until: Option<Timestamp>,
     /// Only entries with a lower id: the `next` of the page before.
     before: Option<i64>,
-    /// 100 unless given.
+    /// 100 unless given. A page of large entries ends sooner.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<usize>,
 }
 
 /// Who changed what, when and why
-#[utoipa::path(get, path = "/v1/history", tag = "history", operation_id = "list_history", params(Options), security(("token" = ["read"])),
-    responses((status = 200, description = "The entries, newest first", body = History)))]
+#[utoipa::path(
+    get, path = "/v1/history", tag = "history", operation_id = "list_history",
+    params(Options),
+    security(("token" = ["read"])),
+    responses((status = 200, description = "The entries, newest first", body = History)),
+)]
 async fn list(
     State(app): State<App>,
     _: Reader,
     Query(options, _): Query<Options>,
-) -> Result<Json<History>> {
-    let limit = options.limit.unwrap_or(DEFAULT_LIMIT);
-    if !(1..=MAX_LIMIT).contains(&limit) {
-        return Err(Problem::bad_request(format!(
-            "limit must be from 1 to {MAX_LIMIT}"
-        )));
+) -> Result<Response> {
+    let page = app.service.history.page(&options.into_query()?).await?;
+    let body = Body::from_stream(stream::iter(pieces(page)));
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+impl Options {
+    fn into_query(self) -> Result<HistoryQuery> {
+        let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
+        if !(1..=MAX_LIMIT).contains(&limit) {
+            return Err(Problem::bad_request(format!(
+                "limit must be from 1 to {MAX_LIMIT}"
+            )));
+        }
+
+        let unless_empty = |text: Option<String>| text.filter(|text| !text.is_empty());
+        Ok(HistoryQuery {
+            nodes: self.nodes.map(|nodes| nodes.parse()).transpose()?,
+            actor: unless_empty(self.actor),
+            action: unless_empty(self.action),
+            job: unless_empty(self.job),
+            since: self.since.map(Into::into),
+            until: self.until.map(Into::into),
+            before: self.before,
+            limit,
+        })
     }
-    let filter = HistoryFilter {
-        before: options.before.unwrap_or(i64::MAX),
-        since: options.since.map_or(i64::MIN, Timestamp::as_second),
-        until: options.until.map_or(i64::MAX, Timestamp::as_second),
-        actor: options.actor.unwrap_or_default(),
-        action: options.action.unwrap_or_default(),
-        job: options.job.unwrap_or_default(),
-    };
-    let nodes = options.nodes.map(|nodes| nodes.parse()).transpose()?;
-    Ok(Json(
-        app.service
-            .history
-            .page(HistoryQuery {
-                filter,
-                nodes,
-                limit,
-            })
-            .await?,
-    ))
+}
+
+/// The page as JSON, written only as fast as it is read. Changes share their values in memory, so
+/// the text can be a thousand times larger than the page.
+fn pieces(page: History) -> impl Iterator<Item = serde_json::Result<String>> {
+    let next = page.next.map_or("null".into(), |next| next.to_string());
+    let entries = page.entries.into_iter().enumerate();
+    let mut parts = iter::once(Ok(r#"{"entries":["#.to_owned()))
+        .chain(entries.flat_map(|(index, entry)| parts_of_entry(index, entry)))
+        .chain([Ok(format!(r#"],"next":{next}}}"#))]);
+
+    iter::from_fn(move || {
+        let mut piece = String::new();
+        for part in parts.by_ref() {
+            match part {
+                Ok(part) => piece.push_str(&part),
+                Err(error) => return Some(Err(error)),
+            }
+            if piece.len() >= PIECE_BYTES {
+                break;
+            }
+        }
+        (!piece.is_empty()).then_some(Ok(piece))
+    })
+}
+
+/// `changes` is an entry's last member, so the entry is left open there and each change is added.
+fn parts_of_entry(
+    index: usize,
+    mut entry: Entry,
+) -> impl Iterator<Item = serde_json::Result<String>> {
+    const END: &str = "]}";
+    let comma = |index| if index == 0 { "" } else { "," };
+
+    let changes = mem::take(&mut entry.changes).into_iter().enumerate();
+    let changes = changes
+        .map(move |(index, change)| Ok(comma(index).to_owned() + &serde_json::to_string(&change)?));
+    let start = serde_json::to_string(&entry)
+        .map(|text| comma(index).to_owned() + text.trim_end_matches(END));
+
+    iter::once(start).chain(changes).chain([Ok(END.to_owned())])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_pieces_make_up_the_pages_json() {
+        let change = json!({"nodes": "n1", "count": 1, "kind": "added", "fields": {}});
+        let entry = |changes| Entry {
+            changes: serde_json::from_value(vec![change.clone(); changes].into()).unwrap(),
+            ..Entry::default()
+        };
+
+        for (entries, next) in [
+            (vec![], None),
+            (vec![entry(0), entry(3000), entry(1)], Some(7)),
+        ] {
+            let page = History { entries, next };
+            let whole = serde_json::to_string(&page).unwrap();
+            assert!(pieces(page).map(|piece| piece.unwrap()).collect::<String>() == whole);
+        }
+    }
 }

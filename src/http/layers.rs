@@ -1,27 +1,35 @@
 //! The limits on requests, and what else every route shares.
 
-use std::{net::IpAddr, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{net::IpAddr, num::NonZeroU32, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{
     Router,
     error_handling::HandleErrorLayer,
     extract::{DefaultBodyLimit, Request, State},
-    http::{HeaderName, HeaderValue, StatusCode, header},
+    http::{HeaderName, HeaderValue, Method, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
 };
 use governor::{DefaultKeyedRateLimiter, Quota};
-use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
+use tokio::time::timeout;
+use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer, util::option_layer};
 use tower_http::{
     CompressionLevel,
     compression::CompressionLayer,
     cors::{AllowMethods, CorsLayer},
-    timeout::{RequestBodyTimeoutLayer, TimeoutLayer},
+    timeout::RequestBodyTimeoutLayer,
 };
+use tracing::{Instrument, Span, debug, debug_span, field::display, info_span};
+use wikigate_core::hostlist::excerpt;
 
-use super::{App, connection::Peer, problem};
-use crate::config::Settings;
+use super::{
+    App,
+    connection::Peer,
+    listings,
+    problem::{self, Problem},
+};
+use crate::{config::Settings, store::CommitGate};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_IN_FLIGHT: usize = 1024;
@@ -33,40 +41,29 @@ const DEFAULT_RATE: u32 = 500;
 const MAX_TRACKED_PEERS: usize = 100_000;
 
 pub(super) fn wrap(small: Router<App>, uploads: Router<App>, app: App) -> anyhow::Result<Router> {
-    let within = |time| TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, time);
-    let small = small.layer((DefaultBodyLimit::max(MAX_BODY_BYTES), within(ANSWER_WITHIN)));
+    let small = small.layer((
+        DefaultBodyLimit::max(MAX_BODY_BYTES),
+        middleware::from_fn_with_state(ANSWER_WITHIN, run_request),
+    ));
     let uploads = uploads.layer((
-        within(UPLOAD_WITHIN),
+        middleware::from_fn_with_state(UPLOAD_WITHIN, run_request),
         RequestBodyTimeoutLayer::new(UPLOAD_STALL),
     ));
-    let overloaded = async |_| {
-        problem::Problem::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "more requests are in progress than the limit of 1,024",
-        )
-    };
-    let in_flight = ServiceBuilder::new()
-        .layer(HandleErrorLayer::new(overloaded))
+
+    let settings = &app.service.settings;
+    let rate_limit = RateLimit::new(settings)
+        .map(|limit| middleware::from_fn_with_state(Arc::new(limit), limit_rate));
+    let in_flight_limit = ServiceBuilder::new()
+        .layer(HandleErrorLayer::new(async |_| overloaded()))
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::new(MAX_IN_FLIGHT));
-    let settings = &app.service.settings;
-    let rate = settings
-        .rate_limit
-        .unwrap_or(if settings.http.ip().is_loopback() {
-            0
-        } else {
-            DEFAULT_RATE
-        });
-    let rate = NonZeroU32::new(rate).map(|rate| {
-        let limiter = Arc::new(DefaultKeyedRateLimiter::keyed(Quota::per_second(rate)));
-        middleware::from_fn_with_state((limiter, rate), limit_rate)
-    });
+
     // Each call of `layer` boxes every request once more, so these go on together.
     let mut router = small.merge(uploads).layer((
         CompressionLayer::new().quality(CompressionLevel::Fastest),
         middleware::map_response_with_state(app.clone(), finish),
-        tower::util::option_layer(rate),
-        in_flight,
+        option_layer(rate_limit),
+        in_flight_limit,
     ));
     if !settings.cors_origins.is_empty() {
         router = router.layer(cors(settings)?);
@@ -74,56 +71,129 @@ pub(super) fn wrap(small: Router<App>, uploads: Router<App>, app: App) -> anyhow
     Ok(router.with_state(app))
 }
 
-async fn limit_rate(
-    State((limiter, rate)): State<(Arc<DefaultKeyedRateLimiter<IpAddr>>, NonZeroU32)>,
-    request: Request,
-    next: Next,
-) -> Response {
-    if limiter.len() > MAX_TRACKED_PEERS {
-        limiter.retain_recent();
+/// Runs a request in its span and within its time.
+async fn run_request(State(limit): State<Duration>, request: Request, next: Next) -> Response {
+    let span = span_of(&request);
+    let response = within(limit, next.run(request))
+        .instrument(span.clone())
+        .await;
+    debug!(parent: &span, status = response.status().as_u16(), "answered");
+    response
+}
+
+/// Reads are many and quick, so their spans are made only when the log is at the debug level.
+fn span_of(request: &Request) -> Span {
+    let method = request.method();
+    let path = || excerpt(request.uri().path());
+    let peer = || {
+        request
+            .extensions()
+            .get::<Peer>()
+            .map(|peer| display(peer.address))
+    };
+
+    if method == Method::GET {
+        debug_span!("request", %method, path = path(), peer = peer())
+    } else {
+        info_span!("request", %method, path = path(), peer = peer())
     }
-    if request
-        .extensions()
-        .get::<Peer>()
-        .is_some_and(|peer| limiter.check_key(&peer.address).is_err())
-    {
-        let detail = format!("this address is over the limit of {rate} requests a second");
-        return problem::Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).into_response();
+}
+
+/// Once the time is up, or the client has gone, `work` can no longer commit anything. Work that has
+/// begun to commit by then is waited for.
+async fn within(limit: Duration, work: impl Future<Output = Response>) -> Response {
+    let gate = CloseOnDrop(CommitGate::default());
+    let mut work = pin!(gate.0.clone().scope(work));
+    if let Ok(response) = timeout(limit, &mut work).await {
+        return response;
+    }
+
+    let is_closed = gate.0.close();
+    if !is_closed {
+        return work.await;
+    }
+
+    let detail = "the request took longer than its time limit; nothing was changed";
+    Problem::new(StatusCode::REQUEST_TIMEOUT, detail).into_response()
+}
+
+struct CloseOnDrop(CommitGate);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+fn overloaded() -> Problem {
+    let detail = "more requests are in progress than the limit of 1,024";
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+}
+
+struct RateLimit {
+    per_second: NonZeroU32,
+    peers: DefaultKeyedRateLimiter<IpAddr>,
+}
+
+impl RateLimit {
+    fn new(settings: &Settings) -> Option<Self> {
+        let default = if settings.http.ip().is_loopback() {
+            0
+        } else {
+            DEFAULT_RATE
+        };
+        let per_second = NonZeroU32::new(settings.rate_limit.unwrap_or(default))?;
+        Some(Self {
+            per_second,
+            peers: DefaultKeyedRateLimiter::keyed(Quota::per_second(per_second)),
+        })
+    }
+}
+
+async fn limit_rate(State(limit): State<Arc<RateLimit>>, request: Request, next: Next) -> Response {
+    if limit.peers.len() > MAX_TRACKED_PEERS {
+        limit.peers.retain_recent();
+    }
+
+    let peer = request.extensions().get::<Peer>();
+    let verdict = peer.map(|peer| limit.peers.check_key(&peer.address));
+    if let Some(Err(_)) = verdict {
+        let detail = format!(
+            "this address is over the limit of {} requests a second",
+            limit.per_second
+        );
+        return Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).into_response();
     }
     next.run(request).await
 }
 
+/// Counts the response, and gives a refusal the form of a problem.
 async fn finish(State(app): State<App>, mut response: Response) -> Response {
     let metrics = &app.service.metrics;
     metrics.http_requests.inc();
-    if response.status().as_u16() >= 400 {
-        metrics.refused("http", response.status().as_u16().into());
+
+    let status = response.status().as_u16();
+    if status >= 400 {
+        metrics.refused("http", status.into());
         response = problem::ensure(response).await;
     }
-    response.headers_mut().insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
+
+    let no_sniffing = HeaderValue::from_static("nosniff");
+    response
+        .headers_mut()
+        .insert(header::X_CONTENT_TYPE_OPTIONS, no_sniffing);
     response
 }
 
 fn cors(settings: &Settings) -> anyhow::Result<CorsLayer> {
-    let origin = |origin: &String| {
-        let is_origin = origin
-            .split_once("://")
-            .is_some_and(|(_, host)| !host.contains(['/', '*']));
-        origin.parse().ok().filter(|_| is_origin).with_context(|| {
-            format!("cors_origins: {origin:?} is not an origin such as https://grafana.example.org")
-        })
-    };
+    let origins: anyhow::Result<Vec<_>> = settings
+        .cors_origins
+        .iter()
+        .map(|origin| parse_origin(origin))
+        .collect();
+
     Ok(CorsLayer::new()
-        .allow_origin(
-            settings
-                .cors_origins
-                .iter()
-                .map(origin)
-                .collect::<anyhow::Result<Vec<HeaderValue>>>()?,
-        )
+        .allow_origin(origins?)
         .allow_methods(AllowMethods::mirror_request())
         .allow_headers([
             header::AUTHORIZATION,
@@ -131,5 +201,56 @@ fn cors(settings: &Settings) -> anyhow::Result<CorsLayer> {
             header::IF_NONE_MATCH,
             HeaderName::from_static("last-event-id"),
         ])
-        .expose_headers([header::ETAG, super::listings::AGE, super::listings::STALE]))
+        .expose_headers([header::ETAG, listings::AGE, listings::STALE]))
+}
+
+fn parse_origin(text: &str) -> anyhow::Result<HeaderValue> {
+    let is_origin = text
+        .split_once("://")
+        .is_some_and(|(_, host)| !host.contains(['/', '*']));
+    text.parse().ok().filter(|_| is_origin).with_context(|| {
+        format!("cors_origins: {text:?} is not an origin such as https://grafana.example.org")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::service::database::detached;
+
+    #[tokio::test]
+    async fn a_write_cannot_commit_after_its_time_out_was_answered() {
+        let (give_turn, turn) = oneshot::channel();
+        let (report, passed) = oneshot::channel();
+        let write = async {
+            let outcome = detached(async {
+                turn.await.unwrap();
+                report.send(CommitGate::current().pass().is_ok()).unwrap();
+                Ok(())
+            });
+            outcome.await.unwrap();
+            StatusCode::OK.into_response()
+        };
+
+        let response = within(Duration::ZERO, write).await;
+        assert_eq!(response.status(), StatusCode::REQUEST_TIMEOUT);
+
+        give_turn.send(()).unwrap();
+        assert!(!passed.await.unwrap());
+    }
+
+    #[tokio::test]
+    async fn a_write_that_is_committing_gets_its_real_answer() {
+        let write = async {
+            CommitGate::current().pass().unwrap();
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            StatusCode::CREATED.into_response()
+        };
+        assert_eq!(
+            within(Duration::ZERO, write).await.status(),
+            StatusCode::CREATED
+        );
+    }
 }

@@ -21,8 +21,11 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 }
 
 /// List named tokens
-#[utoipa::path(get, path = "/v1/tokens", tag = "administration", operation_id = "list_tokens", security(("token" = ["admin"])),
-    responses((status = 200, description = "The tokens, without their secrets", body = TokenList)))]
+#[utoipa::path(
+    get, path = "/v1/tokens", tag = "administration", operation_id = "list_tokens",
+    security(("token" = ["admin"])),
+    responses((status = 200, description = "The tokens, without their secrets", body = TokenList)),
+)]
 async fn list(State(app): State<App>, _: Admin, _: Query) -> Json<TokenList> {
     Json(TokenList {
         tokens: app.service.access.tokens(),
@@ -30,8 +33,12 @@ async fn list(State(app): State<App>, _: Admin, _: Query) -> Json<TokenList> {
 }
 
 /// Create a token
-#[utoipa::path(post, path = "/v1/tokens", tag = "administration", operation_id = "create_token", security(("token" = ["admin"])),
-    request_body = Caller, responses((status = 201, description = "The secret, which is shown this once", body = Secret)))]
+#[utoipa::path(
+    post, path = "/v1/tokens", tag = "administration", operation_id = "create_token",
+    security(("token" = ["admin"])),
+    request_body = Caller,
+    responses((status = 201, description = "The secret, which is shown this once", body = Secret)),
+)]
 async fn create(
     State(app): State<App>,
     Holder(actor): Admin,
@@ -47,8 +54,12 @@ async fn create(
 }
 
 /// Revoke a token
-#[utoipa::path(delete, path = "/v1/tokens/{name}", tag = "administration", operation_id = "revoke_token", security(("token" = ["admin"])),
-    params(("name" = String, Path, example = "grafana")), responses((status = 204, description = "Revoked")))]
+#[utoipa::path(
+    delete, path = "/v1/tokens/{name}", tag = "administration", operation_id = "revoke_token",
+    security(("token" = ["admin"])),
+    params(("name" = String, Path, example = "grafana")),
+    responses((status = 204, description = "Revoked")),
+)]
 async fn revoke(
     State(app): State<App>,
     Holder(actor): Admin,

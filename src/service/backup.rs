@@ -1,53 +1,83 @@
-use futures_util::{Stream, StreamExt};
-use tokio::sync::mpsc;
+//! Backups and restores, which span every part.
 
+use std::io;
+
+use futures_util::Stream;
 use wikigate_core::actor::Actor;
 
 use super::{
     Error, Result, Services,
     database::{Cause, detached},
 };
-use crate::store::{self, Restore};
+use crate::store::{BackupError, Head, VerifiedBackup};
+
+/// Whether a restore may go ahead on a database that is in use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RestoreMode {
+    OnlyIfNew,
+    Replace,
+}
 
 impl Services {
-    /// The lines of a backup. Writes go on while it is read.
-    pub fn back_up(&self) -> Result<impl Stream<Item = store::Result<String>> + use<>> {
+    /// The bytes of a backup. Writes go on while it is read.
+    pub async fn back_up(
+        &self,
+    ) -> Result<impl Stream<Item = Result<Vec<u8>, BackupError>> + use<>> {
         self.database.require_up()?;
-        let (service, (sender, mut lines)) = (self.clone(), mpsc::channel(64));
-        tokio::spawn(async move {
-            if let Err(error) = service.database.store.back_up(&sender).await {
-                let _ = sender.send(Err(error)).await;
-            }
-        });
-        Ok(futures_util::stream::poll_fn(move |context| {
-            lines.poll_recv(context)
-        }))
+        Ok(self.database.store.clone().back_up().await?)
     }
 
     /// Replaces all that the database holds, or nothing.
     pub async fn restore(
         &self,
         actor: &Actor,
-        mut lines: impl Stream<Item = Result<String>> + Send + Unpin + 'static,
-        replace: bool,
+        lines: impl Stream<Item = io::Result<String>> + Unpin,
+        mode: RestoreMode,
     ) -> Result<()> {
-        let (service, cause) = (self.clone(), Cause::new(actor, "restore"));
-        detached(async move {
-            let writing = service.database.store.write().await?;
-            if !replace && (writing.head.revision, writing.head.access_revision) != (0, 0) {
-                return Err(Error::Conflict(
-                    "the database is in use, and a restore replaces all of it: ask for that with --replace".into(),
-                ));
-            }
-            let mut restore = Restore::begin(writing).await?;
-            while let Some(line) = lines.next().await {
-                restore.line(&line?).await?;
-            }
-            let mut writing = restore.finish().await?;
-            writing.record(cause.entry()).await?;
-            writing.commit().await?;
-            service.follow_once().await
-        })
-        .await
+        let store = &self.database.store;
+        mode.check(&store.head().await?)?;
+        let backup = store.receive_backup(lines).await?;
+
+        let services = self.clone();
+        let cause = Cause::new(actor, "restore");
+        detached(async move { services.apply_backup(backup, cause, mode).await }).await
+    }
+
+    async fn apply_backup(
+        &self,
+        backup: VerifiedBackup,
+        cause: Cause,
+        mode: RestoreMode,
+    ) -> Result<()> {
+        let mut writing = self.database.store.write().await?;
+        mode.check(&writing.head)?;
+
+        writing.restore(backup).await?;
+        writing.record(cause.entry()).await?;
+        writing.commit().await?;
+        self.follow_once().await
+    }
+}
+
+impl RestoreMode {
+    fn check(self, head: &Head) -> Result<()> {
+        let is_new = head.revision == 0 && head.access_revision == 0;
+        if is_new || self == Self::Replace {
+            return Ok(());
+        }
+
+        let why =
+            "the database is in use, and a restore replaces all of it: ask for that with --replace";
+        Err(Error::Conflict(why.into()))
+    }
+}
+
+impl From<BackupError> for Error {
+    fn from(error: BackupError) -> Self {
+        match error {
+            BackupError::Database(error) => error.into(),
+            BackupError::Spool(_) | BackupError::Overtaken => Self::Unavailable(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
+        }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::{
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicI64, Ordering},
     },
     time::{Duration, Instant},
 };
 
+use tracing::{Instrument, debug, info, warn};
 use wikigate_core::actor::Actor;
 use wikigate_host::{lock, now};
 
@@ -15,11 +16,16 @@ use super::{Error, Result};
 use crate::{
     api::Entry,
     config::Settings,
-    store::{self, Store},
+    store::{self, CommitGate, Store},
 };
 
+/// A replica that has not been level with the database for this long says that it is stale.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+const RETRY_STORAGE_EVERY: Duration = Duration::from_secs(2);
+const LONG_WORK_WITHIN: Duration = Duration::from_secs(600);
+
 pub struct Database {
-    pub store: Store,
+    pub store: Arc<Store>,
     /// The same on every replica of one database, and on no other.
     pub instance: String,
     /// What the other replicas call this one.
@@ -31,44 +37,43 @@ pub struct Database {
 
 impl Database {
     pub(super) async fn open(store: Store, replica: String, settings: &Settings) -> Result<Self> {
-        let instance = store.head().await?.instance;
-        let max_age = settings.max_age.0;
         Ok(Self {
-            store,
-            instance,
+            instance: store.head().await?.instance,
+            store: Arc::new(store),
             replica,
             health: Mutex::default(),
             access_revision: AtomicI64::new(-1),
-            max_age,
+            max_age: settings.max_age.0,
         })
     }
 
-    /// Why the database cannot be used at the moment.
+    /// Why this replica may be behind the database. It follows from the time since the last good
+    /// contact, so it needs no failure to be reported by whatever is stuck.
     pub fn problem(&self) -> Option<String> {
-        lock(&self.health).problem.clone()
+        lock(&self.health).problem_at(Instant::now())
     }
 
     /// How long ago this replica was last known to agree with the database.
     pub fn age(&self) -> Duration {
-        lock(&self.health)
-            .answered_at
-            .map(|at| at.elapsed())
-            .unwrap_or_default()
+        lock(&self.health).age_at(Instant::now())
     }
 
     /// Refuses at once, so that a write does not wait for a database that is known to be away.
     pub fn require_up(&self) -> Result<()> {
-        self.problem()
-            .map_or(Ok(()), |problem| Err(Error::Unavailable(problem)))
+        refuse_if(lock(&self.health).problem.clone())
     }
 
     /// Refuses when what this replica knows is too old for a scheduler to act on.
     pub fn require_fresh(&self) -> Result<()> {
-        if self.age() > self.max_age {
-            self.require_up()
-        } else {
-            Ok(())
+        if self.age() <= self.max_age {
+            return Ok(());
         }
+        refuse_if(self.problem())
+    }
+
+    /// Refuses unless this replica is level with the database, and can write to it.
+    pub fn require_ready(&self) -> Result<()> {
+        refuse_if(self.problem().or_else(|| self.store.storage_failure()))
     }
 
     /// It rises when tokens or agents change, on any replica.
@@ -81,6 +86,29 @@ impl Database {
         let mut writing = self.store.write().await?;
         writing.record(entry).await?;
         Ok(writing.commit().await?)
+    }
+
+    /// Finds out when a full disk has room again. No write would: a load balancer sends none to a
+    /// replica that is not ready.
+    pub(super) async fn watch_storage(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(RETRY_STORAGE_EVERY).await;
+            if self.store.storage_failure().is_none() {
+                continue;
+            }
+
+            match self.store.retry_storage().await {
+                Ok(()) => info!("the database can be written again"),
+                Err(error) => debug!(%error, "the database still cannot be written"),
+            }
+        }
+    }
+}
+
+fn refuse_if(problem: Option<String>) -> Result<()> {
+    match problem {
+        Some(problem) => Err(Error::Unavailable(problem)),
+        None => Ok(()),
     }
 }
 
@@ -124,15 +152,31 @@ impl Health {
     /// Logs only changes, so that an outage is two lines.
     pub fn note<T>(&mut self, source: &str, asked_at: Instant, outcome: &Result<T>) {
         match (outcome, &self.problem) {
-            (Ok(_), Some(_)) => tracing::info!("{source} answers again"),
-            (Err(error), None) => tracing::warn!("{error}"),
+            (Ok(_), Some(_)) => info!("{source} answers again"),
+            (Err(error), None) => warn!("{error}"),
             _ => {}
         }
 
         self.problem = outcome.as_ref().err().map(Error::to_string);
         if outcome.is_ok() {
-            self.answered_at = Some(asked_at);
+            self.answered_at = self.answered_at.max(Some(asked_at));
         }
+    }
+
+    fn age_at(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.answered_at.unwrap_or(now))
+    }
+
+    fn problem_at(&self, now: Instant) -> Option<String> {
+        let age = self.age_at(now);
+        if self.problem.is_some() || age <= STALE_AFTER {
+            return self.problem.clone();
+        }
+
+        let seconds = age.as_secs();
+        Some(format!(
+            "this replica was last level with the database {seconds} s ago"
+        ))
     }
 }
 
@@ -145,18 +189,51 @@ impl From<store::Error> for Error {
     }
 }
 
-/// Runs work to its end even if the caller goes away, so that nothing is committed and left unpublished.
+/// Runs work to its end even if the caller goes away, so that nothing is committed and left
+/// unpublished. The work keeps the caller's [`CommitGate`], so it commits nothing once that has
+/// closed.
 pub async fn detached<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    let task = tokio::spawn(tracing::Instrument::in_current_span(work));
+    let task = tokio::spawn(CommitGate::current().scope(work).in_current_span());
     task.await
-        .unwrap_or_else(|error| Err(Error::Unavailable(format!("the work was cut off: {error}"))))
+        .map_err(|error| Error::Unavailable(format!("the work was cut off: {error}")))?
 }
 
-/// Gives up on a database that has stopped answering in the middle of something long.
+/// Gives up on long work for which the database is too slow. A silent link is noticed long before.
 pub async fn eventually<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(Duration::from_secs(120), work)
-        .await
-        .unwrap_or_else(|_| Err(store::Error::Timeout.into()))
+    let outcome = tokio::time::timeout(LONG_WORK_WITHIN, work).await;
+    outcome.map_err(|_| store::Error::Timeout)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_alone_makes_a_replica_stale() {
+        let start = Instant::now();
+        let mut health = Health::default();
+        health.note("the database", start, &Ok(()));
+
+        assert_eq!(health.problem_at(start + STALE_AFTER), None);
+        let problem = health.problem_at(start + Duration::from_secs(90)).unwrap();
+        assert!(problem.ends_with("90 s ago"), "{problem}");
+    }
+
+    #[test]
+    fn a_failure_is_the_problem_and_does_not_count_as_contact() {
+        let start = Instant::now();
+        let later = start + Duration::from_secs(90);
+        let mut health = Health::default();
+        health.note("the database", start, &Ok(()));
+        health.note::<()>(
+            "the database",
+            later,
+            &Err(Error::Unavailable("it is away".into())),
+        );
+
+        assert_eq!(health.problem_at(later).as_deref(), Some("it is away"));
+        assert_eq!(health.age_at(later), later - start);
+    }
 }

@@ -5,49 +5,71 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
 use wikigate_host::lock;
 
-use super::{Error, Result, Services, database::eventually};
+use super::{Error, Result, Services};
+use crate::store::Head;
 
 /// How often the head is read without a notification.
 const POLL: Duration = Duration::from_millis(250);
 
 impl Services {
     pub(super) async fn follow(self) {
-        let store = &self.database.store;
-        let changed = Notify::new();
+        let written = Notify::new();
         let follow = async {
             loop {
-                let _ = tokio::time::timeout(
-                    if store.is_shared() { POLL } else { 4 * POLL },
-                    changed.notified(),
-                )
-                .await;
+                tokio::select! {
+                    () = written.notified() => {}
+                    () = sleep(POLL) => {}
+                }
+
+                // The database's health has logged a failure, and keeps it for whoever asks.
                 let _ = self.follow_once().await;
             }
         };
-        tokio::join!(follow, store.relay_notifications(&changed));
+
+        tokio::join!(follow, self.database.store.relay_notifications(&written));
     }
 
+    /// Reads whatever has been written, and notes the outcome in the database's health.
     pub(super) async fn follow_once(&self) -> Result<()> {
-        let started = Instant::now();
-        let outcome = eventually(async {
-            let shown = self.inventory.snapshot().revision;
-            let head = self.database.store.head().await?;
-            if head.instance != self.database.instance || head.revision < shown {
-                let why = "the database was replaced or rolled back under this server: restart it";
-                return Err(Error::Unavailable(why.into()));
-            }
-
-            self.inventory.follow(&head).await?;
-            self.database
-                .access_revision
-                .fetch_max(head.access_revision, Ordering::Relaxed);
-            self.access.refresh(head.access_revision).await
-        })
-        .await;
-        lock(&self.database.health).note("the database", started, &outcome);
+        let asked_at = Instant::now();
+        let outcome = self.catch_up().await;
+        lock(&self.database.health).note("the database", asked_at, &outcome);
         outcome
+    }
+
+    async fn catch_up(&self) -> Result<()> {
+        let head = self.follow_access().await?;
+
+        // The inventory may be busy for long, and a revocation must not wait for it.
+        tokio::select! {
+            outcome = self.inventory.follow(&head) => outcome,
+            outcome = self.keep_following_access() => outcome,
+        }
+    }
+
+    async fn keep_following_access(&self) -> Result<()> {
+        loop {
+            sleep(POLL).await;
+            self.follow_access().await?;
+        }
+    }
+
+    /// Reads the head, and the tokens if they have changed.
+    async fn follow_access(&self) -> Result<Head> {
+        let shown = self.inventory.snapshot().revision;
+        let head = self.database.store.head().await?;
+        if head.instance != self.database.instance || head.revision < shown {
+            let why = "the database was replaced or rolled back under this server: restart it";
+            return Err(Error::Unavailable(why.into()));
+        }
+
+        self.database
+            .access_revision
+            .fetch_max(head.access_revision, Ordering::Relaxed);
+        self.access.refresh(head.access_revision).await?;
+        Ok(head)
     }
 }

@@ -13,11 +13,13 @@ pub mod lease;
 pub mod metrics;
 mod operator;
 mod status;
+mod tasks;
 
 use std::sync::Arc;
 
+pub use backup::RestoreMode;
 pub use failure::{Error, Result};
-use tokio::task::JoinSet;
+pub use tasks::{TaskDied, Tasks};
 
 use self::{
     access::Access, database::Database, fleet::Fleet, history::History, inventory::Inventory,
@@ -76,14 +78,18 @@ impl Services {
         Ok(services)
     }
 
-    /// Starts the background work, which ends when the set is dropped.
-    pub fn run(&self) -> JoinSet<()> {
-        let mut tasks = JoinSet::new();
-        tasks.spawn(self.clone().follow());
-        tasks.spawn(self.history.clone().run());
-        tasks.spawn(self.jobs.clone().run());
-        tasks.spawn(self.fleet.clone().run());
-        tasks
+    /// Starts the background work.
+    pub async fn run(&self) -> Result<Tasks> {
+        // The imports at the start may have taken so long that the last contact counts as stale.
+        self.follow_once().await?;
+
+        let mut tasks = Tasks::default();
+        tasks.spawn("follow the database", self.clone().follow());
+        tasks.spawn("watch the disk", self.database.clone().watch_storage());
+        tasks.spawn("age the history", self.history.clone().run());
+        tasks.spawn("jobs", self.jobs.clone().run());
+        tasks.spawn("agents", self.fleet.clone().run());
+        Ok(tasks)
     }
 
     /// Hands this replica's duties over, and closes the database.

@@ -1,6 +1,4 @@
-use sqlx::AnyConnection;
-
-use super::{Head, Result, Store, Writing, head};
+use super::{Head, Result, Session, Store, Writing, head};
 use wikigate_core::inventory::{Delta, decode_batch, encode_batch};
 
 const DELTAS_PER_ROW: usize = 1000;
@@ -28,7 +26,7 @@ impl Store {
 
     /// The revisions that are still kept, oldest first. A gap after `revision` means that the rest must be loaded.
     pub async fn revisions_after(&self, revision: i64) -> Result<Vec<Revision>> {
-        revisions_after(&mut *self.pool.acquire().await?, revision).await
+        revisions_after(&mut self.reserved.acquire().await?, revision).await
     }
 }
 
@@ -80,7 +78,7 @@ impl Writing {
     }
 }
 
-pub(super) async fn load(connection: &mut AnyConnection) -> Result<Stored> {
+pub(super) async fn load(connection: &mut Session) -> Result<Stored> {
     let head = head(connection).await?;
     let mut checkpoint = Vec::new();
     for text in sqlx::query_scalar::<_, String>("SELECT deltas FROM checkpoint ORDER BY part")
@@ -102,7 +100,7 @@ pub(super) async fn load(connection: &mut AnyConnection) -> Result<Stored> {
     })
 }
 
-async fn revisions_after(connection: &mut AnyConnection, revision: i64) -> Result<Vec<Revision>> {
+async fn revisions_after(connection: &mut Session, revision: i64) -> Result<Vec<Revision>> {
     let query = sqlx::query_as::<_, (i64, String)>(
         "SELECT revision, deltas FROM changes WHERE revision > $1 ORDER BY revision, part",
     );

@@ -1,69 +1,61 @@
-//! All the SQL. The same statements run on SQLite and on PostgreSQL.
+//! All the SQL, for SQLite and for PostgreSQL.
+//!
+//! A statement runs in one of three places, so that readers never take what writers and leases
+//! need: in a [`Writing`], on `Store::reserved`, or on `Store::pool`.
 
 mod agents;
 mod backup;
+mod commit_gate;
+mod connector;
+mod error;
 mod history;
+mod housekeeping;
 mod inventory;
 mod leases;
+mod notifications;
 mod open;
+mod pool;
 mod starts;
 mod tokens;
+mod transaction;
 
-use std::{fs::File, time::Duration};
+use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
 pub use agents::{Enrolled, Invited};
-pub use backup::Restore;
-pub use history::HistoryFilter;
+pub use backup::{BackupError, VerifiedBackup};
+pub use commit_gate::CommitGate;
+use connector::{Connector, Dialect};
+pub use error::{Error, Result};
+pub use history::HistoryQuery;
 pub use inventory::{Revision, Stored};
 pub use leases::LeaseRow;
-use sqlx::{Any, AnyConnection, AnyPool, postgres::PgListener};
+pub use open::OpenError;
+use pool::{Pool, Session};
 pub use starts::{Stage, Start};
-use tokio::sync::Notify;
+use tokio::time::timeout;
+use transaction::Transaction;
 
-const CHANNEL: &str = "wikigate";
-/// A database that takes longer over a small statement counts as away.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the database failed: {}", .0.as_database_error().map_or(.0.to_string(), |error| error.message().into()))]
-    Sql(sqlx::Error),
-    #[error("the database did not answer in time")]
-    Timeout,
-    #[error("the database holds a record that cannot be read: {0}")]
-    Record(serde_json::Error),
-    #[error("the database holds nodes that cannot be read: {0}")]
-    Nodes(#[from] wikigate_core::inventory::UnreadableBatch),
-    #[error("{0}")]
-    Refused(String),
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        if matches!(error, sqlx::Error::PoolTimedOut) {
-            Self::Timeout
-        } else {
-            Self::Sql(error)
-        }
-    }
-}
-
-impl From<serde_json::Error> for Error {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Record(error)
-    }
-}
-
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+const CLOSE_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Store {
-    pool: AnyPool,
+    connector: Arc<Connector>,
+    /// For whatever a client can ask for as often as it likes.
+    pool: Pool,
+    /// For leases, and for the reads that keep this replica up to date.
+    reserved: Pool,
+    /// One connection, since there is one write at a time.
+    writer: Pool,
     /// Set for PostgreSQL, which other replicas may share.
     shared_url: Option<String>,
+    /// Where a large backup waits on its way in or out.
+    spool_folder: PathBuf,
+    /// Held while a backup has its transaction.
+    backups: tokio::sync::Mutex<()>,
     /// Held for as long as an SQLite file is open.
     _lock: Option<File>,
 }
 
+/// The one row that says how far the database has come.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Head {
     /// Tells this database from any other.
@@ -72,107 +64,124 @@ pub struct Head {
     pub checkpoint_revision: i64,
     /// Rises when tokens or agents change.
     pub access_revision: i64,
+    /// The id of the newest entry that the history was given.
+    pub history_id: i64,
 }
 
-/// The one write in progress. Dropping it undoes it.
+type HeadRow = (String, i64, i64, i64, i64);
+
+/// The one write in progress, on any replica. Dropping it undoes it.
 pub struct Writing {
-    transaction: sqlx::Transaction<'static, Any>,
-    shared: bool,
+    transaction: Transaction,
+    dialect: Dialect,
     pub head: Head,
 }
 
 impl Store {
+    /// Whether other replicas may use the database too.
     pub fn is_shared(&self) -> bool {
         self.shared_url.is_some()
     }
 
     pub async fn head(&self) -> Result<Head> {
-        promptly(async { head(&mut *self.pool.acquire().await?).await }).await
+        head(&mut self.reserved.acquire().await?).await
     }
 
     /// Waits for every other writer, on any replica.
     pub async fn write(&self) -> Result<Writing> {
-        let begin = async {
-            let mut transaction = self.pool.begin().await?;
-            sqlx::query("UPDATE head SET revision = revision")
-                .execute(&mut *transaction)
-                .await?;
-            Ok(Writing {
-                head: head(&mut transaction).await?,
-                transaction,
-                shared: self.is_shared(),
-            })
-        };
-        tokio::time::timeout(3 * PATIENCE, begin)
-            .await
-            .unwrap_or(Err(Error::Timeout))
+        let dialect = self.connector.dialect;
+        let mut transaction = Transaction::begin(&self.writer, dialect, "BEGIN").await?;
+
+        // The update changes nothing, but it takes the lock that orders the writers.
+        let row: HeadRow = sqlx::query_as(
+            "UPDATE head SET revision = revision \
+             RETURNING instance, revision, checkpoint_revision, access_revision, history_id",
+        )
+        .fetch_one(&mut *transaction)
+        .await?;
+
+        Ok(Writing {
+            transaction,
+            dialect,
+            head: row.into(),
+        })
     }
 
     /// A transaction in which every statement sees the same moment.
-    async fn read(&self) -> Result<sqlx::Transaction<'static, Any>> {
-        let statement = if self.is_shared() {
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-        } else {
-            "BEGIN"
-        };
-        Ok(self.pool.begin_with(statement).await?)
+    async fn read(&self) -> Result<Transaction> {
+        self.read_on(&self.reserved).await
     }
 
-    /// Wakes `changed` when another replica writes. Wake-ups can be lost, so only the head tells the truth.
-    pub async fn relay_notifications(&self, changed: &Notify) {
-        let Some(url) = &self.shared_url else { return };
-        loop {
-            if let Ok(mut listener) = PgListener::connect(url).await
-                && listener.listen(CHANNEL).await.is_ok()
-            {
-                // Something may have been written just before the listening began.
-                changed.notify_one();
-                while listener.try_recv().await.is_ok() {
-                    changed.notify_one();
-                }
-            }
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
+    async fn read_on(&self, pool: &Pool) -> Result<Transaction> {
+        let dialect = self.connector.dialect;
+        let statement = match dialect {
+            Dialect::Sqlite => "BEGIN",
+            Dialect::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        };
+        Transaction::begin(pool, dialect, statement).await
     }
 
     pub async fn close(&self) {
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.pool.close()).await;
+        let pools = [&self.pool, &self.reserved, &self.writer];
+        let closing = async {
+            for pool in pools {
+                pool.close().await;
+            }
+        };
+
+        let closed = timeout(CLOSE_WITHIN, closing).await;
+        if closed.is_err() {
+            tracing::warn!("the connections to the database did not close in time");
+        }
     }
 }
 
 impl Writing {
+    /// Has every replica read the tokens and agents again.
     async fn change_access(&mut self) -> Result<()> {
         sqlx::query("UPDATE head SET access_revision = access_revision + 1")
             .execute(&mut *self.transaction)
             .await?;
+        self.head.access_revision += 1;
         Ok(())
     }
 
-    pub async fn commit(mut self) -> Result<()> {
-        if self.shared {
-            sqlx::raw_sql("NOTIFY wikigate")
-                .execute(&mut *self.transaction)
-                .await?;
-        }
-        Ok(self.transaction.commit().await?)
+    /// Fails, and changes nothing, if the request that asked for the write has timed out.
+    pub async fn commit(self) -> Result<()> {
+        CommitGate::current().pass()?;
+
+        let statement = match self.dialect {
+            Dialect::Sqlite => "COMMIT",
+            Dialect::Postgres => notifications::NOTIFY_AND_COMMIT,
+        };
+        self.transaction.commit(statement).await
     }
 }
 
-async fn head(connection: &mut AnyConnection) -> Result<Head> {
-    let query =
-        sqlx::query_as("SELECT instance, revision, checkpoint_revision, access_revision FROM head");
-    let (instance, revision, checkpoint_revision, access_revision) =
-        query.fetch_one(connection).await?;
-    Ok(Head {
-        instance,
-        revision,
-        checkpoint_revision,
-        access_revision,
-    })
+async fn head(session: &mut Session) -> Result<Head> {
+    let row: HeadRow = sqlx::query_as(
+        "SELECT instance, revision, checkpoint_revision, access_revision, history_id FROM head",
+    )
+    .fetch_one(session)
+    .await?;
+    Ok(row.into())
 }
 
+impl From<HeadRow> for Head {
+    fn from(row: HeadRow) -> Self {
+        let (instance, revision, checkpoint_revision, access_revision, history_id) = row;
+        Self {
+            instance,
+            revision,
+            checkpoint_revision,
+            access_revision,
+            history_id,
+        }
+    }
+}
+
+/// Gives up on a small statement that the database is slow over.
 async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, work)
-        .await
-        .unwrap_or(Err(Error::Timeout))
+    let outcome = timeout(Duration::from_secs(5), work).await;
+    outcome.map_err(|_| Error::Timeout)?
 }

@@ -1,105 +1,229 @@
 use std::{
     fs::{File, TryLockError},
+    io,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::Duration,
+    sync::Arc,
 };
 
-use sqlx::{ConnectOptions, any::AnyPoolOptions, migrate::MigrateError};
+use reqwest::Url;
+use sqlx::{Connection, migrate::MigrateError};
 
-use super::{Error, Result, Store};
+use super::{Connector, Dialect, Error, Pool, Store};
 
-const SQLITE_SETUP: &str =
-    "PRAGMA busy_timeout = 15000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
-/// A replica that freezes in the middle of a write must not hold the others up for ever.
-const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '60s'; SET synchronous_commit = on; SET client_min_messages = warning";
+const READER_CONNECTIONS: usize = 4;
+const RESERVED_CONNECTIONS: usize = 4;
+
+/// The parameters of a PostgreSQL URL that the driver reads. It would log any other with its value.
+const URL_PARAMETERS: [&str; 19] = [
+    "application_name",
+    "dbname",
+    "host",
+    "hostaddr",
+    "options",
+    "password",
+    "port",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-key",
+    "ssl-mode",
+    "ssl-root-cert",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "statement-cache-capacity",
+    "user",
+    "options[NAME]",
+];
+
+/// No message quotes the URL, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("the database must be postgres://... or sqlite:FILE")]
+    UnknownKind,
+    #[error("the database setting is not a URL; write special characters in a password as %XX")]
+    MalformedUrl,
+    #[error(
+        "parameter {position} of the database URL is unknown; the known ones are {}",
+        URL_PARAMETERS.join(", ")
+    )]
+    UnknownParameter { position: usize },
+    #[error("cannot open {}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("another wikigate is serving from {}", .0.display())]
+    InUse(PathBuf),
+    #[error("the database was written by a newer release of wikigate: run that one")]
+    NewerRelease,
+    #[error("the database cannot be brought up to date: {0}")]
+    Migration(MigrateError),
+    #[error(transparent)]
+    Database(#[from] Error),
+}
+
+/// Where a database is.
+struct Location {
+    dialect: Dialect,
+    url: String,
+    lock: Option<File>,
+}
 
 impl Store {
     /// Opens `url`, or else the SQLite file in the state folder, and brings its tables up to date.
-    pub async fn open(url: Option<&str>, state_dir: &Path, new_instance: &str) -> Result<Self> {
+    /// A new database is given `new_instance` as its name.
+    pub async fn open(
+        url: Option<&str>,
+        state_dir: &Path,
+        new_instance: &str,
+    ) -> Result<Self, OpenError> {
         sqlx::any::install_default_drivers();
-        let (url, lock) = match url.map(|url| {
-            url.split_once(':')
-                .map(|(scheme, rest)| (url, scheme, rest))
-        }) {
-            Some(Some((url, "postgres" | "postgresql", _))) => (url.to_owned(), None),
-            Some(Some((_, "sqlite", path))) if !path.contains(":memory:") => {
-                let path = path.strip_prefix("//").unwrap_or(path);
-                lock_sqlite(Path::new(
-                    path.split_once('?').map_or(path, |(path, _)| path),
-                ))?
-            }
-            Some(_) => {
-                return Err(Error::Refused(
-                    "the database must be postgres://... or sqlite:FILE".into(),
-                ));
-            }
-            None => lock_sqlite(&state_dir.join("wikigate.db"))?,
+        let Location { dialect, url, lock } = locate(url, state_dir)?;
+        let options = url.parse().map_err(Error::from)?;
+        let connector = Arc::new(Connector::new(dialect, options));
+        migrate(&connector).await?;
+
+        let store = Self {
+            pool: Pool::new(connector.clone(), READER_CONNECTIONS),
+            reserved: Pool::new(connector.clone(), RESERVED_CONNECTIONS),
+            writer: Pool::new(connector.clone(), 1),
+            connector,
+            shared_url: (dialect == Dialect::Postgres).then_some(url),
+            spool_folder: state_dir.to_owned(),
+            backups: tokio::sync::Mutex::default(),
+            _lock: lock,
         };
-        let setup = if lock.is_some() {
-            SQLITE_SETUP
-        } else {
-            POSTGRES_SETUP
-        };
-        let options = url
-            .parse::<sqlx::any::AnyConnectOptions>()?
-            .disable_statement_logging();
-        // A pool hides the cause of a failure to connect behind its own time-out.
-        super::promptly(async { Ok(options.connect().await?) }).await?;
-        let pool = AnyPoolOptions::new()
-            .max_connections(8)
-            .acquire_timeout(Duration::from_secs(2))
-            .after_connect(move |connection, _| {
-                Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) })
-            })
-            .connect_with(options)
-            .await?;
-        sqlx::migrate!().run(&pool).await.map_err(|error| {
-            Error::Refused(match error {
-                MigrateError::VersionMissing(_) => {
-                    "the database was written by a newer release of wikigate: run that one".into()
-                }
-                other => format!("the database cannot be brought up to date: {other}"),
-            })
-        })?;
+
         sqlx::query("UPDATE head SET instance = $1 WHERE instance = ''")
             .bind(new_instance)
-            .execute(&pool)
-            .await?;
-        Ok(Self {
-            pool,
-            shared_url: lock.is_none().then_some(url),
-            _lock: lock,
-        })
+            .execute(&store.writer)
+            .await
+            .map_err(Error::from)?;
+        store.index_old_history().await?;
+        Ok(store)
     }
 }
 
-/// Creates the file for its owner alone, and locks out other servers. Gives its URL and the lock.
-fn lock_sqlite(path: &Path) -> Result<(String, Option<File>)> {
-    let cannot =
-        |error: std::io::Error| Error::Refused(format!("cannot open {}: {error}", path.display()));
-    let create = |path: &Path| {
-        File::options()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(path)
-            .map_err(cannot)
+fn locate(url: Option<&str>, state_dir: &Path) -> Result<Location, OpenError> {
+    let Some(url) = url else {
+        return lock_sqlite(&state_dir.join("wikigate.db"));
     };
-    create(path)?;
-    let path = path.canonicalize().map_err(cannot)?;
-    let lock = create(&PathBuf::from(format!("{}.lock", path.display())))?;
+
+    match url.split_once(':') {
+        Some(("postgres" | "postgresql", _)) => {
+            check_postgres_url(url)?;
+            Ok(Location {
+                dialect: Dialect::Postgres,
+                url: url.to_owned(),
+                lock: None,
+            })
+        }
+        Some(("sqlite", rest)) if !rest.contains(":memory:") => {
+            let rest = rest.strip_prefix("//").unwrap_or(rest);
+            let path = rest.split_once('?').map_or(rest, |(path, _)| path);
+            lock_sqlite(Path::new(path))
+        }
+        _ => Err(OpenError::UnknownKind),
+    }
+}
+
+fn check_postgres_url(url: &str) -> Result<(), OpenError> {
+    let url = Url::parse(url).map_err(|_| OpenError::MalformedUrl)?;
+
+    // A password with a bare '/' or '#' spills out of its place, and the server would quote it.
+    if url.path().contains('@') || url.fragment().is_some() {
+        return Err(OpenError::MalformedUrl);
+    }
+
+    // Not even the name is quoted: it may be the end of a password that has a bare '&'.
+    let is_known = |name: &str| {
+        URL_PARAMETERS.contains(&name) || (name.starts_with("options[") && name.ends_with(']'))
+    };
+    match url.query_pairs().position(|(name, _)| !is_known(&name)) {
+        Some(index) => Err(OpenError::UnknownParameter {
+            position: index + 1,
+        }),
+        None => Ok(()),
+    }
+}
+
+/// Creates the file for its owner alone, and locks other servers out.
+fn lock_sqlite(path: &Path) -> Result<Location, OpenError> {
+    let cannot_open = |cause| OpenError::File {
+        path: path.to_owned(),
+        cause,
+    };
+
+    create_private(path).map_err(cannot_open)?;
+    let path = path.canonicalize().map_err(cannot_open)?;
+
+    let lock = create_private(&path.with_added_extension("lock")).map_err(cannot_open)?;
     lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => Error::Refused(format!(
-            "another wikigate is serving from {}",
-            path.display()
-        )),
-        TryLockError::Error(error) => cannot(error),
+        TryLockError::WouldBlock => OpenError::InUse(path.clone()),
+        TryLockError::Error(cause) => cannot_open(cause),
     })?;
+
     let escaped = path
         .to_string_lossy()
         .replace('%', "%25")
         .replace('?', "%3F")
         .replace('#', "%23");
-    Ok((format!("sqlite://{escaped}"), Some(lock)))
+    Ok(Location {
+        dialect: Dialect::Sqlite,
+        url: format!("sqlite://{escaped}"),
+        lock: Some(lock),
+    })
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    File::options()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(path)
+}
+
+async fn migrate(connector: &Connector) -> Result<(), OpenError> {
+    let (mut connection, _) = connector.connect().await.map_err(Error::from)?;
+
+    // Another replica may be migrating, and indexing a long history takes minutes.
+    if connector.dialect == Dialect::Postgres {
+        sqlx::raw_sql("SET lock_timeout = 0")
+            .execute(&mut connection)
+            .await
+            .map_err(Error::from)?;
+    }
+
+    let migrated = sqlx::migrate!()
+        .run_direct(None, &mut connection, false)
+        .await;
+    migrated.map_err(|error| match error {
+        MigrateError::VersionMissing(_) => OpenError::NewerRelease,
+        other => OpenError::Migration(other),
+    })?;
+
+    Ok(connection.close().await.map_err(Error::from)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misplaced_password_is_refused_and_not_quoted() {
+        for url in [
+            "postgres://gate@db/wikigate?pasword=hunter2",
+            "postgres://gate@db/wikigate?password=first&hunter2",
+            "postgres://gate:12/hunter2@db/wikigate",
+            "postgres://gate:hunter2#1@db/wikigate",
+        ] {
+            let message = check_postgres_url(url).unwrap_err().to_string();
+            assert!(!message.contains("hunter2"), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_drivers_own_parameters_are_taken() {
+        let url = "postgres://gate:p%2Fw@db/wikigate?sslmode=verify-full&options[search_path]=a";
+        assert!(check_postgres_url(url).is_ok());
+    }
 }

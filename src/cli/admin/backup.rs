@@ -1,14 +1,18 @@
-use std::{fs::File, io, path::PathBuf};
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result};
 use reqwest::{Method, blocking::Body};
+use wikigate_host::files::write_private;
 
 use crate::api::Status;
 use crate::cli::{Remote, output};
-use wikigate_host::files;
 
 #[derive(clap::Args)]
-pub struct Backup {
+pub(in crate::cli) struct Backup {
     /// A new file, which only its owner can read, or - for standard output
     file: PathBuf,
     #[command(flatten)]
@@ -19,17 +23,21 @@ impl Backup {
     pub fn run(self) -> Result<()> {
         let client = self.remote.client()?;
         let mut backup = client.send(client.get(&["v1", "backup"]))?;
-        let mut copy = |out: &mut dyn io::Write| Ok(io::copy(&mut backup, out).map(drop)?);
+        let mut copy_to = |out: &mut dyn Write| {
+            io::copy(&mut backup, out).context("the backup was cut short")?;
+            Ok(())
+        };
+
         if self.file.as_os_str() == "-" {
-            copy(&mut io::stdout())
+            copy_to(&mut io::stdout())
         } else {
-            files::write_private(&self.file, copy)
+            write_private(&self.file, copy_to)
         }
     }
 }
 
 #[derive(clap::Args)]
-pub struct Restore {
+pub(in crate::cli) struct Restore {
     /// A file from `wikigate backup`, or - for standard input
     file: PathBuf,
     /// Go on even though the server's database is in use, and lose what it holds
@@ -42,22 +50,24 @@ pub struct Restore {
 impl Restore {
     pub fn run(self) -> Result<()> {
         let client = self.remote.client()?;
-        let body = match self.file.to_str() {
-            Some("-") => Body::new(io::stdin()),
-            _ => File::open(&self.file)
-                .with_context(|| format!("cannot read {}", self.file.display()))?
-                .into(),
-        };
-        let status: Status = client.json(
-            client
-                .request(Method::POST, &["v1", "restore"])
-                .query(&[("replace", self.replace)])
-                .body(body),
-        )?;
-        output::line(format!(
-            "restored {} at revision {}",
-            output::nodes(status.nodes),
-            status.revision
-        ))
+        let request = client
+            .request(Method::POST, &["v1", "restore"])
+            .query(&[("replace", self.replace)])
+            .body(self.body()?);
+
+        let status: Status = client.json(request)?;
+        let nodes = output::nodes(status.nodes);
+        output::line(format!("restored {nodes} at revision {}", status.revision))
+    }
+
+    fn body(&self) -> Result<Body> {
+        if self.file.as_os_str() == "-" {
+            return Ok(Body::new(io::stdin()));
+        }
+
+        let file = File::open(&self.file);
+        Ok(file
+            .with_context(|| format!("cannot read {}", self.file.display()))?
+            .into())
     }
 }

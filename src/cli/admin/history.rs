@@ -1,14 +1,19 @@
 use anyhow::Result;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
-use crate::api::{self, Entry};
 use crate::cli::{
     Remote,
     output::{self, TableOrJson},
 };
+use crate::{
+    api::{self, Entry},
+    client::Client,
+};
+
+const MAX_PAGE: usize = 1000;
 
 #[derive(clap::Args)]
-pub struct History {
+pub(in crate::cli) struct History {
     /// Only what concerns one of these nodes, as a hostlist
     nodes: Option<String>,
     /// Only what this token or scheduler did
@@ -21,10 +26,10 @@ pub struct History {
     #[arg(long)]
     job: Option<String>,
     /// From this time on: 2026-01-31, '2026-01-31 14:00', or an age such as 2h or 7d
-    #[arg(long, value_parser = time)]
+    #[arg(long, value_parser = parse_time)]
     since: Option<Timestamp>,
     /// Up to this time, or to the end of this day
-    #[arg(long, value_parser = end_time)]
+    #[arg(long, value_parser = parse_end_time)]
     until: Option<Timestamp>,
     /// How many of the newest entries
     #[arg(short = 'n', long, default_value_t = 50)]
@@ -37,82 +42,74 @@ pub struct History {
 
 impl History {
     pub fn run(self) -> Result<()> {
-        let client = self.remote.client()?;
+        let history = self.fetch(&self.remote.client()?)?;
+        match self.output {
+            TableOrJson::Json => output::json(&history),
+            TableOrJson::Table => history.entries.iter().rev().try_for_each(print),
+        }
+    }
+
+    /// Joins as many pages as the limit takes.
+    fn fetch(&self, client: &Client) -> Result<api::History> {
         let filters = [
-            ("nodes", self.nodes),
-            ("actor", self.actor),
-            ("action", self.action),
-            ("job", self.job),
+            ("nodes", &self.nodes),
+            ("actor", &self.actor),
+            ("action", &self.action),
+            ("job", &self.job),
         ];
-        let mut all = api::History {
-            entries: Vec::new(),
-            next: Some(i64::MAX),
-        };
-        while all.next.is_some() && all.entries.len() < self.limit {
+        let mut entries = Vec::new();
+        let mut next = Some(i64::MAX);
+
+        while next.is_some() && entries.len() < self.limit {
             let request = client
                 .get(&["v1", "history"])
                 .query(&filters)
-                .query(&[("since", self.since), ("until", self.until)]);
-            let request = request
-                .query(&[("before", all.next)])
-                .query(&[("limit", (self.limit - all.entries.len()).min(1000))]);
+                .query(&[("since", self.since), ("until", self.until)])
+                .query(&[("before", next)])
+                .query(&[("limit", MAX_PAGE.min(self.limit - entries.len()))]);
+
             let page: api::History = client.json(request)?;
-            all.entries.extend(page.entries);
-            all.next = page.next;
+            entries.extend(page.entries);
+            next = page.next;
         }
-        match self.output {
-            TableOrJson::Json => output::json(&all),
-            TableOrJson::Table => all.entries.iter().rev().try_for_each(print),
-        }
+        Ok(api::History { entries, next })
     }
 }
 
 fn print(entry: &Entry) -> Result<()> {
-    let parts = [
-        Some(output::local_time(entry.at)),
-        Some(entry.actor.clone()),
-        Some(entry.action.clone()),
-        entry.job.clone(),
-        entry.nodes.clone().filter(|_| entry.changes.is_empty()),
-        entry.reason.as_ref().map(|reason| format!("{reason:?}")),
-        entry.error.as_ref().map(|error| format!("failed: {error}")),
+    let mut parts = vec![
+        output::local_time(entry.at),
+        entry.actor.clone(),
+        entry.action.clone(),
     ];
-    output::line(output::printable(
-        &parts.into_iter().flatten().collect::<Vec<_>>().join("  "),
-    ))?;
-    entry
-        .changes
-        .iter()
-        .try_for_each(|change| output::line(format!("    {}", output::change(change))))
+    parts.extend(entry.job.clone());
+    if entry.changes.is_empty() {
+        parts.extend(entry.nodes.clone());
+    }
+    parts.extend(entry.reason.as_ref().map(|reason| format!("{reason:?}")));
+    parts.extend(entry.error.as_ref().map(|error| format!("failed: {error}")));
+    output::line(output::printable(&parts.join("  ")))?;
+
+    for change in &entry.changes {
+        output::line(format!("    {}", output::change(change)))?;
+    }
+    Ok(())
 }
 
-fn end_time(text: &str) -> Result<Timestamp, &'static str> {
-    time(&format!("{text} 23:59:59")).or_else(|_| time(text))
+/// A date without a time means the end of that day.
+fn parse_end_time(text: &str) -> Result<Timestamp, &'static str> {
+    parse_time(&format!("{text} 23:59:59")).or_else(|_| parse_time(text))
 }
 
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let local = || {
-        TimeZone::system()
-            .to_timestamp(text.parse::<DateTime>().ok()?)
-            .ok()
+fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return Ok(time);
+    }
+
+    let time = match (text.parse::<DateTime>(), humantime::parse_duration(text)) {
+        (Ok(local), _) => TimeZone::system().to_timestamp(local),
+        (_, Ok(age)) => Timestamp::now().saturating_sub(age),
+        _ => return Err("expected a date, a date and time, or an age such as 2h"),
     };
-    let ago = || {
-        Some(
-            wikigate_core::time::UnixSeconds(
-                Timestamp::now().as_second().checked_sub(
-                    humantime::parse_duration(text)
-                        .ok()?
-                        .as_secs()
-                        .try_into()
-                        .ok()?,
-                )?,
-            )
-            .timestamp(),
-        )
-    };
-    text.parse()
-        .ok()
-        .or_else(local)
-        .or_else(ago)
-        .ok_or("expected a date, a date and time, or an age such as 2h")
+    time.map_err(|_| "this time is out of range")
 }

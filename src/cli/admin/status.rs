@@ -1,29 +1,31 @@
 use anyhow::Result;
 
-use crate::api::Status;
-use crate::cli::{Remote, output};
+use crate::{
+    api::Status,
+    cli::{Remote, output},
+};
 
 pub(super) fn run(remote: &Remote) -> Result<()> {
     let client = remote.client()?;
     let status: Status = client.json(client.get(&["v1", "status"]))?;
-    let Status {
-        version,
-        replica,
-        revision,
-        age_seconds,
-        ..
-    } = &status;
-    output::line(format!(
-        "wikigate {version} on {replica}: {} at revision {revision}, {age_seconds} s old",
-        output::nodes(status.nodes)
-    ))?;
-    status
-        .slurm_replica
-        .iter()
-        .try_for_each(|active| output::line(format!("Slurm is followed by {active}")))?;
-    status
-        .stale
-        .iter()
-        .try_for_each(|why| output::line(format!("stale: {}", output::printable(why))))?;
-    client.send(client.get(&["readyz"])).map(drop)
+
+    let nodes = output::nodes(status.nodes);
+    let summary = format!(
+        "wikigate {} on {}: {nodes} at revision {}, {} s old",
+        status.version, status.replica, status.revision, status.age_seconds,
+    );
+    output::line(output::printable(&summary))?;
+
+    if let Some(replica) = status.slurm_replica {
+        output::line(output::printable(&format!(
+            "Slurm is followed by {replica}"
+        )))?;
+    }
+    if let Some(cause) = status.stale {
+        output::line(output::printable(&format!("stale: {cause}")))?;
+    }
+
+    // A server that is not ready refuses this with the cause, and so the command fails.
+    client.send(client.get(&["readyz"]))?;
+    Ok(())
 }

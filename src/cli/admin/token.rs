@@ -1,11 +1,14 @@
 use anyhow::Result;
 use reqwest::Method;
 
-use crate::api::{Caller, Role, Secret, TokenList};
 use crate::cli::{Remote, output};
+use crate::{
+    api::{Caller, Role, Secret, TokenList},
+    client::Client,
+};
 
 #[derive(clap::Subcommand)]
-pub enum Token {
+pub(in crate::cli) enum Token {
     /// Create a token, and print it this once
     Create {
         /// Who or what holds it, for the history
@@ -27,37 +30,37 @@ pub enum Token {
 
 impl Token {
     pub fn run(self) -> Result<()> {
-        let (Self::Create { remote, .. } | Self::List(remote) | Self::Revoke { remote, .. }) =
-            &self;
-        let client = remote.client()?;
         match self {
-            Self::Create { name, role, .. } => {
-                let secret: Secret = client.json(
-                    client
-                        .request(Method::POST, &["v1", "tokens"])
-                        .json(&Caller { name, role }),
-                )?;
-                output::line(secret.token)
+            Self::Create { name, role, remote } => {
+                create(&remote.client()?, &Caller { name, role })
             }
-            Self::List(_) => {
-                let tokens = client
-                    .json::<TokenList>(client.get(&["v1", "tokens"]))?
-                    .tokens
-                    .into_iter();
-                let rows = tokens.map(|token| {
-                    [
-                        token.name,
-                        token.role.name().into(),
-                        output::local_time(token.created_at),
-                        token.created_by,
-                    ]
-                });
-                output::table(["NAME", "ROLE", "CREATED", "BY"], rows)
-            }
-            Self::Revoke { name, .. } => {
-                client.send(client.request(Method::DELETE, &["v1", "tokens", &name]))?;
-                output::line(format!("revoked {name}"))
-            }
+            Self::List(remote) => list(&remote.client()?),
+            Self::Revoke { name, remote } => revoke(&remote.client()?, &name),
         }
     }
+}
+
+fn create(client: &Client, holder: &Caller) -> Result<()> {
+    let request = client.request(Method::POST, &["v1", "tokens"]).json(holder);
+    let secret: Secret = client.json(request)?;
+    output::line(secret.token)
+}
+
+fn list(client: &Client) -> Result<()> {
+    let list: TokenList = client.json(client.get(&["v1", "tokens"]))?;
+    let rows = list.tokens.into_iter().map(|token| {
+        let created_at = output::local_time(token.created_at);
+        [
+            token.name,
+            token.role.name().into(),
+            created_at,
+            token.created_by,
+        ]
+    });
+    output::table(["NAME", "ROLE", "CREATED", "BY"], rows)
+}
+
+fn revoke(client: &Client, name: &str) -> Result<()> {
+    client.send(client.request(Method::DELETE, &["v1", "tokens", name]))?;
+    output::line(format!("revoked {name}"))
 }

@@ -1,0 +1,56 @@
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use config::{Config, ConfigError, Environment, File, FileFormat};
+use wikigate_host::files::read_text;
+
+use super::Settings;
+
+const SYSTEM_FILE: &str = "/etc/wikigate/wikigate.toml";
+
+impl Settings {
+    /// Reads the file, or the system's if there is one, and then the environment.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let system_file = Some(Path::new(SYSTEM_FILE)).filter(|path| path.exists());
+        let text = file
+            .or(system_file)
+            .map(read_text)
+            .transpose()?
+            .unwrap_or_default();
+
+        Config::builder()
+            .add_source(File::from_str(&text, FileFormat::Toml))
+            .add_source(environment())
+            .build()
+            .and_then(Config::try_deserialize)
+            .map_err(|error| explain(&error))
+    }
+}
+
+/// The `WIKIGATE_*` variables that are settings.
+fn environment() -> Environment {
+    // Other programs' variables need not be UTF-8.
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .filter(|(name, _)| name != "WIKIGATE_CONFIG" && !name.starts_with("WIKIGATE_AGENT_"));
+
+    Environment::with_prefix("WIKIGATE")
+        .ignore_empty(true)
+        .source(Some(variables.collect()))
+}
+
+fn explain(error: &ConfigError) -> anyhow::Error {
+    let text = error.to_string();
+    if let Some((unknown, _all_settings)) = text.split_once(", expected one of `state_dir`") {
+        let unknown = unknown.replacen("field", "setting", 1);
+        return anyhow!("{unknown} in the settings file or a WIKIGATE_ variable");
+    }
+
+    // A syntax error quotes the line, which may hold a secret.
+    let is_quotation = |line: &str| line.contains(" |");
+    let lines: Vec<_> = text
+        .lines()
+        .filter(|line| !line.is_empty() && !is_quotation(line))
+        .collect();
+    anyhow!("bad settings: {}", lines.join(": "))
+}

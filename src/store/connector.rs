@@ -1,0 +1,167 @@
+//! Opens connections, and tells a slow statement from a link that has gone silent.
+
+use std::{io, sync::Mutex, time::Duration};
+
+use sqlx::{AnyConnection, ConnectOptions, any::AnyConnectOptions};
+use tokio::{sync::watch, time::timeout};
+use tracing::{debug, error, warn};
+
+use super::error::{is_storage_failure, message};
+use wikigate_host::lock;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+/// After this long without an answer, PostgreSQL is asked whether it is working on the statement.
+const SILENCE: Duration = Duration::from_secs(3);
+
+const SQLITE_SETUP: &str = "\
+    PRAGMA busy_timeout = 15000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+    PRAGMA journal_size_limit = 67108864";
+
+/// The first two time-outs free the locks of a replica that is frozen or cut off. The last two
+/// settings keep the planner on the indexes, even before it has statistics.
+const POSTGRES_SETUP: &str = "\
+    SET idle_in_transaction_session_timeout = '8s'; SET tcp_user_timeout = '8s'; \
+    SET lock_timeout = '15s'; SET synchronous_commit = on; SET client_min_messages = warning; \
+    SET enable_sort = off; SET jit = off";
+
+/// A process id alone could be given to another connection.
+const IDENTIFY: &str = "\
+    SELECT pid || ' ' || extract(epoch FROM backend_start) FROM pg_stat_activity \
+    WHERE pid = pg_backend_pid()";
+
+/// Ends the connection if it has been waiting for its client, and gives no row if it is gone.
+const END_IF_WAITING: &str = "\
+    SELECT CASE WHEN wait_event_type = 'Client' AND state_change < now() - interval '2 s' \
+        THEN pg_terminate_backend(pid) ELSE false END \
+    FROM pg_stat_activity WHERE pid || ' ' || extract(epoch FROM backend_start) = $1";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+pub(super) struct Connector {
+    pub dialect: Dialect,
+    options: AnyConnectOptions,
+    /// Rises when a connection breaks. Those that were opened before have probably broken too.
+    generation: watch::Sender<u64>,
+    /// Why the database cannot store anything, if it cannot.
+    storage_failure: Mutex<Option<String>>,
+}
+
+/// PostgreSQL's process for one connection.
+pub(super) struct BackendId(String);
+
+impl Connector {
+    pub fn new(dialect: Dialect, options: AnyConnectOptions) -> Self {
+        Self {
+            dialect,
+            options: options.disable_statement_logging(),
+            generation: watch::Sender::default(),
+            storage_failure: Mutex::default(),
+        }
+    }
+
+    pub async fn connect(&self) -> sqlx::Result<(AnyConnection, Option<BackendId>)> {
+        within(CONNECT_WITHIN, async {
+            let mut connection = self.options.connect().await?;
+            if self.dialect == Dialect::Sqlite {
+                sqlx::raw_sql(SQLITE_SETUP).execute(&mut connection).await?;
+                return Ok((connection, None));
+            }
+
+            sqlx::raw_sql(POSTGRES_SETUP)
+                .execute(&mut connection)
+                .await?;
+            let backend = sqlx::query_scalar(IDENTIFY)
+                .fetch_one(&mut connection)
+                .await?;
+            Ok((connection, Some(BackendId(backend))))
+        })
+        .await
+    }
+
+    /// Waits for `answer` for as long as the database is working on it.
+    pub async fn await_answer<T>(
+        &self,
+        backend: Option<&BackendId>,
+        answer: impl Future<Output = sqlx::Result<T>>,
+    ) -> sqlx::Result<T> {
+        let outcome = match backend {
+            None => answer.await,
+            Some(backend) => tokio::select! {
+                biased;
+                outcome = answer => outcome,
+                () = self.silence(backend) => Err(timed_out()),
+            },
+        };
+
+        outcome.inspect_err(|error| self.note_failure(error))
+    }
+
+    /// Returns once the link is found to be silent. If the server can be reached, the connection
+    /// has been ended by then: its locks are free, and no commit of it can arrive later.
+    async fn silence(&self, backend: &BackendId) {
+        loop {
+            tokio::time::sleep(SILENCE).await;
+
+            // The box keeps this rare work out of every statement's future.
+            let inquiry = Box::pin(within(CONNECT_WITHIN, self.end_if_waiting(backend)));
+            match inquiry.await {
+                Ok(Some(false)) => {}
+                Ok(_) => return warn!("a connection to the database went silent, and is given up"),
+                Err(error) => return debug!(%error, "the database cannot be reached"),
+            }
+        }
+    }
+
+    async fn end_if_waiting(&self, backend: &BackendId) -> sqlx::Result<Option<bool>> {
+        let mut connection = self.options.connect().await?;
+        sqlx::query_scalar(END_IF_WAITING)
+            .bind(&backend.0)
+            .fetch_optional(&mut connection)
+            .await
+    }
+
+    fn note_failure(&self, error: &sqlx::Error) {
+        if matches!(error, sqlx::Error::Io(_)) {
+            self.generation.send_modify(|generation| *generation += 1);
+        }
+
+        if is_storage_failure(error, self.dialect == Dialect::Postgres) {
+            let failure = format!("the database cannot be written: {}", message(error));
+            let earlier = lock(&self.storage_failure).replace(failure.clone());
+            if earlier.is_none() {
+                error!("{failure}");
+            }
+        }
+    }
+
+    pub fn storage_failure(&self) -> Option<String> {
+        lock(&self.storage_failure).clone()
+    }
+
+    pub fn clear_storage_failure(&self) {
+        *lock(&self.storage_failure) = None;
+    }
+
+    pub fn generation(&self) -> u64 {
+        *self.generation.borrow()
+    }
+
+    pub fn generations(&self) -> watch::Receiver<u64> {
+        self.generation.subscribe()
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    timeout(limit, work).await.map_err(|_| timed_out())?
+}
+
+fn timed_out() -> sqlx::Error {
+    sqlx::Error::Io(io::ErrorKind::TimedOut.into())
+}
