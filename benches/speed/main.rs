@@ -2,6 +2,7 @@
 
 mod agents;
 mod clusters;
+mod history;
 mod http;
 mod scale;
 mod slurm;
@@ -14,7 +15,7 @@ use std::time::Instant;
 
 use support::Process;
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 13] = [
     ("getnodes", socket::getnodes),
     ("folding", socket::folding),
     ("rates", http::rates),
@@ -22,6 +23,7 @@ const PARTS: [(&str, fn()); 12] = [
     ("under-writes", http::under_writes),
     ("scale", scale::growth),
     ("replicas", scale::replicas),
+    ("history", history::pages),
     ("slurm-nodes", slurm::nodes),
     ("slurm-jobs", slurm::jobs),
     ("starts", slurm::starts),

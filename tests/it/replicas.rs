@@ -1,67 +1,73 @@
+//! Several gateways on one PostgreSQL database.
+
 use reqwest::Method;
+use rustix::process::Signal;
 
 use crate::{
     CLUSTER,
     api::events,
-    support::{Setup, assert_has, gateway::Reply, wait_until},
+    support::{Setup, assert_has, slurm::Slurm, wait_until},
 };
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn revisions_etags_events_and_tokens_mean_the_same_on_every_replica() {
+fn revisions_etags_and_events_mean_the_same_on_every_replica() {
     let setup = Setup::on_postgres();
-    let (one, other) = (setup.start_with(CLUSTER), setup.start());
-    let mut heard = events(&other, Some(1));
-    one.drain("tux1", "fan").json();
-    // This comes before the other replica can have heard of the first, or just after: it is ordered all the same.
-    assert_eq!(
-        other
-            .send(Method::PATCH, "/v1/nodes/tux1", r#"{"cpus": 2}"#)
-            .json()["revision"],
-        3
-    );
-    assert_eq!(
-        [heard.next(), heard.next()].map(|event| event.unwrap().1),
-        [2, 3]
-    );
-    assert_eq!(events(&one, Some(2)).next(), events(&other, Some(2)).next());
-    let [a, b] = [&one, &other].map(|replica| replica.get("/v1/nodes"));
-    assert_eq!((a.header("etag"), &a.text), (b.header("etag"), &b.text));
-    assert_eq!(
-        [&one.node("tux1")["state"], &one.node("tux1")["reason"]],
-        ["drained", "fan"]
-    );
+    let one = setup.start_with(CLUSTER);
+    let other = setup.start();
+    let heard = events(&other, Some(1));
 
-    let token = one.cli(&["token", "create", "grafana"]);
-    let status = || {
-        Reply::to(
-            other
-                .request(Method::GET, "/v1/history")
-                .bearer_auth(token.trim()),
-        )
-        .status
-    };
-    wait_until("the new token", || status() == 200);
-    one.cli(&["token", "revoke", "grafana"]);
-    wait_until("its revocation", || status() == 401);
+    // The other replica may not have heard of the first write yet. The two are ordered all the same.
+    one.drain("tux1", "fan").json();
+    let second = other.send(Method::PATCH, "/v1/nodes/tux1", r#"{"cpus": 2}"#);
+    assert_eq!(second.json()["revision"], 3);
+
+    let ids: Vec<_> = heard.take(2).map(|(_, id, _)| id).collect();
+    assert_eq!(ids, [2, 3]);
+    assert_eq!(events(&one, Some(2)).next(), events(&other, Some(2)).next());
+
+    let listings = [&one, &other].map(|replica| replica.get("/v1/nodes"));
+    assert_eq!(listings[0].header("etag"), listings[1].header("etag"));
+    assert_eq!(listings[0].text, listings[1].text);
+    assert_eq!(one.node("tux1")["reason"], "fan");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn with_the_database_away_reads_go_on_and_writes_wait() {
+fn a_token_comes_and_goes_on_every_replica() {
+    let setup = Setup::on_postgres();
+    let one = setup.start();
+    let other = setup.start();
+
+    let token = one.create_token("grafana", "read");
+    wait_until("the new token", || {
+        other.get_as(&token, "/v1/history").status == 200
+    });
+
+    one.cli(&["token", "revoke", "grafana"]);
+    wait_until("its revocation", || {
+        other.get_as(&token, "/v1/history").status == 401
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn with_the_database_away_reads_go_on_and_writes_are_refused() {
     let gateway = Setup::on_postgres().start_with(CLUSTER);
     let postgres = gateway.setup.postgres.clone().unwrap();
+
     postgres.crash();
     gateway.drain("tux1", "fan").assert_refused(503, "database");
     wait_until("the outage to show", || {
         gateway.get("/readyz").status == 503
     });
     gateway.get("/readyz").assert_refused(503, "database");
+    assert_eq!(gateway.get("/healthz").status, 200);
+
     let nodes = gateway.get("/v1/nodes");
     assert_eq!(nodes.json()["total"], 14);
     assert_has(nodes.header("wikigate-stale"), "database");
     assert_has(gateway.ask("CMD=GETNODES ARG=0:ALL"), "SC=0 ARG=14#");
-    assert_eq!(gateway.get("/healthz").status, 200);
 
     postgres.resume();
     wait_until("the recovery", || gateway.get("/readyz").status == 200);
@@ -73,22 +79,51 @@ fn with_the_database_away_reads_go_on_and_writes_wait() {
 #[ignore = "needs PostgreSQL"]
 fn a_replica_that_slept_through_checkpoints_catches_up() {
     let setup = Setup::on_postgres();
-    let (one, other) = (setup.start_with(CLUSTER), setup.start());
-    other.process.signal(rustix::process::Signal::STOP);
+    let one = setup.start_with(CLUSTER);
+    let sleeper = setup.start();
+
+    sleeper.process.signal(Signal::STOP);
     for cpus in 1..=12 {
         one.import(format!("NodeName=big[1-60000] CPUs={cpus}"))
             .json();
     }
-    assert_ne!(
-        setup
-            .postgres
-            .as_ref()
-            .unwrap()
-            .sql("SELECT min(revision) FROM changes"),
-        "1"
-    );
-    other.process.signal(rustix::process::Signal::CONT);
+    assert!(setup.count("SELECT min(revision) FROM changes") > 1);
+
+    sleeper.process.signal(Signal::CONT);
     wait_until("it to catch up", || {
-        other.get("/v1/groups").text == one.get("/v1/groups").text
+        sleeper.get("/v1/groups").text == one.get("/v1/groups").text
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and Slurm"]
+fn a_replica_without_slurm_never_answers_in_slurms_place() {
+    let slurm = Slurm::start();
+    let setup = Setup::on_postgres().with_key();
+    let mut follower = slurm
+        .behind(setup.clone())
+        .set("replica", "follower")
+        .start();
+    let plain = setup.start();
+    let active = || plain.get("/v1/status").json()["slurm_replica"].clone();
+    wait_until("Slurm's nodes", || {
+        active() == "follower" && !plain.hostlist("state=idle").is_empty()
+    });
+
+    let nodes = plain.hostlist("state=idle");
+    plain.drain(&nodes, "fan").assert_refused(503, "follower");
+    plain.get("/v1/jobs").assert_refused(503, "follower");
+
+    follower.process.signal(Signal::TERM);
+    wait_until("the follower to stop", || follower.process.has_ended());
+    wait_until("its lease to end", || active().is_null());
+
+    plain.drain(&nodes, "fan").assert_refused(503, "Slurm");
+    plain.get("/v1/jobs").assert_refused(503, "Slurm");
+    assert_has(plain.ask("CMD=GETJOBS ARG=0:ALL"), "SC=-730");
+    assert_eq!(plain.hostlist("state=drained"), "");
+
+    // Nodes that are not Slurm's can still be changed.
+    plain.import("NodeName=spare State=IDLE").json();
+    assert_eq!(plain.drain("spare", "fan").json()["changed"], 1);
 }

@@ -1,12 +1,4 @@
-use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
-    fs::{self, File},
-    io::{BufRead, BufReader},
-    path::PathBuf,
-    process::{Command, Stdio},
-    sync::Arc,
-};
+use std::{io::Write, net::TcpStream, process::Command};
 
 use reqwest::{
     Method,
@@ -14,175 +6,19 @@ use reqwest::{
     header::HeaderMap,
 };
 use serde_json::{Value, json};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection};
-use tempfile::TempDir;
 
-use super::{Process, postgres::Postgres, run, wiki};
+use super::{PATIENCE, Process, Setup, assert_has, run, wiki};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_wikigate");
 pub const TOKEN: &str = "a-token-for-the-tests";
 
-/// What a gateway is started with. Its clones share one state folder and one database.
-#[derive(Clone)]
-pub struct Setup {
-    folder: Arc<TempDir>,
-    settings: BTreeMap<String, String>,
-    wrapper: Vec<String>,
-    pub postgres: Option<Arc<Postgres>>,
-}
-
-impl Setup {
-    pub fn new() -> Self {
-        let folder = Arc::new(TempDir::new().unwrap());
-        let setup = Self {
-            folder,
-            settings: BTreeMap::new(),
-            wrapper: Vec::new(),
-            postgres: None,
-        };
-        let state = setup.path("state");
-        setup
-            .set("state_dir", state.display())
-            .set("http", "127.0.0.1:0")
-            .set("wiki", "127.0.0.1:0")
-            .set("token", TOKEN)
-    }
-
-    pub fn on_postgres() -> Self {
-        let postgres = Arc::new(Postgres::start());
-        Self {
-            postgres: Some(postgres.clone()),
-            ..Self::new()
-        }
-        .set("database", postgres.url())
-    }
-
-    /// An empty value leaves the setting at its default.
-    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
-        self.settings.insert(
-            format!("WIKIGATE_{}", name.to_uppercase()),
-            value.to_string(),
-        );
-        self
-    }
-
-    pub fn with_key(self) -> Self {
-        self.set("wiki_key", wiki::KEY.0)
-    }
-
-    /// Runs the server through a program such as `prlimit`.
-    pub fn under(self, wrapper: &[&str]) -> Self {
-        Self {
-            wrapper: wrapper.iter().map(|word| word.to_string()).collect(),
-            ..self
-        }
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
-    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        fs::write(self.path(name), content).unwrap();
-        self.path(name).display().to_string()
-    }
-
-    pub fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
-        self.command_of(BINARY, arguments)
-    }
-
-    fn command_of(&self, program: &str, arguments: &[impl AsRef<OsStr>]) -> Command {
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command
-            .env("WIKIGATE_CONFIG", "/dev/null")
-            .envs(&self.settings)
-            .stdin(Stdio::null());
-        command
-    }
-
-    pub fn start(&self) -> Gateway {
-        let words: Vec<_> = self
-            .wrapper
-            .iter()
-            .map(String::as_str)
-            .chain([BINARY, "serve"])
-            .collect();
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(self.path("log"))
-            .unwrap();
-        let mut process = Process::spawn(
-            self.command_of(words[0], &words[1..])
-                .stdout(Stdio::piped())
-                .stderr(log),
-        );
-        let lines = BufReader::new(process.0.stdout.take().unwrap())
-            .lines()
-            .map(Result::unwrap);
-        let greeting: Vec<_> = lines.take_while(|line| !line.starts_with("Try:")).collect();
-        assert!(
-            !greeting.is_empty(),
-            "the gateway did not start:\n{}",
-            self.log()
-        );
-        let address = |label| {
-            let line = greeting
-                .iter()
-                .find_map(|line| line.trim().strip_prefix(label));
-            line.and_then(|line| line.split_whitespace().next())
-                .unwrap_or_default()
-                .to_owned()
-        };
-        let (url, wiki, agents) = (address("HTTP"), address("Wiki"), address("Agents"));
-        Gateway {
-            process,
-            url,
-            wiki,
-            agents,
-            setup: self.clone(),
-            client: client().tls_certs_only([]).build().unwrap(),
-        }
-    }
-
-    pub fn start_with(&self, inventory: &str) -> Gateway {
-        let gateway = self.start();
-        gateway.import(inventory).json();
-        gateway
-    }
-
-    /// Runs statements on the database of a gateway that is not running.
-    pub fn execute(&self, statements: &str) {
-        let sqlite = || format!("sqlite://{}", self.path("state/wikigate.db").display());
-        let url = self
-            .postgres
-            .as_ref()
-            .map_or_else(sqlite, |postgres| postgres.url());
-        sqlx::any::install_default_drivers();
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let mut connection = AnyConnection::connect(&url).await.unwrap();
-            sqlx::raw_sql(AssertSqlSafe(statements))
-                .execute(&mut connection)
-                .await
-                .unwrap();
-            connection.close().await.unwrap();
-        });
-    }
-
-    pub fn log(&self) -> String {
-        fs::read_to_string(self.path("log")).unwrap_or_default()
-    }
-}
-
 pub fn client() -> ClientBuilder {
+    // This fails when another test has installed the same provider.
     let _ = wikigate_host::net::crypto().install_default();
-    Client::builder().no_proxy().timeout(2 * super::PATIENCE)
+    Client::builder().no_proxy().timeout(2 * PATIENCE)
 }
 
+/// A running `wikigate serve`.
 pub struct Gateway {
     pub process: Process,
     pub url: String,
@@ -193,7 +29,27 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Without a token.
+    /// `greeting` is what the server printed at its start.
+    pub(super) fn new(process: Process, greeting: &[String], setup: Setup) -> Self {
+        let address = |label| {
+            let rest = greeting
+                .iter()
+                .find_map(|line| line.trim().strip_prefix(label));
+            let address = rest.and_then(|rest| rest.split_whitespace().next());
+            address.unwrap_or_default().to_owned()
+        };
+
+        Self {
+            process,
+            url: address("HTTP"),
+            wiki: address("Wiki"),
+            agents: address("Agents"),
+            setup,
+            client: client().tls_certs_only([]).build().unwrap(),
+        }
+    }
+
+    /// A request without a token.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}{path}", self.url))
     }
@@ -203,7 +59,24 @@ impl Gateway {
     }
 
     pub fn get(&self, path: &str) -> Reply {
-        Reply::to(self.request(Method::GET, path).bearer_auth(TOKEN))
+        self.get_as(TOKEN, path)
+    }
+
+    pub fn get_as(&self, token: &str, path: &str) -> Reply {
+        Reply::to(self.request(Method::GET, path).bearer_auth(token))
+    }
+
+    /// Sends the head of a request, such as `GET /v1/nodes`, and leaves the rest to the caller.
+    pub fn open(&self, request: &str, token: &str, body_bytes: usize) -> TcpStream {
+        let mut stream = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+
+        let head = format!(
+            "{request} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\
+             Content-Length: {body_bytes}\r\nConnection: close\r\n\r\n"
+        );
+        stream.write_all(head.as_bytes()).unwrap();
+        stream
     }
 
     pub fn import(&self, file: impl AsRef<[u8]>) -> Reply {
@@ -211,11 +84,16 @@ impl Gateway {
     }
 
     pub fn drain(&self, nodes: &str, reason: &str) -> Reply {
-        self.send(
-            Method::POST,
-            &format!("/v1/nodes/{nodes}/drain"),
-            json!({"reason": reason}).to_string(),
-        )
+        let body = json!({"reason": reason}).to_string();
+        self.send(Method::POST, &format!("/v1/nodes/{nodes}/drain"), body)
+    }
+
+    /// Returns the secret of a new token.
+    #[track_caller]
+    pub fn create_token(&self, name: &str, role: &str) -> String {
+        self.cli(&["token", "create", name, "--role", role])
+            .trim()
+            .to_owned()
     }
 
     #[track_caller]
@@ -233,13 +111,11 @@ impl Gateway {
             .to_owned()
     }
 
-    /// Newest first.
+    /// One page of the history, newest first.
     #[track_caller]
     pub fn history(&self, query: &str) -> Vec<Value> {
-        self.get(&format!("/v1/history?{query}")).json()["entries"]
-            .as_array()
-            .unwrap()
-            .clone()
+        let page = self.get(&format!("/v1/history?{query}")).json();
+        page["entries"].as_array().unwrap().clone()
     }
 
     /// Asks on the Wiki socket as Maui would.
@@ -253,12 +129,14 @@ impl Gateway {
         wiki::ask(&self.wiki, auth, data).unwrap()
     }
 
+    /// A command that is aimed at this gateway.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        self.setup
+        let setup = self
+            .setup
             .clone()
             .set("url", &self.url)
-            .set("wiki", &self.wiki)
-            .command(arguments)
+            .set("wiki", &self.wiki);
+        setup.command(arguments)
     }
 
     #[track_caller]
@@ -266,7 +144,7 @@ impl Gateway {
         run(&mut self.command(arguments))
     }
 
-    /// Kills it, and starts it on the same state.
+    /// Kills the gateway, and starts it on the same state.
     pub fn restart(&mut self) {
         self.process.kill();
         *self = self.setup.start();
@@ -300,12 +178,14 @@ impl Reply {
         }
     }
 
+    /// The body of a reply that must be a success.
     #[track_caller]
     pub fn json(&self) -> Value {
         assert!(self.status < 300, "{}: {}", self.status, self.text);
         serde_json::from_str(&self.text).unwrap()
     }
 
+    /// A header that is missing reads as empty.
     pub fn header(&self, name: &str) -> &str {
         self.headers
             .get(name)
@@ -314,17 +194,10 @@ impl Reply {
 
     #[track_caller]
     pub fn assert_refused(&self, status: u16, cause: &str) {
-        assert_eq!(
-            (self.status, self.header("content-type")),
-            (status, "application/problem+json"),
-            "{}",
-            self.text
-        );
-        super::assert_has(
-            serde_json::from_str::<Value>(&self.text).unwrap()["detail"]
-                .as_str()
-                .unwrap(),
-            cause,
-        );
+        assert_eq!(self.status, status, "{}", self.text);
+        assert_eq!(self.header("content-type"), "application/problem+json");
+
+        let problem: Value = serde_json::from_str(&self.text).unwrap();
+        assert_has(problem["detail"].as_str().unwrap(), cause);
     }
 }

@@ -1,9 +1,11 @@
 use std::{
     fs,
     os::unix::{fs::chown, process::CommandExt},
+    path::PathBuf,
     process::Command,
 };
 
+use rustix::process::geteuid;
 use tempfile::TempDir;
 
 use super::run;
@@ -12,29 +14,31 @@ use super::run;
 const NOBODY: u32 = 65_534;
 
 /// A server of the test's own, on a socket in a private folder.
-pub struct Postgres(TempDir);
+pub struct Postgres {
+    folder: TempDir,
+}
 
 impl Postgres {
     pub fn start() -> Self {
-        let postgres = Self(TempDir::new().unwrap());
-        if rustix::process::geteuid().is_root() {
-            chown(postgres.0.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        let postgres = Self {
+            folder: TempDir::new().unwrap(),
+        };
+        let folder = postgres.folder.path();
+        if geteuid().is_root() {
+            chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        run(postgres.program("initdb").args([
-            "--auth=trust",
-            "--encoding=UTF8",
-            "--no-locale",
-            "--no-sync",
-        ]));
+
+        run(postgres
+            .program("initdb")
+            .args(["--username=wikigate", "--auth=trust", "--encoding=UTF8"])
+            .args(["--no-locale", "--no-sync"]));
+
         let settings = format!(
             "listen_addresses = ''\nunix_socket_directories = '{}'\n",
-            postgres.0.path().display()
+            folder.display()
         );
-        fs::write(
-            postgres.0.path().join("data/postgresql.auto.conf"),
-            settings,
-        )
-        .unwrap();
+        fs::write(folder.join("data/postgresql.auto.conf"), settings).unwrap();
+
         postgres.resume();
         postgres
     }
@@ -42,11 +46,15 @@ impl Postgres {
     pub fn url(&self) -> String {
         format!(
             "postgres://wikigate@localhost/postgres?host={}",
-            self.0.path().display()
+            self.folder.path().display()
         )
     }
 
-    /// Ends it as a crash would.
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join(".s.PGSQL.5432")
+    }
+
+    /// Ends the server as a crash would.
     pub fn crash(&self) {
         run(self.program("pg_ctl").args(["stop", "--mode=immediate"]));
     }
@@ -56,25 +64,25 @@ impl Postgres {
     }
 
     pub fn sql(&self, statement: &str) -> String {
-        run(self
-            .program("psql")
-            .args(["-XAt", "--dbname", &self.url(), "--command", statement]))
-        .trim()
-        .to_owned()
+        run(&mut self.psql(statement)).trim().to_owned()
+    }
+
+    pub fn psql(&self, statement: &str) -> Command {
+        let mut command = self.program("psql");
+        command.args(["-XAt", "--dbname", &self.url(), "--command", statement]);
+        command
     }
 
     fn program(&self, name: &str) -> Command {
         // Debian keeps the server's programs off the path.
-        let debian = glob::glob(&format!("/usr/lib/postgresql/*/bin/{name}"))
-            .unwrap()
-            .flatten()
-            .last();
-        let mut command = Command::new(debian.unwrap_or(name.into()));
+        let pattern = format!("/usr/lib/postgresql/*/bin/{name}");
+        let on_debian = glob::glob(&pattern).unwrap().flatten().last();
+
+        let mut command = Command::new(on_debian.unwrap_or(name.into()));
         command
-            .current_dir(self.0.path())
-            .env("PGDATA", "data")
-            .args((name == "initdb").then_some("--username=wikigate"));
-        if rustix::process::geteuid().is_root() {
+            .current_dir(self.folder.path())
+            .env("PGDATA", "data");
+        if geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
@@ -83,6 +91,7 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
+        // This fails if the test left the server crashed.
         let _ = self
             .program("pg_ctl")
             .args(["stop", "--mode=immediate"])
