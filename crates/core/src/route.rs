@@ -13,6 +13,8 @@ pub struct Topology {
     pub paths: Vec<Vec<u32>>,
     /// For each node, the index in `paths` of its own switch.
     pub path_of: HashMap<Name, usize>,
+    /// The name of each switch that has nodes, with the hostlist of those that count as under it.
+    pub leaves: Vec<(String, String)>,
 }
 
 /// The nodes of a tree. Each comes after its parent and its backup, and is followed by all the
@@ -120,7 +122,7 @@ fn split(nodes: Range<usize>, width: usize, borders: &[Border]) -> Vec<Range<usi
         None
     };
     if highest.is_none() {
-        return even_parts(nodes.len(), width)
+        return evenly(nodes.len(), width)
             .map(|part| nodes.start + part.start..nodes.start + part.end)
             .collect();
     }
@@ -129,13 +131,13 @@ fn split(nodes: Range<usize>, width: usize, borders: &[Border]) -> Vec<Range<usi
     cuts.extend(later_nodes.filter(|&index| border_before(index) == highest));
     cuts.push(nodes.end);
 
-    even_parts(cuts.len() - 1, width)
+    evenly(cuts.len() - 1, width)
         .map(|part| cuts[part.start]..cuts[part.end])
         .collect()
 }
 
 /// Divides `0..count` into at most `width` parts whose sizes differ by at most one.
-fn even_parts(count: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn evenly(count: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
     let parts = width.min(count);
     let start = move |part: usize| part * (count / parts) + part.min(count % parts);
 
@@ -176,6 +178,7 @@ mod tests {
             let topology = Topology {
                 paths: (1..=switches as u32).map(|switch| vec![0, switch]).collect(),
                 path_of: names.iter().cloned().zip((0..switches).cycle()).collect(),
+                ..Topology::default()
             };
 
             let hops = route(names, width, &topology);

@@ -18,6 +18,16 @@ pub fn fold(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     folder.finish()
 }
 
+/// Whether `next` comes right after `previous` in a range, as `n10` does after `n9` and `n09`.
+pub fn follows(previous: &str, next: &str) -> bool {
+    match (split_number(previous), split_number(next)) {
+        (Some((stem, number)), Some((next_stem, next_number))) => {
+            stem == next_stem && number.is_followed_by(next_number)
+        }
+        _ => false,
+    }
+}
+
 /// A fold in progress. Only trailing digits are folded; the text before them is the stem.
 #[derive(Debug, Default)]
 pub struct Folder {
@@ -36,9 +46,7 @@ impl Folder {
     pub fn push(&mut self, name: &str) {
         self.count += 1;
 
-        let width = name.bytes().rev().take_while(u8::is_ascii_digit).count();
-        let (stem, digits) = name.split_at(name.len() - width);
-        let Some(value) = digits.parse().ok().filter(|_| width <= MAX_DIGITS) else {
+        let Some((stem, number)) = split_number(name) else {
             self.finish_term();
             self.start_term();
             self.text.push_str(name);
@@ -47,9 +55,8 @@ impl Folder {
 
         match &mut self.open {
             Some(open) if self.stem == stem && self.range_count < MAX_RANGES => {
-                let is_next = value == open.high + 1 && width == open.printed_width(value);
-                if is_next && value - open.low < MAX_RANGE {
-                    open.high = value;
+                if open.is_followed_by(number) && number.low - open.low < MAX_RANGE {
+                    open.high = number.low;
                     return;
                 }
 
@@ -63,11 +70,37 @@ impl Folder {
             }
         }
 
-        self.open = Some(Range {
-            low: value,
-            high: value,
-            width,
-        });
+        self.open = Some(number);
+    }
+
+    /// Pushes `first` and the names that [follow](follows) it, `count` in all, without making each.
+    pub fn push_run(&mut self, first: &str, count: usize) {
+        if count == 0 {
+            return;
+        }
+        self.push(first);
+
+        let mut left = count as u64 - 1;
+        while let Some(open) = self.open.as_mut().filter(|_| left > 0) {
+            let is_term_full = self.range_count == MAX_RANGES;
+            let room = if is_term_full {
+                0
+            } else {
+                MAX_RANGE - open.count() as u64
+            };
+            let taken = left.min(room);
+            open.high += taken;
+            self.count += taken as usize;
+            left -= taken;
+
+            // The name that starts the next range is pushed as any other is.
+            if left > 0 {
+                let mut next = self.stem.clone();
+                open.push_number(&mut next, open.high + 1);
+                self.push(&next);
+                left -= 1;
+            }
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -110,4 +143,20 @@ impl Folder {
             self.text.push(',');
         }
     }
+}
+
+/// A name's stem and its trailing number, if it has one that can be folded.
+fn split_number(name: &str) -> Option<(&str, Range)> {
+    let width = name.bytes().rev().take_while(u8::is_ascii_digit).count();
+    let (stem, digits) = name.split_at(name.len() - width);
+    let value = digits.parse().ok().filter(|_| width <= MAX_DIGITS)?;
+
+    Some((
+        stem,
+        Range {
+            low: value,
+            high: value,
+            width,
+        },
+    ))
 }

@@ -8,7 +8,7 @@ mod range;
 #[cfg(test)]
 mod tests;
 
-pub use fold::{Folder, fold};
+pub use fold::{Folder, fold, follows};
 pub use matcher::Matcher;
 pub use name::{Name, natural_order};
 pub use parse::{Hostlist, sorted_names};

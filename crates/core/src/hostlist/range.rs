@@ -90,6 +90,11 @@ impl Range {
         })
     }
 
+    /// Whether `next` starts with the number after this range's last, padded as this range would.
+    pub fn is_followed_by(self, next: Self) -> bool {
+        next.low == self.high + 1 && next.width == self.printed_width(next.low)
+    }
+
     pub fn printed_width(self, value: u64) -> usize {
         let digits = value.checked_ilog10().map_or(1, |log| log as usize + 1);
         digits.max(self.width)

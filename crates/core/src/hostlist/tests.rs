@@ -4,7 +4,7 @@ use proptest::{
     test_runner::RngSeed,
 };
 
-use super::{Hostlist, Name, fold, natural_order};
+use super::{Folder, Hostlist, Name, fold, follows, natural_order};
 
 proptest! {
     #![proptest_config(ProptestConfig {
@@ -21,6 +21,17 @@ proptest! {
         prop_assert_eq!(&naive_expansion(&folded), &names);
         prop_assert_eq!(&expand(&folded), &names);
         prop_assert_eq!(hostlist(&folded).count(), names.len());
+    }
+
+    #[test]
+    fn pushing_runs_folds_as_pushing_names_does(names in awkward_names()) {
+        let mut folder = Folder::default();
+        for run in names.chunk_by(|previous, next| follows(previous, next)) {
+            folder.push_run(&run[0], run.len());
+        }
+
+        prop_assert_eq!(folder.count(), names.len());
+        prop_assert_eq!(folder.finish(), fold(&names));
     }
 
     #[test]
@@ -83,8 +94,11 @@ fn numbers_sort_by_value() {
 #[test]
 fn no_range_is_longer_than_slurm_reads() {
     let names = (1..=70_000).map(|number| format!("n{number}"));
+    let mut folder = Folder::default();
+    folder.push_run("n1", 70_000);
 
     assert_eq!(fold(names), "n[1-65536,65537-70000]");
+    assert_eq!(folder.finish(), "n[1-65536,65537-70000]");
 }
 
 #[test]

@@ -149,14 +149,7 @@ impl Walk<'_> {
         self.visited[index] = true;
         self.path.push(index as u32);
 
-        let path_index = self.topology.paths.len();
-        self.topology.paths.push(self.path.clone());
-        for node in &switch.nodes {
-            self.topology
-                .path_of
-                .entry(node.clone())
-                .or_insert(path_index);
-        }
+        self.place_nodes(switch);
 
         for child in &switch.children {
             let Some(&child_index) = self.index_of.get(child.as_ref()) else {
@@ -167,5 +160,28 @@ impl Walk<'_> {
 
         self.path.pop();
         Ok(())
+    }
+
+    /// Puts those of a switch's nodes under it that are under no earlier switch.
+    fn place_nodes(&mut self, switch: &Switch) {
+        let Topology {
+            paths,
+            path_of,
+            leaves,
+        } = &mut self.topology;
+
+        let mut nodes: Vec<_> = switch
+            .nodes
+            .iter()
+            .filter(|node| !path_of.contains_key(*node))
+            .collect();
+        nodes.sort();
+        nodes.dedup();
+
+        path_of.extend(nodes.iter().map(|&node| (node.clone(), paths.len())));
+        paths.push(self.path.clone());
+        if !nodes.is_empty() {
+            leaves.push((switch.name.clone(), hostlist::fold(nodes)));
+        }
     }
 }

@@ -1,20 +1,9 @@
 use super::read_topology;
-use crate::hostlist::fold;
 
 /// The nodes of each switch that has some, in the order of the walk.
 fn groups(text: &str) -> Vec<String> {
-    let topology = read_topology(text).unwrap();
-    let mut groups = vec![Vec::new(); topology.paths.len()];
-    for (name, &path) in &topology.path_of {
-        groups[path].push(name);
-        groups[path].sort();
-    }
-
-    groups
-        .into_iter()
-        .filter(|names| !names.is_empty())
-        .map(fold)
-        .collect()
+    let leaves = read_topology(text).unwrap().leaves;
+    leaves.into_iter().map(|(_, nodes)| nodes).collect()
 }
 
 #[test]
