@@ -1,10 +1,8 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
-COPY Cargo.toml Cargo.lock build.rs ./
-COPY migrations migrations
-COPY benches benches
-COPY src src
-RUN cargo build --release --locked
+# .dockerignore lists what the build needs.
+COPY . .
+RUN cargo build --release --locked --package wikigate
 
 FROM debian:bookworm-slim
 RUN apt-get update \
