@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     api::Problem,
     config::{self, Settings},
-    outbound,
+    demo, outbound,
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
@@ -28,6 +28,8 @@ const WRITE_WITHIN: Duration = Duration::from_secs(35 * 60);
 /// While an answer is awaited, the server is asked this often whether it is alive.
 const PROBE_EVERY: Duration = Duration::from_secs(3);
 const PROBE_WITHIN: Duration = Duration::from_secs(10);
+/// Longer parameters travel in a body. Proxies commonly refuse a request line past 8 kB.
+const MAX_QUERY_BYTES: usize = 7000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
@@ -66,7 +68,8 @@ impl Client {
         let mut token = settings.token()?;
         let token_is_given = token.is_some();
         if !token_is_given && (outbound::is_loopback(&base) || settings.url.is_none()) {
-            token = token_in_state_folder(settings);
+            let demos = base.port_or_known_default().and_then(demo::token);
+            token = demos.or_else(|| token_in_state_folder(settings));
         }
 
         if token.is_some() {
@@ -132,7 +135,9 @@ impl Client {
 
     /// Turns a refusal into a [`RequestError`] that gives its cause, and warns of stale data.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let request = request.build().map_err(|error| self.unreachable(&error))?;
+        let mut request = request.build().map_err(|error| self.unreachable(&error))?;
+        move_long_query_to_body(&mut request)?;
+
         let response = self.execute(request)?;
         if !response.status().is_success() {
             return Err(self.refusal(response).into());
@@ -148,7 +153,7 @@ impl Client {
     /// An import may rightly take minutes, so a frozen server is told from a busy one by whether it
     /// answers another request meanwhile.
     fn execute(&self, request: Request) -> Result<Response, RequestError> {
-        let timed_out = if request.method() == Method::GET {
+        let timed_out = if matches!(request.method().as_str(), "GET" | "QUERY") {
             RequestError::TimedOut(self.server.clone())
         } else {
             RequestError::WriteTimedOut(self.server.clone())
@@ -204,6 +209,17 @@ impl Client {
         };
         RequestError::Refused { status, detail }
     }
+}
+
+/// The server answers QUERY as it does a GET with those parameters.
+fn move_long_query_to_body(request: &mut Request) -> Result<()> {
+    let query = request.url().query().unwrap_or_default();
+    if request.method() == Method::GET && query.len() > MAX_QUERY_BYTES {
+        *request.body_mut() = Some(query.to_owned().into());
+        *request.method_mut() = "QUERY".parse()?;
+        request.url_mut().set_query(None);
+    }
+    Ok(())
 }
 
 /// Most users may not read the server's state folder. They go on without a token, and are told of

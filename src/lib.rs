@@ -3,9 +3,10 @@
 //! Each group of modules imports only from the groups before it, and from the crates in `crates/`.
 //! `docs/architecture.md` has the whole picture.
 
-// The API's JSON, the settings, files to import, and the database.
+// The API's JSON, the settings, the demo, files to import, and the database.
 pub mod api;
 pub mod config;
+pub mod demo;
 pub mod files;
 pub mod outbound;
 pub mod store;

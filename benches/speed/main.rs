@@ -1,7 +1,9 @@
 //! Measures wikigate beside the floor and the peer. `docs/performance.md` has the command and the figures.
 
 mod agents;
+mod changing;
 mod clusters;
+mod commands;
 mod history;
 mod http;
 mod scale;
@@ -15,12 +17,15 @@ use std::time::Instant;
 
 use support::Process;
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: &[(&str, fn())] = &[
     ("getnodes", socket::getnodes),
     ("folding", socket::folding),
     ("rates", http::rates),
     ("selections", http::selections),
-    ("under-writes", http::under_writes),
+    ("after-a-change", changing::after_a_change),
+    ("under-writes", changing::under_writes),
+    ("crowded", changing::crowded),
+    ("commands", commands::commands),
     ("scale", scale::growth),
     ("replicas", scale::replicas),
     ("history", history::pages),
@@ -33,24 +38,24 @@ const PARTS: [(&str, fn()); 13] = [
 
 /// Runs the parts that the arguments name, or all of them.
 fn main() {
-    let wanted: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|word| !word.starts_with('-'))
-        .collect();
-    let names = PARTS.map(|(name, _)| name);
+    let arguments = std::env::args().skip(1);
+    let wanted: Vec<_> = arguments.filter(|word| !word.starts_with('-')).collect();
+
+    let names: Vec<_> = PARTS.iter().map(|(name, _)| name.to_string()).collect();
     assert!(
-        wanted.iter().all(|name| names.contains(&&**name)),
+        wanted.iter().all(|name| names.contains(name)),
         "the parts are {names:?}"
     );
-    for (name, part) in PARTS
-        .into_iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.contains(&name.to_string()))
-    {
-        println!("\n## {name}");
-        part();
+
+    for (name, part) in PARTS {
+        if wanted.is_empty() || wanted.contains(&name.to_string()) {
+            println!("\n## {name}");
+            part();
+        }
     }
 }
 
+/// The time to drop what the work returns is not counted.
 fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {
     let started = Instant::now();
     let _kept = work();
@@ -60,20 +65,26 @@ fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {
 /// The median of each of several measurements, which are taken in turn so that they meet the same noise.
 fn medians<const N: usize>(rounds: usize, round: impl FnMut(usize) -> [f64; N]) -> [f64; N] {
     let rounds: Vec<_> = (0..rounds).map(round).collect();
-    std::array::from_fn(|at| percentile(rounds.iter().map(|round| round[at]).collect(), 50))
+    std::array::from_fn(|index| {
+        let values = rounds.iter().map(|round| round[index]);
+        percentile(values.collect(), 50)
+    })
 }
 
 fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
     values.sort_by(f64::total_cmp);
-    values[(values.len() * percent / 100).min(values.len() - 1)]
+    let rank = values.len() * percent / 100;
+    values[rank.min(values.len() - 1)]
 }
 
 /// The processor time that a process has used, without its children's.
 fn cpu_milliseconds(process: &Process) -> f64 {
+    const MILLISECONDS_PER_TICK: f64 = 10.0;
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.0.id())).unwrap();
-    stat.split(' ')
-        .skip(13)
-        .take(2)
-        .map(|ticks| ticks.parse::<f64>().unwrap() * 10.0)
-        .sum()
+
+    let user_and_system = stat.split(' ').skip(13).take(2);
+    let ticks: f64 = user_and_system
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum();
+    ticks * MILLISECONDS_PER_TICK
 }

@@ -1,3 +1,5 @@
+//! GETNODES on the Wiki socket, beside a bare socket that sends the same bytes.
+
 use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
@@ -7,83 +9,112 @@ use std::{
 use wikigate_host::now;
 
 use crate::{
-    clusters::{Mood, name},
+    clusters::Cluster,
     medians, milliseconds,
     support::wiki::{KEY, exchange, frame},
 };
 
-const ROUNDS: usize = 41;
+const ROUNDS: usize = 21;
+/// A refusal is shorter than this, and every reply that is measured is longer.
+const SHORTEST_REPLY: usize = 400;
 
 pub fn getnodes() {
-    for (mood, count) in Mood::BOTH
-        .into_iter()
-        .flat_map(|mood| [(mood, 10_000), (mood, 100_000)])
-    {
-        let (gateway, request) = (mood.serve(count), request("ALL"));
-        let (first, reply) = (
-            fetch(&gateway.wiki, &request),
-            exchange(&gateway.wiki, &request).unwrap(),
-        );
-        assert_eq!(reply.matches('#').count(), count);
-        let (megabytes, bare) = (reply.len() as f64 / 1e6, bare_socket(reply));
-        let [changed, same, floor] = medians(ROUNDS, |round| {
-            gateway.drain(&name(round * 211), "bench").json();
-            [&gateway.wiki, &gateway.wiki, &bare].map(|address| fetch(address, &request))
-        });
-        println!(
-            "{mood:?}, {count} nodes, {megabytes:.1} MB: bare socket {floor:.2} ms; unchanged {same:.2} ms ({:.2}x); \
-             after a change {changed:.2} ms ({:.2}x); the first ever {first:.1} ms",
-            same / floor,
-            changed / floor,
-        );
-    }
-}
-
-pub fn folding() {
-    for mood in Mood::BOTH {
-        let gateway = mood.serve(100_000);
-        let paths = [
-            "wiki/nodes?fold=none",
-            "wiki/nodes?fold=adjacent",
-            "wiki/nodes?fold=global",
-            "nodes",
-            "groups",
-        ];
-        for path in paths {
-            let size = gateway.get(&format!("/v1/{path}")).text.len();
-            println!("{mood:?}, 100000 nodes: /v1/{path} is {size} bytes");
+    for cluster in Cluster::ALL {
+        for count in [10_000, 100_000] {
+            getnodes_of(cluster, count);
         }
     }
 }
 
-pub fn request(nodes: &str) -> String {
-    frame(KEY, now().0, "moab", &format!("CMD=GETNODES ARG=0:{nodes}"))
+fn getnodes_of(cluster: Cluster, count: usize) {
+    let gateway = cluster.serve(count);
+    let request = request("moab", "ALL");
+    let first = fetch(&gateway.wiki, &request);
+
+    gateway.import(cluster.new_loads(count, ROUNDS)).json();
+    let reply = exchange(&gateway.wiki, &request).unwrap();
+    assert_eq!(reply.matches('#').count(), count);
+    let megabytes = reply.len() as f64 / 1e6;
+    let bare = bare_socket(reply);
+
+    let [after_loads, after_drain, unchanged, floor] = medians(ROUNDS, |round| {
+        gateway.import(cluster.new_loads(count, round)).json();
+        let after_loads = fetch(&gateway.wiki, &request);
+
+        gateway.drain(&cluster.name(round * 211), "bench").json();
+        let after_drain = fetch(&gateway.wiki, &request);
+        [
+            after_loads,
+            after_drain,
+            fetch(&gateway.wiki, &request),
+            fetch(&bare, &request),
+        ]
+    });
+
+    let beside_floor = |time: f64| format!("{time:.2} ms ({:.2}x)", time / floor);
+    println!(
+        "{cluster:?}, {count} nodes, {megabytes:.1} MB: bare socket {floor:.2} ms; unchanged {}; \
+         after one node's change {}; after every load's {}; the first ever {first:.1} ms",
+        beside_floor(unchanged),
+        beside_floor(after_drain),
+        beside_floor(after_loads),
+    );
+}
+
+pub fn folding() {
+    let paths = [
+        "wiki/nodes?fold=none",
+        "wiki/nodes?fold=adjacent",
+        "wiki/nodes?fold=global",
+        "nodes",
+        "groups",
+    ];
+
+    for cluster in Cluster::ALL {
+        let gateway = cluster.serve(100_000);
+        for path in paths {
+            let size = gateway.get(&format!("/v1/{path}")).text.len();
+            println!("{cluster:?}, 100000 nodes: /v1/{path} is {size} bytes");
+        }
+    }
+}
+
+/// A signed GETNODES.
+pub fn request(client: &str, nodes: &str) -> String {
+    frame(KEY, now().0, client, &format!("CMD=GETNODES ARG=0:{nodes}"))
 }
 
 /// How long it takes to connect, ask, and read to the end.
 pub fn fetch(address: &str, request: &str) -> f64 {
-    let mut room = vec![1; 1 << 18];
-    milliseconds(|| {
+    let mut buffer = vec![1; 1 << 18];
+    let mut length = 0;
+
+    let time = milliseconds(|| {
         let mut stream = TcpStream::connect(address).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
-        let size: usize =
-            std::iter::from_fn(|| Some(stream.read(&mut room).unwrap()).filter(|size| *size > 0))
-                .sum();
-        assert!(
-            size > 400,
-            "a refusal: {}",
-            String::from_utf8_lossy(&room[..size])
-        );
-    })
+        while let read @ 1.. = stream.read(&mut buffer).unwrap() {
+            length += read;
+        }
+    });
+
+    assert!(
+        length > SHORTEST_REPLY,
+        "a refusal: {}",
+        String::from_utf8_lossy(&buffer[..length])
+    );
+    time
 }
 
 /// The floor: it answers each request with bytes that are ready.
 fn bare_socket(reply: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
+
     thread::spawn(move || {
-        for mut stream in listener.incoming().take(ROUNDS).map(Result::unwrap) {
-            assert!(stream.read(&mut [0; 1024]).unwrap() > 0);
+        for stream in listener.incoming().take(ROUNDS) {
+            let mut stream = stream.unwrap();
+            let request_length = stream.read(&mut [0; 1024]).unwrap();
+            assert!(request_length > 0);
             stream.write_all(reply.as_bytes()).unwrap();
         }
     });

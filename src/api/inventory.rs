@@ -1,6 +1,8 @@
+//! The bodies of requests and replies about many nodes.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use wikigate_core::inventory::{Change, Kept, Totals};
+use wikigate_core::inventory::{Change, Kept, Tally, Totals, Unknown};
 
 /// What a write did or, in a dry run, would do.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -29,8 +31,24 @@ pub struct Reason {
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodesAndReason {
+    /// A hostlist or a selection. The body may be 16 MiB long.
+    #[schema(example = "tux[001-004]")]
+    pub nodes: String,
+    #[schema(example = "bad DIMM", max_length = 1024)]
+    pub reason: Option<String>,
+    /// For a resume: only the nodes that are out for this reason. An empty one means those without any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Partitions {
     pub revision: i64,
+    #[schema(inline)]
+    #[serde(flatten)]
+    pub unknown: Unknown,
     /// Each node counts once, however many partitions it is in.
     pub cluster: Totals,
     pub partitions: Vec<Partition>,
@@ -43,9 +61,30 @@ pub struct Partition {
     pub totals: Totals,
 }
 
-/// What a filter names that the inventory lacks.
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-pub struct Unknown {
-    /// The hostlist of the unknown names in `nodes`.
-    pub unknown: Option<String>,
+/// The members `cluster` and `partitions` of [`Partitions`], each after a comma.
+pub fn totals_json(tally: &Tally) -> String {
+    #[derive(Serialize)]
+    struct Members {
+        cluster: Totals,
+        partitions: Vec<Partition>,
+    }
+
+    let partitions = tally.partitions().map(|(name, totals)| Partition {
+        name: name.into(),
+        totals,
+    });
+    let members = Members {
+        cluster: tally.cluster(),
+        partitions: partitions.collect(),
+    };
+    format!(",{}", members_json(&members))
+}
+
+/// A struct's JSON without its braces, to be joined with other members. Structs of plain values always serialise.
+pub fn members_json(object: &impl Serialize) -> String {
+    let json = serde_json::to_string(object).unwrap_or_default();
+    let members = json
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'));
+    members.unwrap_or_default().to_owned()
 }

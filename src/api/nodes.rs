@@ -4,7 +4,7 @@ use std::{io::Write, str::FromStr};
 
 use wikigate_core::{
     hostlist::excerpt,
-    inventory::{Delta, Field, Fold, Info, Json, Memo, Node, NodeDocument, Role, group},
+    inventory::{Delta, Field, Info, Json, Memo, Node, NodeDocument, Role},
     time::UnixSeconds,
 };
 
@@ -139,36 +139,6 @@ pub fn nodes_json<'a>(nodes: impl Iterator<Item = &'a Node>, fields: FieldSet) -
         out.push(b'}');
     }
     out
-}
-
-/// A list of groups. Nodes fold when the fields that are asked for are equal.
-pub fn groups_json<'a>(
-    revision: i64,
-    nodes: impl Iterator<Item = &'a Node>,
-    fields: FieldSet,
-    (offset, limit): (usize, usize),
-) -> String {
-    let describer = Describer::for_groups(fields);
-    let describe = |info: &Info| {
-        let mut out = Vec::new();
-        describer.write(info, &mut out);
-        String::from_utf8(out).ok()
-    };
-    let groups = group(nodes, Fold::Global, usize::MAX, describe, |_| None);
-    let page = groups.iter().skip(offset).take(limit);
-    let page: Vec<_> = page
-        .map(|group| {
-            format!(
-                "{{\"nodes\":\"{}\",\"count\":{}{}}}",
-                group.nodes, group.count, group.text
-            )
-        })
-        .collect();
-    format!(
-        "{{\"revision\":{revision},\"total\":{},\"groups\":[{}]}}\n",
-        groups.len(),
-        page.join(",")
-    )
 }
 
 /// The data of a `change` event, or `None` if it would be longer than `limit`.

@@ -5,7 +5,7 @@ use utoipa::{
     PartialSchema, ToSchema,
     openapi::{RefOr, schema::Schema},
 };
-use wikigate_core::inventory::{Base, Field, Gres, Info, Role, State};
+use wikigate_core::inventory::{Base, Field, Gres, Info, Role, State, Unknown};
 
 #[derive(ToSchema)]
 pub struct NodeList {
@@ -14,7 +14,7 @@ pub struct NodeList {
     pub total: usize,
     #[schema(inline)]
     #[serde(flatten)]
-    pub unknown: super::Unknown,
+    pub unknown: Unknown,
     pub nodes: Vec<Node>,
 }
 
@@ -25,7 +25,7 @@ pub struct GroupList {
     pub total: usize,
     #[schema(inline)]
     #[serde(flatten)]
-    pub unknown: super::Unknown,
+    pub unknown: Unknown,
     pub groups: Vec<Group>,
 }
 

@@ -1,4 +1,6 @@
-use std::path::Path;
+//! `wikigate completions` and `wikigate man`.
+
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
@@ -12,7 +14,7 @@ pub(super) fn completions(shell: clap_complete::Shell) -> Result<()> {
 }
 
 pub(super) fn man_pages(folder: &Path) -> Result<()> {
-    let written = std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
-    written.with_context(|| format!("cannot write into {}", folder.display()))
+    let failure = || format!("cannot write into {}", folder.display());
+    fs::create_dir_all(folder).with_context(failure)?;
+    clap_mangen::generate_to(Cli::command(), folder).with_context(failure)
 }

@@ -10,6 +10,7 @@ mod options;
 mod output;
 mod scheduler;
 mod serve;
+mod table;
 
 use std::{
     io::{self, IsTerminal},

@@ -1,11 +1,17 @@
+//! `wikigate serve`.
+
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 
 use super::Local;
+use crate::{config::Settings, demo::Demo, server};
 
 #[derive(clap::Args)]
 pub(super) struct Serve {
+    /// Serve an invented cluster, and keep nothing afterwards
+    #[arg(long, conflicts_with_all = ["import", "database", "slurm", "agents"])]
+    demo: bool,
     /// Import this file at every start; may be repeated
     #[arg(long, value_name = "FILE")]
     import: Vec<PathBuf>,
@@ -32,24 +38,34 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         let mut settings = self.local.settings()?;
         super::start_logging(&settings.log)?;
-        if self
-            .database
-            .as_ref()
-            .and_then(|url| reqwest::Url::parse(url).ok())
-            .is_some_and(|url| url.password().is_some())
-        {
+
+        if self.database.as_deref().is_some_and(has_password) {
             tracing::warn!(
-                "every user of this machine can read the password in --database: move it to PGPASSWORD or ~/.pgpass"
+                "every user of this machine can read the password in --database: \
+                 move it to PGPASSWORD or ~/.pgpass"
             );
         }
+
+        let is_demo = self.demo;
+        self.apply_to(&mut settings);
+        let demo = is_demo.then(|| Demo::new(&mut settings)).transpose()?;
+        super::block_on(server::run(settings, demo))
+    }
+
+    /// An option goes before the environment and the settings file.
+    fn apply_to(self, settings: &mut Settings) {
         if !self.import.is_empty() {
             settings.import = self.import;
         }
-        settings.database = self.database.or(settings.database);
+
+        settings.database = self.database.or(settings.database.take());
         settings.http = self.http.unwrap_or(settings.http);
         settings.wiki = self.wiki.unwrap_or(settings.wiki);
         settings.agents = self.agents.or(settings.agents);
         settings.slurm |= self.slurm;
-        super::block_on(crate::server::run(settings))
     }
+}
+
+fn has_password(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|url| url.password().is_some())
 }

@@ -34,7 +34,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Options {
-    /// Only what concerns a node of this hostlist.
+    /// Only what concerns a node of this hostlist or selection.
     nodes: Option<String>,
     actor: Option<String>,
     #[param(example = "drain")]
@@ -63,13 +63,13 @@ async fn list(
     _: Reader,
     Query(options, _): Query<Options>,
 ) -> Result<Response> {
-    let page = app.service.history.page(&options.into_query()?).await?;
+    let page = app.service.history.page(&options.into_query(&app)?).await?;
     let body = Body::from_stream(stream::iter(pieces(page)));
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 impl Options {
-    fn into_query(self) -> Result<HistoryQuery> {
+    fn into_query(self, app: &App) -> Result<HistoryQuery> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(Problem::bad_request(format!(
@@ -79,7 +79,10 @@ impl Options {
 
         let unless_empty = |text: Option<String>| text.filter(|text| !text.is_empty());
         Ok(HistoryQuery {
-            nodes: self.nodes.map(|nodes| nodes.parse()).transpose()?,
+            nodes: self
+                .nodes
+                .map(|nodes| app.service.select(&nodes))
+                .transpose()?,
             actor: unless_empty(self.actor),
             action: unless_empty(self.action),
             job: unless_empty(self.job),

@@ -26,8 +26,8 @@ use wikigate_core::hostlist::excerpt;
 use super::{
     App,
     connection::Peer,
-    listings,
     problem::{self, Problem},
+    reply,
 };
 use crate::{config::Settings, store::CommitGate};
 
@@ -201,7 +201,7 @@ fn cors(settings: &Settings) -> anyhow::Result<CorsLayer> {
             header::IF_NONE_MATCH,
             HeaderName::from_static("last-event-id"),
         ])
-        .expose_headers([header::ETAG, listings::AGE, listings::STALE]))
+        .expose_headers([header::ETAG, reply::AGE, reply::STALE]))
 }
 
 fn parse_origin(text: &str) -> anyhow::Result<HeaderValue> {

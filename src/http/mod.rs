@@ -12,9 +12,13 @@ mod imports;
 mod jobs;
 mod layers;
 mod listings;
+mod long_query;
+mod node_commands;
+mod node_metrics;
 mod nodes;
 mod problem;
 mod query;
+mod reply;
 mod tokens;
 
 use std::{ops::Deref, sync::Arc};
@@ -25,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 use utoipa::{
     OpenApi as _,
     openapi::{
-        self, OpenApi,
+        OpenApi,
         security::{HttpAuthScheme, HttpBuilder, SecurityScheme},
     },
 };
@@ -68,6 +72,8 @@ fn small_routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(Document::openapi())
         .merge(listings::routes())
         .merge(nodes::routes())
+        .merge(node_commands::routes())
+        .merge(node_metrics::routes())
         .merge(jobs::routes())
         .merge(history::routes())
         .merge(events::routes())
@@ -86,30 +92,23 @@ fn upload_routes() -> OpenApiRouter<App> {
 
 pub fn openapi() -> OpenApi {
     let mut document = small_routes().merge(upload_routes()).into_openapi();
-    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
-    document
-        .components
-        .get_or_insert_default()
-        .add_security_scheme("token", bearer);
-    let content = openapi::Content::new(Some(openapi::Ref::from_schema_name("Problem")));
-    let problem =
-        openapi::ResponseBuilder::new().description("A refusal or failure, with its cause");
-    let problem = problem.content(problem::CONTENT_TYPE, content).build();
+
+    let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build();
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", SecurityScheme::Http(bearer));
+
     for item in document.paths.paths.values_mut() {
-        for operation in [
+        let operations = [
             &mut item.get,
             &mut item.put,
             &mut item.patch,
             &mut item.post,
             &mut item.delete,
-        ]
-        .into_iter()
-        .flatten()
-        {
-            operation
-                .responses
-                .responses
-                .extend(["4XX", "503"].map(|status| (status.to_owned(), problem.clone().into())));
+        ];
+        for operation in operations.into_iter().flatten() {
+            let failures =
+                ["4XX", "503"].map(|status| (status.to_owned(), problem::schema().into()));
+            operation.responses.responses.extend(failures);
         }
     }
     document
@@ -121,12 +120,14 @@ fn router(service: Services, stop: CancellationToken) -> anyhow::Result<axum::Ro
         stop,
         imports: Semaphore::new(1),
     }));
+
+    // Swagger UI would otherwise send the document's address to an outside validator.
     let config = utoipa_swagger_ui::Config::new(["/openapi.json"]).validator_url("none");
     let docs = SwaggerUi::new("/docs")
         .url("/openapi.json", openapi())
         .config(config);
-    let small = axum::Router::from(small_routes())
-        .merge(dashboard::routes())
-        .merge(docs);
+
+    let small = long_query::accept(small_routes().into(), &app);
+    let small = small.merge(dashboard::routes()).merge(docs);
     layers::wrap(small, upload_routes().into(), app)
 }

@@ -12,6 +12,7 @@ pub mod jobs;
 pub mod lease;
 pub mod metrics;
 mod operator;
+mod selection;
 mod status;
 mod tasks;
 

@@ -1,5 +1,6 @@
 //! Operators' commands on nodes, which go to whoever owns the nodes.
 
+use tokio::task::block_in_place;
 use wikigate_core::{
     actor::Actor,
     hostlist::Hostlist,
@@ -27,16 +28,15 @@ impl Services {
         };
 
         let snapshot = self.inventory.snapshot();
-        let named = existing(&snapshot, &nodes)?;
+        let named = block_in_place(|| existing(&snapshot, &nodes))?;
         let slurms = named.iter().find(|node| node.info.owner == Owner::Slurm);
         let other = named.iter().find(|node| node.info.owner != Owner::Slurm);
 
         match (slurms, other) {
             (None, _) => self.inventory.command(cause, nodes, command).await,
             (Some(_), None) => {
-                self.jobs
-                    .command_nodes(cause, nodes.sorted(), command)
-                    .await
+                let names = named.iter().map(|node| node.name.clone()).collect();
+                self.jobs.command_nodes(cause, names, command).await
             }
             (Some(slurms), Some(other)) => Err(InventoryError::MixedOwners {
                 slurms: slurms.name.clone(),

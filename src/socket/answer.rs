@@ -173,20 +173,15 @@ impl Socket {
             Level::since(since, published.changed_at.0, published.resized_at.0),
         );
         if manner.1 == HostFormat::Nodes && filter.nodes.is_none() && fold != Fold::None {
-            let piece = service
-                .inventory
-                .replies
-                .whole_at_once(
-                    &published.snapshot,
-                    filter,
-                    Whole::Folded(style, level, fold),
-                )
-                .await;
+            let whole = Whole::Folded(style, level, fold);
+            let replies = &service.inventory.replies;
+            let folded = replies.whole_at_once(&published.snapshot, filter, whole);
+            let parts = folded.pieces().into_iter().map(|piece| piece.bytes);
             return Ok(Reply::records(
-                piece.records,
-                piece.bytes.len(),
-                piece.crc,
-                [piece.bytes].into_iter(),
+                folded.records,
+                folded.length,
+                folded.crc,
+                parts,
             ));
         }
         let listing = service.inventory.replies.listing(

@@ -1,5 +1,8 @@
-use super::{Head, Result, Session, Store, Writing, head};
+//! The inventory as it is stored: a checkpoint, and the revisions since.
+
 use wikigate_core::inventory::{Delta, decode_batch, encode_batch};
+
+use super::{Head, Result, Session, Store, Writing, head};
 
 const DELTAS_PER_ROW: usize = 1000;
 /// How many revisions are read at start even if the checkpoint covers them, so that event streams can resume.
@@ -34,16 +37,16 @@ impl Writing {
     /// Stores the next revision.
     pub async fn append(&mut self, deltas: &[Delta]) -> Result<()> {
         self.head.revision += 1;
+
         for (part, deltas) in (0i64..).zip(deltas.chunks(DELTAS_PER_ROW)) {
-            let insert =
-                sqlx::query("INSERT INTO changes (revision, part, deltas) VALUES ($1, $2, $3)");
-            insert
+            sqlx::query("INSERT INTO changes (revision, part, deltas) VALUES ($1, $2, $3)")
                 .bind(self.head.revision)
                 .bind(part)
                 .bind(encode_batch(deltas)?)
                 .execute(&mut *self.transaction)
                 .await?;
         }
+
         sqlx::query("UPDATE head SET revision = $1")
             .bind(self.head.revision)
             .execute(&mut *self.transaction)
@@ -53,15 +56,18 @@ impl Writing {
 
     /// Stores the inventory as of this revision. The changes since the last checkpoint stay, for replicas that lag.
     pub async fn checkpoint(&mut self, deltas: &[Delta]) -> Result<()> {
-        let forget = sqlx::query("DELETE FROM changes WHERE revision <= $1")
-            .bind(self.head.checkpoint_revision);
-        forget.execute(&mut *self.transaction).await?;
+        sqlx::query("DELETE FROM changes WHERE revision <= $1")
+            .bind(self.head.checkpoint_revision)
+            .execute(&mut *self.transaction)
+            .await?;
         sqlx::query("DELETE FROM checkpoint")
             .execute(&mut *self.transaction)
             .await?;
+
         for (part, deltas) in (0..).zip(deltas.chunks(DELTAS_PER_ROW)) {
             self.insert_checkpoint(part, encode_batch(deltas)?).await?;
         }
+
         sqlx::query("UPDATE head SET checkpoint_revision = revision")
             .execute(&mut *self.transaction)
             .await?;
@@ -70,29 +76,30 @@ impl Writing {
     }
 
     pub(super) async fn insert_checkpoint(&mut self, part: i64, deltas: String) -> Result<()> {
-        let insert = sqlx::query("INSERT INTO checkpoint (part, deltas) VALUES ($1, $2)")
+        sqlx::query("INSERT INTO checkpoint (part, deltas) VALUES ($1, $2)")
             .bind(part)
-            .bind(deltas);
-        insert.execute(&mut *self.transaction).await?;
+            .bind(deltas)
+            .execute(&mut *self.transaction)
+            .await?;
         Ok(())
     }
 }
 
-pub(super) async fn load(connection: &mut Session) -> Result<Stored> {
-    let head = head(connection).await?;
+pub(super) async fn load(session: &mut Session) -> Result<Stored> {
+    let head = head(session).await?;
+
+    let rows: Vec<String> = sqlx::query_scalar("SELECT deltas FROM checkpoint ORDER BY part")
+        .fetch_all(&mut *session)
+        .await?;
     let mut checkpoint = Vec::new();
-    for text in sqlx::query_scalar::<_, String>("SELECT deltas FROM checkpoint ORDER BY part")
-        .fetch_all(&mut *connection)
-        .await?
-    {
-        checkpoint.extend(decode_batch(&text)?);
+    for row in rows {
+        checkpoint.extend(decode_batch(&row)?);
     }
-    let revisions = revisions_after(
-        connection,
-        head.checkpoint_revision
-            .min(head.revision - RECENT_REVISIONS),
-    )
-    .await?;
+
+    let covered = head
+        .checkpoint_revision
+        .min(head.revision - RECENT_REVISIONS);
+    let revisions = revisions_after(session, covered).await?;
     Ok(Stored {
         head,
         checkpoint,
@@ -100,16 +107,20 @@ pub(super) async fn load(connection: &mut Session) -> Result<Stored> {
     })
 }
 
-async fn revisions_after(connection: &mut Session, revision: i64) -> Result<Vec<Revision>> {
-    let query = sqlx::query_as::<_, (i64, String)>(
+async fn revisions_after(session: &mut Session, revision: i64) -> Result<Vec<Revision>> {
+    let rows: Vec<(i64, String)> = sqlx::query_as(
         "SELECT revision, deltas FROM changes WHERE revision > $1 ORDER BY revision, part",
-    );
+    )
+    .bind(revision)
+    .fetch_all(session)
+    .await?;
+
     let mut revisions: Vec<Revision> = Vec::new();
-    for (number, text) in query.bind(revision).fetch_all(connection).await? {
-        let deltas: Vec<Delta> = decode_batch(&text)?;
-        match revisions.last_mut().filter(|last| last.number == number) {
-            Some(last) => last.deltas.extend(deltas),
-            None => revisions.push(Revision { number, deltas }),
+    for (number, row) in rows {
+        let deltas = decode_batch(&row)?;
+        match revisions.last_mut() {
+            Some(last) if last.number == number => last.deltas.extend(deltas),
+            _ => revisions.push(Revision { number, deltas }),
         }
     }
     Ok(revisions)

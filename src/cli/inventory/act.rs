@@ -1,13 +1,17 @@
-use anyhow::{Result, ensure};
-use reqwest::Method;
+//! `wikigate drain`, `down` and `resume`.
 
-use crate::api::Reason;
-use crate::cli::{Remote, output};
-use wikigate_core::{hostlist::Hostlist, inventory::Verb};
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use wikigate_core::inventory::{Filter, Verb};
+
+use crate::{
+    api::NodesAndReason,
+    cli::{Remote, output},
+};
 
 #[derive(clap::Args)]
 pub struct Act {
-    /// A hostlist, such as 'tux[001-004]'
+    /// A hostlist such as 'tux[001-004]', a selection such as '@batch!@state:down', or - to read one from standard input
     nodes: String,
     /// Why; drain and down need one
     #[arg(short, long, allow_hyphen_values = true)]
@@ -16,21 +20,54 @@ pub struct Act {
     remote: Remote,
 }
 
+#[derive(clap::Args)]
+pub struct Resume {
+    /// Resume only the nodes that are out of service for exactly this reason
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    only_reason: Option<String>,
+    #[command(flatten)]
+    act: Act,
+}
+
+impl Resume {
+    pub fn run(self) -> Result<()> {
+        self.act.send(Verb::Resume, self.only_reason)
+    }
+}
+
 impl Act {
     pub fn run(self, verb: Verb) -> Result<()> {
-        self.nodes.parse::<Hostlist>()?;
         ensure!(
-            verb == Verb::Resume || self.reason.is_some(),
+            self.reason.is_some(),
             "{} needs a reason: add --reason 'why'",
             verb.name()
         );
-        let client = self.remote.client()?;
-        let request = client
-            .request(Method::POST, &["v1", "nodes", &self.nodes, verb.name()])
-            .json(&Reason {
-                reason: self.reason,
-                only_reason: None,
-            });
-        output::outcome(&client.json(request)?, false)
+        self.send(verb, None)
     }
+
+    fn send(self, verb: Verb, only_reason: Option<String>) -> Result<()> {
+        let nodes = selection_or_input(self.nodes)?;
+        Filter::of_nodes(&nodes)?;
+
+        let client = self.remote.client()?;
+        let body = NodesAndReason {
+            nodes,
+            reason: self.reason,
+            only_reason,
+        };
+        let outcome = client.json(
+            client
+                .request(Method::POST, &["v1", verb.name()])
+                .json(&body),
+        )?;
+        output::outcome(&outcome, false)
+    }
+}
+
+/// One argument holds at most 128 KiB, so a longer hostlist comes on standard input.
+pub(super) fn selection_or_input(argument: String) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    std::io::read_to_string(std::io::stdin()).context("cannot read the nodes from standard input")
 }

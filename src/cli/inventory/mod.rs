@@ -2,6 +2,7 @@
 
 mod act;
 mod nodes;
+mod table;
 
 use anyhow::Result;
 pub(super) use nodes::Filter;
@@ -16,7 +17,7 @@ pub(super) enum Command {
     /// Mark nodes down; Slurm ends their jobs
     Down(act::Act),
     /// Put nodes into service
-    Resume(act::Act),
+    Resume(act::Resume),
 }
 
 impl Command {
@@ -25,7 +26,7 @@ impl Command {
             Self::Nodes(command) => command.run(),
             Self::Drain(command) => command.run(Verb::Drain),
             Self::Down(command) => command.run(Verb::Down),
-            Self::Resume(command) => command.run(Verb::Resume),
+            Self::Resume(command) => command.run(),
         }
     }
 }

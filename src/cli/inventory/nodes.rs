@@ -1,21 +1,28 @@
-use std::io;
+//! `wikigate nodes`.
 
-use anyhow::Result;
-use serde::Serialize;
+use std::io::{self, Read, Write};
 
-use crate::cli::{
-    Remote,
-    output::{self, or_empty},
-};
+use anyhow::{Result, ensure};
+use reqwest::blocking::RequestBuilder;
+use serde::{Deserialize, Serialize};
 use wikigate_core::{
     import::spreadsheet_cell,
-    inventory::{Field, Gres, Info, NodeDocument, State},
+    inventory::{Field, Info, NodeDocument, Unknown},
+};
+
+use super::{act::selection_or_input, table};
+use crate::{
+    cli::{
+        Remote,
+        output::{self, or_empty},
+    },
+    client::Client,
 };
 
 #[derive(clap::Args)]
 #[command(mut_arg("partition", |arg| arg.short('p')), mut_arg("feature", |arg| arg.short('f')))]
 pub struct Nodes {
-    /// Only these nodes, as a hostlist
+    /// Only these nodes: a hostlist, a selection such as '@batch!@state:down', or - to read one from standard input
     hostlist: Option<String>,
     #[command(flatten)]
     filter: Filter,
@@ -28,7 +35,7 @@ pub struct Nodes {
 /// It serialises as the query of a listing.
 #[derive(clap::Args, Serialize)]
 pub struct Filter {
-    /// Only these nodes, as a hostlist
+    /// Only these nodes: a hostlist, or a selection such as '@batch!@state:down'
     #[arg(short = 'w', long, short_alias = 'n', value_name = "HOSTLIST")]
     pub nodes: Option<String>,
     /// Only nodes in one of these states: idle, running, busy, draining, drained, down, unknown, future
@@ -44,7 +51,7 @@ pub struct Filter {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Output {
-    /// A line for each group of like nodes
+    /// A line for each group of like nodes, with their allocated and free CPUs and GPUs
     Table,
     /// Every field; it imports back
     Json,
@@ -58,117 +65,116 @@ enum Output {
     Hostlist,
 }
 
-/// A group with the fields of the table.
-#[derive(serde::Deserialize)]
-struct Row {
-    nodes: String,
-    count: usize,
-    state: Option<State>,
-    reason: Option<String>,
-    cpus: Option<u64>,
-    memory_mb: Option<u64>,
-    #[serde(default)]
-    partitions: Vec<String>,
-    #[serde(default)]
-    features: Vec<String>,
-    #[serde(default)]
-    gres: Vec<Gres>,
-}
-
-#[derive(serde::Deserialize)]
-struct Rows {
-    groups: Vec<Row>,
-}
-
-impl Nodes {
-    pub fn run(mut self) -> Result<()> {
-        anyhow::ensure!(
-            self.hostlist.is_none() || self.filter.nodes.is_none(),
-            "give the hostlist once"
-        );
-        self.filter.nodes = self.filter.nodes.or(self.hostlist);
-        let client = self.remote.client()?;
-        let get = |path: &[&str]| client.get(path).query(&self.filter);
-        let groups = |fields| {
-            client
-                .json::<Rows>(get(&["v1", "groups"]).query(&[("fields", fields)]))
-                .map(|rows| rows.groups)
-        };
-        let copy = |request| Ok(io::copy(&mut client.send(request)?, &mut io::stdout()).map(drop)?);
-        match self.output {
-            Output::Table => table(groups(
-                "state,reason,cpus,memory_mb,partitions,features,gres",
-            )?),
-            Output::Hostlist => groups("nodes")?
-                .into_iter()
-                .try_for_each(|all| output::line(all.nodes)),
-            Output::Json => copy(get(&["v1", "nodes"])),
-            Output::Csv => csv(client.json::<NodeList>(get(&["v1", "nodes"]))?.nodes),
-            Output::Wiki => copy(get(&["v1", "wiki", "nodes"])),
-            Output::Native => copy(get(&["v1", "wiki", "nodes"]).query(&[("format", "native")])),
-        }
-    }
-}
-
-fn table(mut rows: Vec<Row>) -> Result<()> {
-    rows.sort_by(|a, b| (&a.partitions, a.state).cmp(&(&b.partitions, b.state)));
-    let cells = |row: Row| {
-        let (size, lists) = (
-            [row.cpus, row.memory_mb].map(or_empty),
-            [row.partitions, row.features].map(|list| list.join(",")),
-        );
-        let ([cpus, memory], [partitions, features]) = (size, lists);
-        [
-            partitions,
-            row.count.to_string(),
-            or_empty(row.state),
-            cpus,
-            memory,
-            Gres::join(&row.gres),
-            features,
-            or_empty(row.reason),
-            row.nodes,
-        ]
-    };
-    output::table(
-        [
-            "PARTITION",
-            "NODES",
-            "STATE",
-            "CPUS",
-            "MEMORY",
-            "GRES",
-            "FEATURES",
-            "REASON",
-            "NODELIST",
-        ],
-        rows.into_iter().map(cells),
-    )
-}
-
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 struct NodeList {
     nodes: Vec<NodeDocument>,
 }
 
-fn csv(nodes: Vec<NodeDocument>) -> Result<()> {
+#[derive(Deserialize)]
+struct GroupList {
+    groups: Vec<table::Group>,
+}
+
+impl Nodes {
+    pub fn run(mut self) -> Result<()> {
+        ensure!(
+            self.hostlist.is_none() || self.filter.nodes.is_none(),
+            "give the hostlist once"
+        );
+        self.filter.nodes = self
+            .filter
+            .nodes
+            .or(self.hostlist)
+            .map(selection_or_input)
+            .transpose()?;
+
+        let client = self.remote.client()?;
+        self.filter.warn_of_unknown(&client)?;
+
+        let get = |path: &[&str]| client.get(path).query(&self.filter);
+        let groups = |fields: &str| {
+            client.json::<GroupList>(get(&["v1", "groups"]).query(&[("fields", fields)]))
+        };
+        match self.output {
+            Output::Table => table::print(groups(table::FIELDS)?.groups),
+            Output::Hostlist => groups("nodes")?
+                .groups
+                .iter()
+                .try_for_each(|all| output::line(&all.nodes)),
+            Output::Json => copy_json(&client, get(&["v1", "nodes"])),
+            Output::Csv => print_csv(client.json::<NodeList>(get(&["v1", "nodes"]))?.nodes),
+            Output::Wiki => copy(&client, get(&["v1", "wiki", "nodes"])),
+            Output::Native => copy(
+                &client,
+                get(&["v1", "wiki", "nodes"]).query(&[("format", "native")]),
+            ),
+        }
+    }
+}
+
+impl Filter {
+    /// A misspelt name matches nothing, which would otherwise pass for an answer.
+    fn warn_of_unknown(&self, client: &Client) -> Result<()> {
+        if self.nodes.is_none() && self.partition.is_none() && self.feature.is_none() {
+            return Ok(());
+        }
+
+        let unknown: Unknown = client.json(
+            client
+                .get(&["v1", "nodes"])
+                .query(self)
+                .query(&[("limit", 0)]),
+        )?;
+        for message in unknown.messages() {
+            eprintln!("wikigate: {}", output::printable(&message));
+        }
+        Ok(())
+    }
+}
+
+/// The server has already blanked the control characters in Wiki text.
+fn copy(client: &Client, request: RequestBuilder) -> Result<()> {
+    io::copy(&mut client.send(request)?, &mut io::stdout())?;
+    Ok(())
+}
+
+fn copy_json(client: &Client, request: RequestBuilder) -> Result<()> {
+    const BLOCK_BYTES: u64 = 256 << 10;
+    let mut reply = client.send(request)?;
+
+    // A block may end inside a character, whose first bytes then wait for the next block.
+    let mut block = Vec::new();
+    while reply.by_ref().take(BLOCK_BYTES).read_to_end(&mut block)? > 0 {
+        let text = block.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        io::stdout().write_all(output::escape_json_controls(text).as_bytes())?;
+        block.drain(..text.len());
+    }
+
+    ensure!(block.is_empty(), "the server's answer is not UTF-8");
+    Ok(())
+}
+
+fn print_csv(nodes: Vec<NodeDocument>) -> Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(NodeDocument::members())?;
+
     for node in nodes {
         let mut info = Info::default();
         node.edit.apply(&mut info);
 
         let mut cells = vec![or_empty(node.name), info.state().to_string()];
         cells.extend(Field::shown().map(|field| info.value(field).cell()));
-        cells.extend([
-            or_empty(node.load.flatten()),
-            or_empty(node.free_memory_mb.flatten()),
-            or_empty(node.updated_at),
-        ]);
-        writer.write_record(cells.iter().map(|cell| spreadsheet_cell(cell).into_owned()))?;
+        cells.push(or_empty(node.load.flatten()));
+        cells.push(or_empty(node.free_memory_mb.flatten()));
+        cells.push(or_empty(node.updated_at));
+
+        // A quoted cell can hold a line break or a tab. CSV has no way to write other control characters safely.
+        for cell in cells {
+            let text = cell.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ");
+            writer.write_field(&*spreadsheet_cell(&text))?;
+        }
+        writer.write_record(None::<&str>)?;
     }
-    Ok(io::Write::write_all(
-        &mut io::stdout(),
-        &writer.into_inner()?,
-    )?)
+
+    Ok(io::stdout().write_all(&writer.into_inner()?)?)
 }

@@ -8,8 +8,13 @@ use crate::service::Error;
 /// Hostlists in these are cut to a length that suits a message.
 #[derive(Debug, thiserror::Error)]
 pub enum InventoryError {
-    #[error("no such node: {0}")]
-    NoSuchNode(String),
+    /// The text says which nodes, partitions and features the inventory lacks.
+    #[error("{0}")]
+    Unknown(String),
+    #[error("no such job: {0}")]
+    NoSuchJob(String),
+    #[error("{0} selects no node")]
+    NothingSelected(String),
     #[error(
         "Slurm owns {0}: only drain, down and resume pass through, \
          and all else is changed in slurm.conf or with scontrol"
@@ -31,7 +36,7 @@ impl From<InventoryError> for Error {
 
         let message = error.to_string();
         match error {
-            NoSuchNode(_) => Self::NotFound(message),
+            Unknown(_) | NoSuchJob(_) | NothingSelected(_) => Self::NotFound(message),
             OwnedBySlurm(_) | MixedOwners { .. } => Self::Conflict(message),
             Full(_) => Self::Invalid(message),
             UnreadableHostlist(_) | TooManySlowReaders => Self::Unavailable(message),

@@ -12,8 +12,10 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 pub use error::InventoryError;
 pub use events::{Events, Next};
-pub use nodes::{ImportOptions, existing, is_slurms};
-pub use replies::{Listing, Piece, Replies, View, Whole};
+pub use nodes::{ImportOptions, existing, is_slurms, require_known};
+pub use replies::{
+    Deflated, Listing, Piece, Rendered, Replies, View, Whole, off_the_workers_if_large,
+};
 use wikigate_core::{inventory::Snapshot, time::UnixSeconds};
 
 use super::{Result, database::Database};

@@ -6,7 +6,10 @@ use wikigate_core::{
     actor::Actor,
     hostlist::{Hostlist, Name, excerpt, fold},
     import::Import,
-    inventory::{Edit, Gauges, Info, Kept, Node, NodeCommand, Owner, Planner, Role, Snapshot},
+    inventory::{
+        Edit, Filter, Gauges, Info, Kept, Node, NodeCommand, Owner, Planner, Role, Selection,
+        Snapshot,
+    },
 };
 use wikigate_host::lock;
 
@@ -181,15 +184,22 @@ pub fn existing<'a>(
     snapshot: &'a Snapshot,
     nodes: &Hostlist,
 ) -> Result<Vec<&'a Node>, InventoryError> {
-    let names = nodes.sorted();
-    names
-        .iter()
-        .map(|name| snapshot.get(name))
-        .collect::<Option<_>>()
-        .ok_or_else(|| {
-            let unknown = fold(names.iter().filter(|name| snapshot.get(name).is_none()));
-            InventoryError::NoSuchNode(excerpt(&unknown))
-        })
+    let filter = Filter {
+        nodes: Some(nodes.clone()),
+        ..Filter::default()
+    };
+    require_known(snapshot, &filter)?;
+    Ok(Selection::new(snapshot, &filter).nodes(snapshot).collect())
+}
+
+/// Refuses a filter that names a node, partition or feature that the inventory lacks.
+pub fn require_known(snapshot: &Snapshot, filter: &Filter) -> Result<(), InventoryError> {
+    let messages = filter.unknown(snapshot).messages();
+    if messages.is_empty() {
+        Ok(())
+    } else {
+        Err(InventoryError::Unknown(messages.join("; ")))
+    }
 }
 
 fn editable<'a>(snapshot: &'a Snapshot, nodes: &Hostlist) -> Result<Vec<&'a Node>, InventoryError> {

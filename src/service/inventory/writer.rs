@@ -172,10 +172,11 @@ impl Inventory {
 
     /// The times are those of publishing, not of committing: a client that asked in between has not seen the change.
     pub(super) fn publish(&self, snapshot: Snapshot, plan: &Plan) {
-        self.replies.fit(snapshot.count());
+        let snapshot = Arc::new(snapshot);
+        self.replies.prepare(&self.snapshot(), &snapshot, plan);
 
         let mut published = Published {
-            snapshot: Arc::new(snapshot),
+            snapshot,
             ..*self.published()
         };
         if plan.stored().next().is_some() {

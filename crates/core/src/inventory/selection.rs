@@ -1,61 +1,53 @@
-use super::{Chunk, Info, Memo, Node, Owner, Snapshot, State, snapshot::CHUNK_NODES};
+//! The nodes of one snapshot that a filter chooses.
+
+use super::{
+    Chunk, Expression, Filter, Info, Node, Operand, Operator, Owner, Snapshot,
+    snapshot::{CHUNK_NODES, Cursor},
+};
 use crate::hostlist::{Hostlist, Run};
 
-/// Which nodes a reader wants. A node must have one of the states, one of the partitions, and every feature.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Filter {
-    pub nodes: Option<Hostlist>,
-    pub states: Vec<State>,
-    pub partitions: Vec<String>,
-    pub features: Vec<String>,
-    pub owner: Option<Owner>,
-}
-
-impl Filter {
-    fn admits(&self, info: &Info) -> bool {
-        self.owner.is_none_or(|owner| owner == info.owner)
-            && (self.states.is_empty() || self.states.contains(&info.state()))
-            && (self.partitions.is_empty()
-                || self
-                    .partitions
-                    .iter()
-                    .any(|name| info.partitions.contains(name)))
-            && self
-                .features
-                .iter()
-                .all(|feature| info.features.contains(feature))
-    }
-
-    /// Roughly the memory that it takes.
-    pub fn bytes(&self) -> usize {
-        let words: usize = self
-            .partitions
-            .iter()
-            .chain(&self.features)
-            .map(|word| word.len() + 48)
-            .sum();
-        words + self.states.len() + self.nodes.as_ref().map_or(0, |nodes| nodes.as_str().len())
-    }
-}
+/// Looking one name up costs about as much as testing this many nodes against a range.
+const TESTS_PER_LOOKUP: usize = 4;
 
 /// Some of one chunk's nodes, a bit each.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Mask([u64; CHUNK_NODES / 64]);
 
 impl Mask {
-    fn first(count: usize) -> Self {
+    fn all_of(chunk: &Chunk) -> Self {
         Self(std::array::from_fn(|word| {
-            u64::MAX.unbounded_shr(64 - count.saturating_sub(64 * word).min(64) as u32)
+            let bits = chunk.nodes().len().saturating_sub(64 * word).min(64);
+            u64::MAX.unbounded_shr(64 - bits as u32)
         }))
+    }
+
+    fn of(chunk: &Chunk, mut is_wanted: impl FnMut(&Node) -> bool) -> Self {
+        let mut mask = Self::default();
+        for (index, node) in chunk.nodes().iter().enumerate() {
+            if is_wanted(node) {
+                mask.insert(index);
+            }
+        }
+        mask
     }
 
     fn has(&self, index: usize) -> bool {
         self.0[index / 64] & (1 << (index % 64)) != 0
     }
 
-    fn set(&mut self, index: usize, on: bool) {
-        let word = &mut self.0[index / 64];
-        *word = *word & !(1 << (index % 64)) | u64::from(on) << (index % 64);
+    fn insert(&mut self, index: usize) {
+        self.0[index / 64] |= 1 << (index % 64);
+    }
+
+    fn combine(&mut self, operator: Operator, other: Self) {
+        for (word, other) in self.0.iter_mut().zip(other.0) {
+            match operator {
+                Operator::Union => *word |= other,
+                Operator::Difference => *word &= !other,
+                Operator::Intersection => *word &= other,
+                Operator::SymmetricDifference => *word ^= other,
+            }
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -63,10 +55,8 @@ impl Mask {
     }
 
     pub fn nodes(self, chunk: &Chunk) -> impl Iterator<Item = &Node> {
-        chunk
-            .nodes()
-            .iter()
-            .enumerate()
+        let indexed = chunk.nodes().iter().enumerate();
+        indexed
             .filter(move |(index, _)| self.has(*index))
             .map(|(_, node)| node)
     }
@@ -79,67 +69,110 @@ pub struct Selection(Vec<Mask>);
 impl Selection {
     /// Names that the snapshot lacks are passed over.
     pub fn new(snapshot: &Snapshot, filter: &Filter) -> Self {
-        let chunks = snapshot.chunks();
-        let mut selection = Self(vec![Mask::default(); chunks.len()]);
-        match &filter.nodes {
-            Some(hostlist) => hostlist.for_each_run(|run| selection.add(snapshot, run)),
-            None => {
-                selection.0 = chunks
-                    .iter()
-                    .map(|chunk| Mask::first(chunk.nodes().len()))
-                    .collect()
-            }
+        let mut selection = match &filter.nodes {
+            Some(hostlist) => Self::named(snapshot, hostlist),
+            None => Self::all(snapshot),
+        };
+
+        if let Some(expression) = &filter.expression {
+            selection.combine(
+                Operator::Intersection,
+                &Self::evaluate(snapshot, expression),
+            );
         }
-        if filter.owner.is_some()
-            || !(filter.states.is_empty()
-                && filter.partitions.is_empty()
-                && filter.features.is_empty())
-        {
-            let mut admitted = Memo::default();
-            for (mask, chunk) in selection
-                .0
-                .iter_mut()
-                .zip(chunks)
-                .filter(|(mask, _)| mask.count() > 0)
-            {
-                for (index, node) in chunk.nodes().iter().enumerate() {
-                    mask.set(
-                        index,
-                        mask.has(index) && *admitted.get(&node.info, |info| filter.admits(info)),
-                    );
-                }
+
+        // A scheduler asks for all of Slurm's nodes at every poll, and most chunks hold no others.
+        let is_by_owner_alone =
+            filter.states.is_empty() && filter.partitions.is_empty() && filter.features.is_empty();
+        let passes_whole = |chunk: &Chunk| match filter.owner {
+            None => is_by_owner_alone,
+            Some(owner) => is_by_owner_alone && owner == Owner::Slurm && chunk.is_all_slurms(),
+        };
+
+        for (mask, chunk) in selection.0.iter_mut().zip(snapshot.chunks()) {
+            if mask.count() > 0 && !passes_whole(chunk) {
+                mask.combine(
+                    Operator::Intersection,
+                    described(chunk, |info| filter.admits(info)),
+                );
             }
         }
         selection
     }
 
+    fn none(snapshot: &Snapshot) -> Self {
+        Self(vec![Mask::default(); snapshot.chunks().len()])
+    }
+
+    fn all(snapshot: &Snapshot) -> Self {
+        Self(
+            snapshot
+                .chunks()
+                .iter()
+                .map(|chunk| Mask::all_of(chunk))
+                .collect(),
+        )
+    }
+
+    fn evaluate(snapshot: &Snapshot, expression: &Expression) -> Self {
+        let matching = |admits: &dyn Fn(&Info) -> bool| {
+            Self(
+                snapshot
+                    .chunks()
+                    .iter()
+                    .map(|chunk| described(chunk, admits))
+                    .collect(),
+            )
+        };
+
+        let mut selection = Self::none(snapshot);
+        for (operator, operand) in &expression.terms {
+            let nodes = match operand {
+                Operand::Names(hostlist) => Self::named(snapshot, hostlist),
+                Operand::All => Self::all(snapshot),
+                Operand::Partition(name) => matching(&|info| info.partitions.contains(name)),
+                Operand::State(state) => matching(&|info| info.state() == *state),
+                Operand::Feature(name) => matching(&|info| info.features.contains(name)),
+                Operand::Job(_) => Self::none(snapshot),
+            };
+            selection.combine(*operator, &nodes);
+        }
+        selection
+    }
+
+    fn combine(&mut self, operator: Operator, other: &Self) {
+        for (mask, other) in self.0.iter_mut().zip(&other.0) {
+            mask.combine(operator, *other);
+        }
+    }
+
+    fn named(snapshot: &Snapshot, hostlist: &Hostlist) -> Self {
+        let mut selection = Self::none(snapshot);
+        let mut cursor = Cursor::default();
+        hostlist.for_each_run(|run| selection.add_run(snapshot, run, &mut cursor));
+        selection
+    }
+
     /// Tests the nodes between the run's ends, or looks up each of its names, whichever is less work.
-    fn add(&mut self, snapshot: &Snapshot, run: Run<'_>) {
-        if run.count() >= CHUNK_NODES / 4 {
+    fn add_run(&mut self, snapshot: &Snapshot, run: Run<'_>, cursor: &mut Cursor) {
+        if run.count() * TESTS_PER_LOOKUP >= CHUNK_NODES {
             let (first, last) = run.ends();
-            let span = snapshot.seek(&first).chunk
-                ..snapshot.chunks().len().min(snapshot.seek(&last).chunk + 1);
-            if span.len() * CHUNK_NODES <= 16 * run.count() {
-                for (mask, chunk) in self
-                    .0
-                    .iter_mut()
-                    .zip(snapshot.chunks())
-                    .take(span.end)
-                    .skip(span.start)
-                {
-                    for (index, node) in chunk.nodes().iter().enumerate() {
-                        mask.set(index, mask.has(index) || run.contains(&node.name));
-                    }
+            let end = snapshot.chunks().len().min(snapshot.seek(&last).chunk + 1);
+            let span = snapshot.seek(&first).chunk..end;
+
+            if span.len() * CHUNK_NODES <= run.count() * TESTS_PER_LOOKUP {
+                for index in span {
+                    let named =
+                        Mask::of(&snapshot.chunks()[index], |node| run.contains(&node.name));
+                    self.0[index].combine(Operator::Union, named);
                 }
                 return;
             }
         }
-        let mut cursor = super::snapshot::Cursor::default();
+
         run.for_each(|name| {
-            if let Some((super::snapshot::Cursor { chunk, index }, _)) =
-                snapshot.find(name, &mut cursor)
-            {
-                self.0[chunk].set(index, true);
+            if let Some((found, _)) = snapshot.find(name, cursor) {
+                self.0[found.chunk].insert(found.index);
             }
         });
     }
@@ -150,21 +183,25 @@ impl Selection {
 
     /// Keeps `limit` nodes, after the first `offset`.
     pub fn page(&mut self, offset: usize, limit: usize) {
-        let (wanted, mut seen) = (offset..offset.saturating_add(limit), 0);
+        let wanted = offset..offset.saturating_add(limit);
+
+        let mut before = 0;
         for mask in &mut self.0 {
-            let end = seen + mask.count();
-            if end <= wanted.start || seen >= wanted.end {
-                *mask = Mask::default();
-            } else if seen < wanted.start || end > wanted.end {
-                let whole = *mask;
-                for (rank, index) in (0..CHUNK_NODES)
-                    .filter(|index| whole.has(*index))
-                    .enumerate()
-                {
-                    mask.set(index, wanted.contains(&(seen + rank)));
-                }
+            let ranks = before..before + mask.count();
+            before = ranks.end;
+            if wanted.start <= ranks.start && ranks.end <= wanted.end {
+                continue;
             }
-            seen = end;
+
+            let whole = std::mem::take(mask);
+            if ranks.end <= wanted.start || wanted.end <= ranks.start {
+                continue;
+            }
+
+            let indexes = (0..CHUNK_NODES).filter(|index| whole.has(*index));
+            for (_, index) in ranks.zip(indexes).filter(|(rank, _)| wanted.contains(rank)) {
+                mask.insert(index);
+            }
         }
     }
 
@@ -180,4 +217,15 @@ impl Selection {
             .filter(|(mask, _)| mask.count() > 0);
         used.flat_map(|(mask, chunk)| mask.nodes(chunk))
     }
+}
+
+/// The nodes whose description is admitted. Equal neighbours are judged once.
+fn described(chunk: &Chunk, admits: impl Fn(&Info) -> bool) -> Mask {
+    let mut last = (std::ptr::null(), false);
+    Mask::of(chunk, |node| {
+        if !std::ptr::eq(last.0, &*node.info) {
+            last = (&raw const *node.info, admits(&node.info));
+        }
+        last.1
+    })
 }

@@ -3,12 +3,14 @@
 use std::{
     hash::BuildHasher,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use super::{Gauges, Node, Owner, Step};
+use foldhash::HashSet;
+
+use super::{Gauges, Node, Owner, Step, Words};
 use crate::hostlist::natural_order;
 
 pub(super) const CHUNK_NODES: usize = 256;
@@ -33,6 +35,9 @@ pub struct Snapshot {
 pub struct Chunk {
     id: u64,
     nodes: Vec<Node>,
+    /// The distinct lists of partitions and of features that its nodes have, once somebody has asked.
+    partitions: OnceLock<HashSet<Words>>,
+    features: OnceLock<HashSet<Words>>,
     slurm_count: usize,
     gauge_digest: u64,
 }
@@ -56,6 +61,28 @@ impl Snapshot {
 
     pub fn has_slurm_nodes(&self) -> bool {
         self.slurm_count > 0
+    }
+
+    pub fn has_partition(&self, name: &String) -> bool {
+        self.chunks
+            .iter()
+            .any(|chunk| chunk.lists(&chunk.partitions, |node| &node.info.partitions, name))
+    }
+
+    pub fn has_feature(&self, name: &String) -> bool {
+        self.chunks
+            .iter()
+            .any(|chunk| chunk.lists(&chunk.features, |node| &node.info.features, name))
+    }
+
+    /// A snapshot of only these nodes, which are in natural order.
+    pub fn of_nodes<'a>(nodes: impl Iterator<Item = &'a Node>) -> Self {
+        let mut nodes = nodes.cloned().peekable();
+        let mut chunks = Vec::new();
+        while nodes.peek().is_some() {
+            chunks.push(Chunk::new(nodes.by_ref().take(CHUNK_NODES).collect()));
+        }
+        Self::of_chunks(chunks, 0)
     }
 
     /// Equal for equal gauges, and 0 without any.
@@ -110,7 +137,7 @@ impl Snapshot {
     /// Looks a name up, at no cost if it is the one at `cursor`, and leaves `cursor` on the next.
     pub(super) fn find(&self, name: &str, cursor: &mut Cursor) -> Option<(Cursor, &Node)> {
         let is_named = |node: &&Node| &*node.name == name;
-        if self.at(*cursor).filter(is_named).is_none() {
+        if self.at(*cursor).filter(is_named).is_none() && !self.is_gap_before(*cursor, name) {
             *cursor = self.seek(name);
         }
 
@@ -125,6 +152,24 @@ impl Snapshot {
             };
         }
         Some((found, node))
+    }
+
+    /// Whether `name` sorts between the node at `cursor` and the one before it. In a range of names
+    /// that the inventory lacks, all but the first do.
+    fn is_gap_before(&self, cursor: Cursor, name: &str) -> bool {
+        let previous = match cursor.index.checked_sub(1) {
+            Some(index) => self.at(Cursor { index, ..cursor }),
+            None => cursor
+                .chunk
+                .checked_sub(1)
+                .and_then(|chunk| self.chunks.get(chunk)?.nodes.last()),
+        };
+
+        let is_before_next = self
+            .at(cursor)
+            .is_none_or(|next| natural_order(name, &next.name).is_lt());
+        is_before_next
+            && previous.is_none_or(|previous| natural_order(&previous.name, name).is_lt())
     }
 
     /// Where the first node is that is not before `name`.
@@ -146,8 +191,17 @@ impl Snapshot {
 
     /// The snapshot after `steps`, which are in natural order and name no node twice.
     pub fn after(&self, steps: &[Step], revision: i64) -> Self {
-        let chunks = self.chunks_after(steps);
+        let mut next = Self::of_chunks(self.chunks_after(steps), revision);
+        if steps
+            .iter()
+            .all(|step| step.before.is_some() && step.after.is_some())
+        {
+            next.names_id = self.names_id;
+        }
+        next
+    }
 
+    fn of_chunks(chunks: Vec<Arc<Chunk>>, revision: i64) -> Self {
         let mut starts = Vec::with_capacity(chunks.len());
         let mut count = 0;
         for chunk in &chunks {
@@ -156,13 +210,10 @@ impl Snapshot {
         }
 
         let id = next_id();
-        let keeps_names = steps
-            .iter()
-            .all(|step| step.before.is_some() && step.after.is_some());
         Self {
             revision,
             id,
-            names_id: if keeps_names { self.names_id } else { id },
+            names_id: id,
             starts,
             count,
             slurm_count: chunks.iter().map(|chunk| chunk.slurm_count).sum(),
@@ -249,6 +300,8 @@ impl Chunk {
 
         Arc::new(Self {
             id: next_id(),
+            partitions: OnceLock::new(),
+            features: OnceLock::new(),
             gauge_digest: hashes.fold(0, u64::wrapping_add),
             slurm_count: nodes
                 .iter()
@@ -265,6 +318,27 @@ impl Chunk {
 
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    pub(super) fn is_all_slurms(&self) -> bool {
+        self.slurm_count == self.nodes.len()
+    }
+
+    /// Whether some node's list has the name.
+    fn lists(
+        &self,
+        distinct: &OnceLock<HashSet<Words>>,
+        list: fn(&Node) -> &Words,
+        name: &String,
+    ) -> bool {
+        let distinct = distinct.get_or_init(|| {
+            let mut distinct = HashSet::default();
+            for node in &self.nodes {
+                distinct.insert(list(node).clone());
+            }
+            distinct
+        });
+        distinct.iter().any(|words| words.contains(name))
     }
 }
 

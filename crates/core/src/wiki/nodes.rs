@@ -3,10 +3,8 @@
 use std::fmt::Write;
 
 use super::{Dialect, Record, feature, word};
-use crate::inventory::{Fold, Gres, Info, Memo, Node, State, group};
+use crate::inventory::{Gres, Info, Memo, Node, State};
 
-/// Moab cuts a longer name expression short.
-const MAX_EXPRESSION_BYTES: usize = 16_000;
 /// Maui copies a resource list into a buffer of 1,024 bytes without looking.
 const MAX_RESOURCE_BYTES: usize = 1000;
 
@@ -60,27 +58,8 @@ impl Printer<'_> {
         (out, count)
     }
 
-    pub fn folded<'n>(&self, nodes: impl Iterator<Item = &'n Node>, fold: Fold) -> (String, usize) {
-        let whole_load = |node: &Node| {
-            node.gauges
-                .load
-                .map(|load| load.saturating_add(50) / 100 * 100)
-        };
-        let groups = group(
-            nodes,
-            fold,
-            MAX_EXPRESSION_BYTES,
-            |info| self.fields(info),
-            whole_load,
-        );
-        let mut out = String::new();
-        groups
-            .iter()
-            .for_each(|group| self.record(&mut out, &group.nodes, &group.text, group.gauge));
-        (out, groups.len())
-    }
-
-    fn record(&self, out: &mut String, name: &str, fields: &str, load: Option<u32>) {
+    /// Appends one record, from the result of [`Self::fields`].
+    pub fn record(&self, out: &mut String, name: &str, fields: &str, load: Option<u32>) {
         let (start, separator, end) = if self.style == Style::Native {
             ("", " ", "\n")
         } else {
@@ -100,7 +79,7 @@ impl Printer<'_> {
     }
 
     /// All but the load, with `STATE` first. `None` for a node that is not listed.
-    fn fields(&self, info: &Info) -> Option<String> {
+    pub fn fields(&self, info: &Info) -> Option<String> {
         let shown: Vec<_> = info
             .partitions
             .iter()

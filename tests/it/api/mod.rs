@@ -1,0 +1,9 @@
+//! The HTTP API for nodes.
+
+mod commands;
+mod listings;
+mod selections;
+mod stream;
+mod writes;
+
+pub use stream::events;
