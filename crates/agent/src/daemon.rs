@@ -1,115 +1,68 @@
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use sd_notify::NotifyState;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
+use tracing::{debug, info, warn};
+use wikigate_host::{files, net, notify_ready};
+use wikigate_wire::{Acceptor, RefusalKind};
 
-use super::{
-    Identity,
-    broadcast::{Folders, Relay},
+use crate::{
+    Enrolment, Error, Options, Result,
+    broadcast::{Destinations, Relay},
+    dispatch::Dispatcher,
+    membership::Membership,
+    meter::Meter,
     reporter::Reporter,
 };
-use wikigate_core::hostlist::Name;
-use wikigate_host::{files, net};
-use wikigate_wire::{
-    message as wire,
-    message::{MAX_MESSAGE_BYTES, Refusal, Request},
-    trust,
-};
 
-const REQUEST_WITHIN: Duration = Duration::from_secs(60);
-
-pub struct Options {
-    pub name: Name,
-    /// As `host:port`. They are tried in turn.
-    pub gateways: Vec<String>,
-    pub listen: SocketAddr,
-    pub state_dir: PathBuf,
-    pub token: Option<String>,
-    pub token_file: Option<PathBuf>,
-    /// The only folders that a broadcast may write under.
-    pub write_under: Vec<PathBuf>,
-    /// The file system whose size is reported.
-    pub disk_path: PathBuf,
-}
-
-struct Daemon {
-    acceptor: TlsAcceptor,
-    reporter: Reporter,
-    relay: Relay,
-}
-
-/// Runs until SIGTERM or SIGINT.
+/// Runs the agent until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> Result<()> {
-    ensure!(
-        options
-            .write_under
-            .iter()
-            .all(|folder| folder.is_absolute()),
-        "--write-under takes absolute paths"
-    );
-    rustix::fs::statvfs(&options.disk_path)
-        .with_context(|| format!("cannot measure {}", options.disk_path.display()))?;
+    if let Some(folder) = options.write_under.iter().find(|path| path.is_relative()) {
+        return Err(Error::RelativeFolder(folder.clone()));
+    }
+
+    let meter = Meter::new(options.disk_path.clone())?;
     files::create_private_folder(&options.state_dir)?;
-    let (listener, stop) = (net::listen(options.listen)?, net::stop_signal()?);
+
+    let listener = net::listen(options.listen)?;
     let address = listener.local_addr()?;
-    let Some(identity) = stop
-        .run_until_cancelled(Identity::obtain(&options, address.port()))
-        .await
-        .transpose()?
-    else {
+    let stop = net::stop_signal()?;
+
+    let enrolling = Enrolment::read_or_apply(&options, address.port());
+    let Some(enrolment) = stop.run_until_cancelled(enrolling).await.transpose()? else {
         return Ok(());
     };
-    let tls = trust::connector(&identity.credentials.authority, Some(&identity.credentials))?;
-    let folders = Folders::new(
-        options.write_under.clone(),
-        options.state_dir.join("broadcasts"),
-    )?;
-    let daemon = Arc::new(Daemon {
-        acceptor: trust::acceptor(&identity.credentials, false)?,
-        relay: Relay {
-            name: identity.name.clone(),
-            key: identity.node_key,
-            folders: folders.into(),
-            tls: tls.clone(),
-        },
-        reporter: Reporter::new(options, identity.node_key, address.port(), tls),
+
+    let acceptor = Acceptor::new(&enrolment.credentials)?;
+    let membership = Membership::new(enrolment, options.gateways.clone(), address.port())?;
+    let membership = Arc::new(membership);
+    let destinations = Destinations::new(options.write_under.clone(), &options.state_dir)?;
+
+    let dispatcher = Arc::new(Dispatcher {
+        acceptor,
+        reporter: Reporter::new(membership.clone(), meter),
+        relay: Relay::new(membership.clone(), destinations),
+        membership,
     });
-    tracing::info!("the agent of {} listens on {address}", identity.name);
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
+
+    info!("the agent of {} listens on {address}", options.name);
+    notify_ready();
+
     let connections = net::accept(listener, &stop, |stream, peer| {
-        let daemon = daemon.clone();
+        let dispatcher = dispatcher.clone();
         async move {
-            if let Err(error) = daemon.answer(stream).await {
-                tracing::warn!("a request from {peer} failed: {error:#}");
+            match dispatcher.serve(stream).await {
+                Ok(()) => {}
+                Err(Error::Wire(error)) if is_routine(&error) => debug!("{peer}: {error}"),
+                Err(error) => warn!("a request from {peer} failed: {error}"),
             }
         }
     });
-    tokio::join!(connections, stop.run_until_cancelled(daemon.reporter.run()));
+    let reports = stop.run_until_cancelled(dispatcher.reporter.run());
+    tokio::join!(connections, reports);
+
     Ok(())
 }
 
-impl Daemon {
-    async fn answer(&self, stream: TcpStream) -> Result<()> {
-        let mut stream = wire::within(REQUEST_WITHIN, async {
-            Ok(self.acceptor.accept(stream).await?)
-        })
-        .await?;
-        match wire::within(
-            REQUEST_WITHIN,
-            wire::receive_request(&mut stream, MAX_MESSAGE_BYTES),
-        )
-        .await?
-        {
-            Request::Reports { reports, .. } => {
-                wire::send(&mut stream, &self.reporter.collect(reports)).await
-            }
-            Request::Ask => {
-                wire::send(&mut stream, &Ok::<_, Refusal>(self.reporter.measure()?)).await
-            }
-            Request::Broadcast(errand) => self.relay.take_part(stream, errand).await,
-            Request::Enrol(_) | Request::Hello { .. } => bail!("that is a request for the gateway"),
-        }
-    }
+/// Callers hang up whenever a tree is rearranged, and all are stale once after a revocation.
+fn is_routine(error: &wikigate_wire::Error) -> bool {
+    error.is_hang_up() || error.is_refusal(RefusalKind::StaleMembership)
 }

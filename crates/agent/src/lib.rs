@@ -1,9 +1,24 @@
-//! The daemon for compute nodes, and the source of a file broadcast.
+//! The daemon for compute nodes, and the source of a broadcast.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `daemon`, `dispatch` | Start the parts; admit callers and hand each request to its part |
+//! | `enrolment` | Get the node's keys certified once, and keep them in `identity.json` |
+//! | `membership` | Check in with the gateway; open connections; decide who may call |
+//! | `reporter`, `meter` | Measure the node, and send reports up the tree |
+//! | [`broadcast`] | Pass a file down the tree, and write it |
 
 pub mod broadcast;
 mod daemon;
-mod identity;
+mod dispatch;
+mod enrolment;
+mod error;
+mod membership;
+mod meter;
+mod options;
 mod reporter;
 
-pub use daemon::{Options, run};
-pub use identity::Identity;
+pub use daemon::run;
+pub use enrolment::Enrolment;
+pub use error::{Error, Result};
+pub use options::Options;

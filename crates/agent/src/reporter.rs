@@ -1,197 +1,244 @@
-//! Measures this node, and sends its reports up the tree together with those of the nodes below.
+//! Sends this node's reports up the tree, together with those of the nodes below it.
 
 use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
+    collections::VecDeque,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
-use anyhow::{Result, anyhow};
-use serde::de::DeserializeOwned;
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
-use tokio::{sync::Notify, time::sleep};
-use tokio_rustls::TlsConnector;
-
-use super::Options;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::{debug, info, warn};
 use wikigate_host::lock;
 use wikigate_wire::{
-    enrolment::Place,
-    message as wire,
-    message::{Refusal, Request},
-    report::{Hardware, NodeKey, Report, Sealed, sequence_at},
-    trust,
+    self as wire, AgentRequest, GatewayRequest, MAX_REQUEST_BYTES, Refusal, RefusalKind,
+    enrolment::Assignment,
+    report::{Epoch, MAX_REPORT_BYTES, SealedReport},
+    within,
 };
 
-const MAX_WAITING: usize = 200_000;
-/// Even of the longest reports, this many fit in one message.
-const REPORTS_PER_MESSAGE: usize = 10_000;
-const HELLO_WITHIN: Duration = Duration::from_secs(10);
-const HELLO_AGAIN: Duration = Duration::from_secs(2);
+use crate::{
+    Result,
+    membership::{Member, Membership},
+    meter::Meter,
+};
 
-pub(super) struct Reporter {
-    options: Options,
-    key: NodeKey,
-    port: u16,
-    tls: TlsConnector,
-    sequence: Mutex<u64>,
-    waiting: Mutex<Vec<Sealed>>,
+/// About 200,000 reports of the usual size.
+const MAX_WAITING_BYTES: usize = 48 << 20;
+/// The rest of a request is left for field names.
+const BATCH_BYTES: usize = MAX_REQUEST_BYTES / 4;
+const CHECK_IN_AGAIN: Duration = Duration::from_secs(2);
+/// A restore of the gateway's database can undo a denial, but that is rare.
+const CHECK_IN_AFTER_DENIAL: Duration = Duration::from_secs(30);
+
+pub(crate) struct Reporter {
+    membership: Arc<Membership>,
+    meter: Meter,
+    waiting: Mutex<Waiting>,
     has_waiting: Notify,
-    epoch: AtomicU64,
+}
+
+#[derive(Default)]
+struct Waiting {
+    reports: VecDeque<SealedReport>,
+    bytes: usize,
 }
 
 impl Reporter {
-    pub fn new(options: Options, key: NodeKey, port: u16, tls: TlsConnector) -> Self {
-        let (sequence, waiting, has_waiting, epoch) = Default::default();
+    pub fn new(membership: Arc<Membership>, meter: Meter) -> Self {
         Self {
-            options,
-            key,
-            port,
-            tls,
-            sequence,
-            waiting,
-            has_waiting,
-            epoch,
+            membership,
+            meter,
+            waiting: Mutex::default(),
+            has_waiting: Notify::new(),
         }
     }
 
-    pub fn measure(&self) -> Result<Sealed> {
-        let wanted = RefreshKind::nothing()
-            .with_cpu(CpuRefreshKind::nothing())
-            .with_memory(MemoryRefreshKind::nothing().with_ram());
-        let system = System::new_with_specifics(wanted)?;
-        let megabytes = |bytes: u64| u32::try_from(bytes >> 20).unwrap_or(u32::MAX);
-        let disk = rustix::fs::statvfs(&self.options.disk_path)?;
-        let hardware = Hardware {
-            cpus: system.cpus().len() as u32,
-            memory_mb: megabytes(system.total_memory()),
-            disk_mb: megabytes(disk.f_blocks.saturating_mul(disk.f_frsize)),
-            arch: System::cpu_arch(),
-            os: System::kernel_long_version()?,
-        };
-        let (load, free_memory_mb) = (
-            System::load_average()?.one,
-            megabytes(system.available_memory()),
-        );
-        Ok(Sealed::new(
-            Report {
-                name: self.options.name.clone(),
-                sequence: self.next_sequence(),
-                hardware,
-                load,
-                free_memory_mb,
-            },
-            &self.key,
-        ))
-    }
+    /// Takes reports to pass on. Returns the epoch of the tree as this node knows it.
+    pub fn collect(&self, reports: Vec<SealedReport>) -> Result<Epoch, Refusal> {
+        let member = self.membership.current();
+        let member =
+            member.ok_or_else(|| Refusal::unavailable("this collector is not a member"))?;
 
-    fn next_sequence(&self) -> u64 {
-        let mut sequence = lock(&self.sequence);
-        *sequence = (*sequence + 1).max(sequence_at(jiff::Timestamp::now()));
-        *sequence
-    }
-
-    /// Takes reports to send on. Returns the epoch of the tree as this node knows it.
-    pub fn collect(&self, reports: Vec<Sealed>) -> Result<u64, Refusal> {
         let mut waiting = lock(&self.waiting);
-        if waiting.len() + reports.len() > MAX_WAITING {
-            return Err(Refusal {
-                why: "this collector is full".into(),
-                is_final: false,
-            });
+        if waiting.bytes > MAX_WAITING_BYTES {
+            return Err(Refusal::unavailable("this collector is full"));
         }
-        waiting.extend(reports.into_iter().filter(Sealed::is_small));
+
+        reports.into_iter().for_each(|report| waiting.push(report));
         self.has_waiting.notify_one();
-        Ok(self.epoch.load(Ordering::Relaxed))
+
+        Ok(member.assignment.epoch)
+    }
+
+    pub fn own_report(&self) -> Result<SealedReport> {
+        let report = self.meter.measure(self.membership.next_sequence())?;
+        let name = self.membership.name().clone();
+        Ok(SealedReport::new(
+            name,
+            &report,
+            self.membership.node_key(),
+        )?)
     }
 
     pub async fn run(&self) {
-        let mut place = loop {
-            match self.hello().await {
-                Ok(place) => break place,
-                Err(error) => tracing::warn!("no gateway gives this node its place: {error:#}"),
-            }
-            sleep(HELLO_AGAIN).await;
-        };
-        let (mut next_own, mut asked_about, mut was_heard) =
-            (tokio::time::Instant::now(), place.epoch, true);
+        let mut own_report_due = Instant::now();
+        let mut is_heard = true;
+
         loop {
-            if tokio::time::timeout_at(next_own, self.has_waiting.notified())
-                .await
-                .is_err()
-                || next_own <= tokio::time::Instant::now()
-            {
-                let own = self
-                    .measure()
-                    .inspect_err(|error| tracing::warn!("cannot measure this node: {error}"));
-                lock(&self.waiting).extend(own);
-                next_own = tokio::time::Instant::now() + place.interval;
-            }
-            let reports = std::mem::take(&mut *lock(&self.waiting));
-            for reports in reports.chunks(REPORTS_PER_MESSAGE) {
-                let sent = self.send(&place, reports.to_vec()).await;
-                if let (Err(error), true) = (&sent, std::mem::replace(&mut was_heard, sent.is_ok()))
-                {
-                    tracing::warn!("nobody takes this node's reports: {error:#}");
-                }
-                // A collector's epoch may be the older one, so each is asked about only once.
-                if let Some(epoch) = sent
-                    .ok()
-                    .filter(|epoch| ![place.epoch, asked_about].contains(epoch))
-                    && let Ok(new) = self.hello().await
-                {
-                    (place, asked_about) = (new, epoch);
+            let member = self.become_member().await;
+            let interval = member.assignment.report_interval;
+
+            if own_report_due <= Instant::now() {
+                own_report_due = Instant::now() + interval;
+                match self.own_report() {
+                    Ok(report) => lock(&self.waiting).push(report),
+                    Err(error) => warn!("{error}"),
                 }
             }
-            // What arrives in the meantime goes up in one message.
-            sleep(place.interval / 10).await;
-        }
-    }
 
-    async fn hello(&self) -> Result<Place> {
-        let place: Place = self
-            .call_gateway(&Request::Hello {
-                name: self.options.name.clone(),
-                port: self.port,
-                sequence: self.next_sequence(),
-            })
-            .await?;
-        self.epoch.store(place.epoch, Ordering::Relaxed);
-        Ok(place)
-    }
+            // An outage is logged once when it begins, and once when it ends.
+            let sent = self.send_waiting(&member.assignment).await;
+            match &sent {
+                Err(error) if is_heard => warn!("nobody takes this node's reports: {error}"),
+                Ok(()) if !is_heard => info!("this node's reports are taken again"),
+                _ => {}
+            }
+            is_heard = sent.is_ok();
 
-    /// To the collector, or else the backup, or else the gateway.
-    async fn send(&self, place: &Place, reports: Vec<Sealed>) -> Result<u64> {
-        let request = Request::Reports {
-            sender: self.options.name.clone(),
-            reports,
-        };
-        let patience = (place.interval / 8).clamp(Duration::from_secs(1), Duration::from_secs(5));
-        for contact in place.collector.iter().chain(&place.backup) {
-            if let Ok(epoch) = wire::call(
-                &self.tls,
-                contact.address,
-                &contact.identity,
-                &request,
-                patience,
-            )
-            .await
-            {
-                return Ok(epoch);
+            // What arrives during this pause goes up in one message.
+            sleep(interval / 10).await;
+            tokio::select! {
+                () = sleep_until(own_report_due) => {}
+                () = self.has_waiting.notified() => {}
             }
         }
-        self.call_gateway(&request).await
     }
 
-    async fn call_gateway<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let mut last = anyhow!("no gateway is given");
-        for gateway in &self.options.gateways {
-            match wire::call(&self.tls, gateway, trust::GATEWAY, request, HELLO_WITHIN).await {
-                Ok(answer) => return Ok(answer),
-                Err(error) => last = error.context(gateway.clone()),
+    async fn become_member(&self) -> Arc<Member> {
+        if let Some(member) = self.membership.current() {
+            return member;
+        }
+
+        loop {
+            let error = match self.membership.check_in().await {
+                Ok(member) => return member,
+                Err(error) => error,
+            };
+            warn!("cannot check in with a gateway: {error}");
+
+            if error.is_refusal(RefusalKind::Denied) {
+                sleep(CHECK_IN_AFTER_DENIAL).await;
+            } else {
+                sleep(CHECK_IN_AGAIN).await;
             }
         }
-        Err(last)
+    }
+
+    /// Reports that nobody takes are dropped, since each node's next report replaces them.
+    async fn send_waiting(&self, assignment: &Assignment) -> wire::Result<()> {
+        let mut waiting = std::mem::take(&mut *lock(&self.waiting));
+
+        while let Some(batch) = waiting.take_batch() {
+            let epoch = self.send(assignment, batch).await?;
+            self.membership.follow_epoch(epoch).await;
+        }
+
+        Ok(())
+    }
+
+    async fn send(
+        &self,
+        assignment: &Assignment,
+        reports: Vec<SealedReport>,
+    ) -> wire::Result<Epoch> {
+        let timeout = assignment.report_interval / 8;
+        let timeout = timeout.clamp(Duration::from_secs(1), Duration::from_secs(5));
+
+        for collector in &assignment.collectors {
+            let call = async {
+                let mut connection = self.membership.connect(collector).await?;
+                let reports = reports.clone();
+                connection.call(&AgentRequest::Reports { reports }).await
+            };
+
+            match within(timeout, call).await {
+                Ok(epoch) => return Ok(epoch),
+                Err(error @ wire::Error::VersionMismatch { .. }) => {
+                    warn!("cannot report to {}: {error}", collector.address);
+                }
+                Err(error) => debug!("cannot report to {}: {error}", collector.address),
+            }
+        }
+
+        let sender = self.membership.name().clone();
+        let request = GatewayRequest::Reports { sender, reports };
+        self.membership.call_gateway(&request).await
+    }
+}
+
+impl Waiting {
+    fn push(&mut self, report: SealedReport) {
+        if report.size() > MAX_REPORT_BYTES {
+            warn!("dropped a report of {} for its size", report.name);
+            return;
+        }
+
+        self.bytes += Self::cost(&report);
+        self.reports.push_back(report);
+    }
+
+    fn take_batch(&mut self) -> Option<Vec<SealedReport>> {
+        let bytes_to_leave = self.bytes.saturating_sub(BATCH_BYTES);
+        let mut batch = Vec::new();
+
+        while self.bytes > bytes_to_leave {
+            let report = self.reports.pop_front()?;
+            self.bytes -= Self::cost(&report);
+            batch.push(report);
+        }
+
+        (!batch.is_empty()).then_some(batch)
+    }
+
+    /// Even an empty report takes memory here, and room in a message.
+    fn cost(report: &SealedReport) -> usize {
+        report.size().max(size_of::<SealedReport>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wikigate_wire::{Encoded, Seal, Sealed};
+
+    use super::*;
+
+    fn report(bytes: usize) -> SealedReport {
+        SealedReport {
+            name: "n1".parse().unwrap(),
+            report: Sealed {
+                content: Encoded::from_bytes(vec![0; bytes].into()),
+                seal: Seal::from_bytes(&[]),
+            },
+        }
+    }
+
+    #[test]
+    fn every_batch_fits_in_a_request_and_only_oversized_reports_are_dropped() {
+        for (bytes, count) in [(0, 400_000), (MAX_REPORT_BYTES - 2, 3000)] {
+            let mut waiting = Waiting::default();
+            waiting.push(report(MAX_REPORT_BYTES));
+            (0..count).for_each(|_| waiting.push(report(bytes)));
+
+            let mut taken = 0;
+            while let Some(reports) = waiting.take_batch() {
+                taken += reports.len();
+                let request = Encoded::new(&AgentRequest::Reports { reports }).unwrap();
+                assert!(request.bytes().len() <= MAX_REQUEST_BYTES);
+            }
+            assert_eq!(taken, count);
+        }
     }
 }

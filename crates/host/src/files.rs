@@ -3,9 +3,11 @@
 use std::{fs, io::Write, os::unix::fs::DirBuilderExt, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
+/// Reads text as editors save it, such as with a byte-order mark or in UTF-16.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(wikigate_core::import::decode(&bytes).0.into_owned())
 }
 
@@ -20,12 +22,36 @@ pub fn create_private_folder(path: &Path) -> Result<()> {
 /// Writes a file that only its owner can read. It appears whole or not at all, and replaces none.
 pub fn write_private(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let write = || {
+        // `persist_noclobber` would notice too, but only after all the work.
         ensure!(!path.exists(), "it exists already");
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("")))?;
+
+        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(Path::new("")))?;
         fill(&mut file)?;
         file.as_file().sync_all()?;
         file.persist_noclobber(path)?;
         Ok(())
     };
+
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn a_private_file_is_whole_or_absent_and_is_never_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("secret");
+
+        write_private(&path, |_| anyhow::bail!("cut off")).unwrap_err();
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+
+        write_private(&path, |file| Ok(write!(file, "first")?)).unwrap();
+        write_private(&path, |file| Ok(write!(file, "second")?)).unwrap_err();
+        assert_eq!(read_text(&path).unwrap(), "first");
+        assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
+    }
 }

@@ -1,29 +1,19 @@
-//! What an agent says about its node, sealed so that no collector can alter it, and what that does to the node.
+//! What an agent says about its node, sealed so that no collector can alter it.
 
 use serde::{Deserialize, Serialize};
+use wikigate_core::{hostlist::Name, time::UnixMicros};
 
-use wikigate_core::{
-    actor::Actor,
-    hostlist::Name,
-    inventory::{Base, Info, Label, Owner, Text, flag},
-    time::UnixSeconds,
-};
+use crate::{NodeKey, Result, Sealable, Sealed};
 
-const SILENT: &str = "Not responding";
-const MAX_TEXT_BYTES: usize = 255;
+/// Collectors and the gateway drop a report that is larger.
+pub const MAX_REPORT_BYTES: usize = 4096;
 
-/// A secret that one agent shares with the gateway alone.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct NodeKey(pub [u8; 32]);
-
-impl NodeKey {
-    /// `purpose` keeps a seal made for one thing from passing for another. Hashes compare in constant time.
-    pub fn seal(&self, purpose: &str, content: &impl Serialize) -> blake3::Hash {
-        blake3::keyed_hash(
-            &self.0,
-            &postcard::to_stdvec(&(purpose, content)).unwrap_or_default(),
-        )
-    }
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Report {
+    pub sequence: Sequence,
+    pub hardware: Hardware,
+    pub load: f64,
+    pub free_memory_mb: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,113 +25,46 @@ pub struct Hardware {
     pub os: String,
 }
 
+/// The name chooses the key, so a report that is passed off as another node's does not open.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Report {
+pub struct SealedReport {
     pub name: Name,
-    /// It rises with each report, so an old one cannot be sent again.
-    pub sequence: u64,
-    pub hardware: Hardware,
-    pub load: f64,
-    pub free_memory_mb: u32,
+    pub report: Sealed<Report>,
 }
 
-/// A sequence starts from the clock, so it goes on rising across restarts.
-pub fn sequence_at(time: jiff::Timestamp) -> u64 {
-    time.as_millisecond().unsigned_abs()
+/// Rises with each report of a node, so that a collector cannot send an old one again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Sequence(pub u64);
+
+/// A fingerprint of the tree and the generation. An agent that hears of another one checks in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Epoch(pub u64);
+
+impl Sealable for Report {
+    const PURPOSE: &'static str = "report";
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Sealed {
-    pub report: Report,
-    seal: blake3::Hash,
-}
-
-impl Sealed {
-    pub fn new(report: Report, key: &NodeKey) -> Self {
-        Self {
-            seal: key.seal("report", &report),
-            report,
-        }
+impl SealedReport {
+    pub fn new(name: Name, report: &Report, key: &NodeKey) -> Result<Self> {
+        let report = Sealed::new(report, key)?;
+        Ok(Self { name, report })
     }
 
-    pub fn is_small(&self) -> bool {
-        self.report
-            .hardware
-            .arch
-            .len()
-            .max(self.report.hardware.os.len())
-            <= MAX_TEXT_BYTES
-    }
-
-    pub fn is_from(&self, key: &NodeKey) -> bool {
-        self.is_small() && key.seal("report", &self.report) == self.seal
+    /// The bytes that it takes in a message, apart from field names.
+    pub fn size(&self) -> usize {
+        self.name.len() + self.report.content.bytes().len() + self.report.seal.bytes().len()
     }
 }
 
-impl Hardware {
-    /// The node responds. An operator's drain or down stays, and a node that falls short of its size is drained.
-    pub fn apply(&self, info: &mut Info, now: UnixSeconds) {
-        if info.owner != Owner::Agent {
-            let is_configured = info.cpus.or(info.memory_mb).or(info.disk_mb).is_some();
-            info.owner = Owner::Agent;
-            info.sized_by_agent = !is_configured;
-        }
-        info.set_flag(flag::NOT_RESPONDING, false);
-        if (info.reason.as_deref(), info.reason_by.as_deref())
-            == (Some(SILENT), Some(&Actor::Agents.to_string()))
-        {
-            info.clear_reason();
-        }
-        if info.base == Base::Unknown {
-            info.base = Base::Idle;
-        }
-        info.arch = Some(Label::cut(&self.arch)).filter(|text| !text.trim().is_empty());
-        info.os = Some(Text::cut(&self.os)).filter(|text| !text.trim().is_empty());
-        let is_discovered = info.sized_by_agent;
-        let mut shortfalls = Vec::new();
-        for (what, unit, known, found) in [
-            ("CPUs", "", &mut info.cpus, self.cpus),
-            ("memory", " MB", &mut info.memory_mb, self.memory_mb),
-            ("disk", " MB", &mut info.disk_mb, self.disk_mb),
-        ] {
-            let found = u64::from(found);
-            match *known {
-                // A new kernel takes a little more memory, which is no fault in a size that nobody set.
-                Some(size)
-                    if found
-                        < size
-                            - if is_discovered && !unit.is_empty() {
-                                size / 50
-                            } else {
-                                0
-                            } =>
-                {
-                    shortfalls.push(format!("{what} {found}{unit} of {size}{unit}"));
-                }
-                Some(_) if !is_discovered => {}
-                _ => *known = Some(found),
-            }
-        }
-        if !shortfalls.is_empty()
-            && !info.has_flag(flag::DRAIN)
-            && !matches!(info.base, Base::Down | Base::Future)
-        {
-            info.set_flag(flag::DRAIN, true);
-            info.set_reason(
-                Text::cut(&format!(
-                    "Less hardware than configured: {}",
-                    shortfalls.join(", ")
-                )),
-                &Actor::Agents,
-                now,
-            );
-        }
+impl Sequence {
+    /// A sequence follows the clock, so that it goes on rising across restarts.
+    pub fn at(time: UnixMicros) -> Self {
+        Self(time.0.unsigned_abs())
     }
-}
 
-pub fn mark_silent(info: &mut Info, now: UnixSeconds) {
-    info.set_flag(flag::NOT_RESPONDING, true);
-    if info.reason.is_none() {
-        info.set_reason(Text::cut(SILENT), &Actor::Agents, now);
+    pub fn next(self, now: UnixMicros) -> Self {
+        Self(self.0.saturating_add(1)).max(Self::at(now))
     }
 }

@@ -2,11 +2,11 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Result, ensure};
 
-use wikigate_agent as agent;
 use wikigate_agent::Options;
 use wikigate_core::hostlist::Name;
 
-/// The first start needs a token from `wikigate agents invite`, in WIKIGATE_AGENT_TOKEN or --token-file.
+/// The first start needs a token from `wikigate agents invite`, in WIKIGATE_AGENT_TOKEN or
+/// --token-file.
 #[derive(clap::Args)]
 pub struct Agent {
     /// The address of a gateway's --agents; name each replica
@@ -61,52 +61,48 @@ pub struct Agent {
 impl Agent {
     pub fn run(self) -> Result<()> {
         crate::cli::start_logging(&std::env::var("WIKIGATE_LOG").unwrap_or("info".into()))?;
-        let Self {
-            gateway: gateways,
-            name,
-            listen,
-            state_dir,
-            token_file,
-            write_under,
-            disk_path,
-        } = self;
-        for gateway in &gateways {
-            ensure!(
-                gateway
-                    .rsplit_once(':')
-                    .is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok()),
-                "--gateway takes HOST:PORT, not {gateway:?}"
-            );
-        }
-        let host = || {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .split('.')
-                .next()
-                .unwrap_or_default()
-                .parse()
-        };
-        let (name, token) = (
-            name.map_or_else(host, Ok)?,
-            std::env::var("WIKIGATE_AGENT_TOKEN").ok(),
-        );
+        let options = self.into_options()?;
+
         // A node's cores are for its jobs.
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .enable_all()
             .build()?;
-        let done = runtime.block_on(agent::run(Options {
-            name,
-            gateways,
-            listen,
-            state_dir,
-            token,
-            token_file,
-            write_under,
-            disk_path,
-        }));
+        let ended = runtime.block_on(wikigate_agent::run(options));
+
+        // A thread that waits for a hung file system must not keep the agent from ending.
         runtime.shutdown_background();
-        done
+        Ok(ended?)
     }
+
+    fn into_options(self) -> Result<Options> {
+        for gateway in &self.gateway {
+            ensure!(
+                is_host_and_port(gateway),
+                "--gateway takes HOST:PORT, not {gateway:?}"
+            );
+        }
+
+        Ok(Options {
+            name: self.name.map_or_else(short_host_name, Ok)?,
+            gateways: self.gateway,
+            listen: self.listen,
+            state_dir: self.state_dir,
+            token: std::env::var("WIKIGATE_AGENT_TOKEN").ok(),
+            token_file: self.token_file,
+            write_under: self.write_under,
+            disk_path: self.disk_path,
+        })
+    }
+}
+
+fn is_host_and_port(text: &str) -> bool {
+    text.rsplit_once(':')
+        .is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok())
+}
+
+fn short_host_name() -> Result<Name> {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    Ok(host.split('.').next().unwrap_or_default().parse()?)
 }

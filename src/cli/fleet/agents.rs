@@ -3,8 +3,11 @@ use std::time::Duration;
 use anyhow::Result;
 use reqwest::Method;
 
-use crate::api::{AgentList, Invitation, Secret};
-use crate::cli::{Remote, output};
+use crate::{
+    api::{AgentList, Invitation, Secret},
+    cli::{Remote, output},
+    client::Client,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Agents {
@@ -31,43 +34,41 @@ pub enum Agents {
 
 impl Agents {
     pub fn run(self) -> Result<()> {
-        let (Self::Invite { remote, .. } | Self::List(remote) | Self::Revoke { remote, .. }) =
-            &self;
-        let client = remote.client()?;
         match self {
-            Self::Invite { nodes, expires, .. } => {
-                let invitation = Invitation {
-                    nodes,
-                    expires_in_seconds: expires.as_secs().try_into().unwrap_or(u32::MAX),
-                };
-                output::line(
-                    client
-                        .json::<Secret>(
-                            client
-                                .request(Method::POST, &["v1", "invitations"])
-                                .json(&invitation),
-                        )?
-                        .token,
-                )
-            }
-            Self::List(_) => {
-                let agents = client
-                    .json::<AgentList>(client.get(&["v1", "agents"]))?
-                    .agents
-                    .into_iter();
-                let rows = agents.map(|agent| {
-                    [
-                        output::local_time(agent.enrolled_at),
-                        agent.address.to_string(),
-                        agent.name,
-                    ]
-                });
-                output::table(["ENROLLED", "ADDRESS", "NODE"], rows)
-            }
-            Self::Revoke { nodes, .. } => output::outcome(
-                &client.json(client.request(Method::DELETE, &["v1", "agents", &nodes]))?,
-                false,
-            ),
+            Self::Invite {
+                nodes,
+                expires,
+                remote,
+            } => invite(&remote.client()?, nodes, expires),
+            Self::List(remote) => list(&remote.client()?),
+            Self::Revoke { nodes, remote } => revoke(&remote.client()?, &nodes),
         }
     }
+}
+
+fn invite(client: &Client, nodes: String, expires: Duration) -> Result<()> {
+    let invitation = Invitation {
+        nodes,
+        // The gateway refuses a time that is too long, and names the limit.
+        expires_in_seconds: expires.as_secs().try_into().unwrap_or(u32::MAX),
+    };
+
+    let request = client.request(Method::POST, &["v1", "invitations"]);
+    let secret: Secret = client.json(request.json(&invitation))?;
+    output::line(secret.token)
+}
+
+fn list(client: &Client) -> Result<()> {
+    let list: AgentList = client.json(client.get(&["v1", "agents"]))?;
+    let rows = list.agents.into_iter().map(|agent| {
+        let enrolled = output::local_time(agent.enrolled_at);
+        [enrolled, agent.address.to_string(), agent.name]
+    });
+
+    output::table(["ENROLLED", "ADDRESS", "NODE"], rows)
+}
+
+fn revoke(client: &Client, nodes: &str) -> Result<()> {
+    let request = client.request(Method::DELETE, &["v1", "agents", nodes]);
+    output::outcome(&client.json(request)?, false)
 }

@@ -6,14 +6,15 @@ use std::{
 
 use anyhow::Result;
 use foldhash::HashSet;
-
+use serde_json::Value;
 use wikigate_core::{
     hostlist::Hostlist,
-    import::slurm_conf::read_topology,
-    route::{self, Hop},
+    route::{self, Hop, Topology},
 };
 
-/// Past this, a line shows its depth as a number, so that a chain's drawing stays as small as the chain.
+use crate::files::read_topology;
+
+/// Past this, a line shows its depth as a number, or a chain's drawing would grow with its square.
 const MAX_DRAWN_DEPTH: usize = 32;
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Route {
     /// The most nodes that one node, or the gateway, forwards to
     #[arg(short, long, default_value = "16")]
     width: NonZeroU32,
-    /// Slurm's topology.conf, to keep lists under one switch
+    /// Slurm's topology.conf or topology.yaml, to keep lists under one switch
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     #[arg(short, long, default_value = "tree")]
@@ -37,73 +38,100 @@ enum Output {
     Json,
 }
 
+/// A node above the one that is being drawn.
+struct Ancestor {
+    /// The position of the last node below it.
+    end: usize,
+    is_last_sibling: bool,
+}
+
 impl Route {
     pub fn run(self) -> Result<()> {
-        let read = |path: PathBuf| {
-            anyhow::Ok(
-                read_topology(&wikigate_host::files::read_text(&path)?)
-                    .map_err(|error| error.in_file(&path.to_string_lossy()))?,
-            )
+        let topology = match &self.topology {
+            Some(path) => read_topology(path)?.0,
+            None => Topology::default(),
         };
-        let topology = self.topology.map(read).transpose()?.unwrap_or_default();
-        let (mut names, mut seen) = (self.hostlist.names(), HashSet::default());
+
+        let mut names = self.hostlist.names();
+        let mut seen = HashSet::default();
         names.retain(|name| seen.insert(name.clone()));
-        let (hops, mut out) = (
-            route::Route::new(names, self.width, &topology).hops,
-            io::BufWriter::new(io::stdout().lock()),
-        );
+        let hops = route::Route::new(names, self.width, &topology).hops;
+
+        let mut out = io::BufWriter::new(io::stdout().lock());
         match self.output {
             Output::Tree => draw(&hops, &mut out)?,
-            Output::Json => json(&hops, &mut out)?,
+            Output::Json => write_json(&hops, &mut out)?,
         }
+
         Ok(out.flush()?)
     }
 }
 
-fn json(hops: &[Hop], out: &mut impl Write) -> io::Result<()> {
-    let name =
-        |place: Option<usize>| serde_json::Value::from(place.map(|place| &*hops[place].name));
+/// Writes a node to a line, so that the output can be searched.
+fn write_json(hops: &[Hop], out: &mut impl Write) -> io::Result<()> {
+    let name = |position: Option<usize>| Value::from(position.map(|at| &*hops[at].name));
+
+    write!(out, "[")?;
     for (at, hop) in hops.iter().enumerate() {
-        let before = if at == 0 { "[" } else { "," };
+        let comma = if at == 0 { "" } else { "," };
+        let node = name(Some(at));
+        let parent = name(hop.parent);
+        let backup = name(hop.backup);
+
+        writeln!(out, "{comma}")?;
         write!(
             out,
-            "{before}\n  {{\"node\": {}, \"parent\": {}, \"backup\": {}}}",
-            name(Some(at)),
-            name(hop.parent),
-            name(hop.backup)
+            r#"  {{"node": {node}, "parent": {parent}, "backup": {backup}}}"#
         )?;
     }
+
     writeln!(out, "\n]")
 }
 
 fn draw(hops: &[Hop], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "gateway")?;
-    // For each ancestor, where its subtree ends, and whether it is the last of its siblings.
-    let mut above: Vec<(usize, bool)> = Vec::new();
+    let mut ancestors: Vec<Ancestor> = Vec::new();
+
     for (at, hop) in hops.iter().enumerate() {
-        while above.pop_if(|(end, _)| *end < at).is_some() {}
-        let is_last = at + hop.below == above.last().map_or(hops.len() - 1, |(end, _)| *end);
-        let indent = match above.len() {
-            0..=MAX_DRAWN_DEPTH => above
-                .iter()
-                .map(|(_, is_last)| if *is_last { "    " } else { "│   " })
-                .collect(),
-            depth => format!("({depth} deep) "),
+        let still_open = ancestors.partition_point(|ancestor| ancestor.end >= at);
+        ancestors.truncate(still_open);
+
+        let end = at + hop.below;
+        let siblings_end = ancestors.last().map_or(hops.len() - 1, |parent| parent.end);
+        let is_last_sibling = end == siblings_end;
+
+        let branch = if is_last_sibling {
+            "└── "
+        } else {
+            "├── "
         };
-        let backup = hop.parent.map(|_| {
-            format!(
-                "  (backup: {})",
-                hop.backup.map_or("gateway", |backup| &hops[backup].name)
-            )
+        write!(out, "{}{branch}{}", indent(&ancestors), hop.name)?;
+        if hop.parent.is_some() {
+            let backup = hop.backup.map_or("gateway", |backup| &hops[backup].name);
+            write!(out, "  (backup: {backup})")?;
+        }
+        writeln!(out)?;
+
+        ancestors.push(Ancestor {
+            end,
+            is_last_sibling,
         });
-        writeln!(
-            out,
-            "{indent}{}{}{}",
-            if is_last { "└── " } else { "├── " },
-            hop.name,
-            backup.unwrap_or_default()
-        )?;
-        above.push((at + hop.below, is_last));
     }
+
     Ok(())
+}
+
+fn indent(ancestors: &[Ancestor]) -> String {
+    if ancestors.len() > MAX_DRAWN_DEPTH {
+        return format!("({} deep) ", ancestors.len());
+    }
+
+    let column = |ancestor: &Ancestor| {
+        if ancestor.is_last_sibling {
+            "    "
+        } else {
+            "│   "
+        }
+    };
+    ancestors.iter().map(column).collect()
 }

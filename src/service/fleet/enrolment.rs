@@ -1,204 +1,244 @@
+//! An agent's life at the gateway: it is invited, enrols, checks in, and may be revoked.
+
 use std::{
     net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
     sync::Arc,
 };
 
 use wikigate_core::{
-    hostlist::{Hostlist, excerpt, fold},
-    inventory::Owner,
+    actor::Actor,
+    hostlist::{Hostlist, Name, excerpt, fold},
+    time::UnixMicros,
 };
-use wikigate_host::{lock, random_hex};
-use wikigate_wire::{permit::Contact, report::mark_silent, trust::EnrolmentToken};
+use wikigate_host::{lock, now_micros, random_hex};
+use wikigate_wire::{
+    Endpoint, Peer, Role,
+    enrolment::{Application, Assignment, CheckIn, EnrolmentToken},
+};
 
-use wikigate_core::actor::Actor;
-use wikigate_wire::enrolment::Application;
-
-use super::{Fleet, microseconds};
+use super::{Fleet, FleetError, node, roster::Now};
 use crate::{
-    api::{self, Entry, Invitation},
+    api::{self, Entry, Invitation, Outcome},
     service::{
-        Error, Result,
+        Result,
         database::{Cause, detached},
     },
     store::{Enrolled, Invited},
 };
 
-const MAX_INVITATION_SECONDS: u32 = 30 * 86_400;
+const INVITATION_SECONDS: RangeInclusive<u32> = 1..=30 * 86_400;
 
 impl Fleet {
-    /// Returns the enrolment token, of which only a hash is kept.
-    pub async fn invite(
-        &self,
-        actor: &Actor,
-        Invitation {
-            nodes,
-            expires_in_seconds,
-        }: Invitation,
-    ) -> Result<String> {
-        nodes
-            .parse::<Hostlist>()
-            .map_err(|error| Error::Invalid(error.to_string()))?;
-        if !(1..=MAX_INVITATION_SECONDS).contains(&expires_in_seconds) {
-            return Err(Error::Invalid(
-                "an enrolment token lasts from one second to 30 days".into(),
-            ));
+    /// Returns the enrolment token, of which only a hash is stored.
+    pub async fn invite(&self, actor: &Actor, invitation: Invitation) -> Result<String> {
+        invitation.nodes.parse::<Hostlist>()?;
+        if !INVITATION_SECONDS.contains(&invitation.expires_in_seconds) {
+            return Err(FleetError::TokenLifetime.into());
         }
+
         let token = EnrolmentToken {
             secret: random_hex(24)?,
             authority: self.authority().await?.certificate,
         };
-        let (mut writing, created_at) = (self.database.store.write().await?, microseconds());
+
+        let mut writing = self.database.store.write().await?;
+        let created_at = now_micros();
         let invited = Invited {
-            nodes,
+            nodes: invitation.nodes,
             created_at,
-            expires_at: created_at + i64::from(expires_in_seconds) * 1_000_000,
+            expires_at: created_at.plus_seconds(invitation.expires_in_seconds.into()),
         };
-        writing
-            .invite(&blake3::hash(token.secret.as_bytes()).to_hex(), &invited)
-            .await?;
-        writing
-            .record(Entry {
-                nodes: Some(invited.nodes),
-                ..Cause::new(actor, "invite-agents").entry()
-            })
-            .await?;
+        writing.invite(&hash_of(&token.secret), &invited).await?;
+
+        let entry = Entry {
+            nodes: Some(invited.nodes),
+            ..Cause::new(actor, "invite-agents").entry()
+        };
+        writing.record(entry).await?;
         writing.commit().await?;
+
         Ok(token.encode())
     }
 
-    /// Returns the agent's certificate.
-    pub async fn enrol(self: &Arc<Self>, application: Application, peer: IpAddr) -> Result<String> {
-        let Application {
-            secret,
-            name,
-            public_key,
-            node_key,
-            port,
-        } = application;
-        self.agent_identity(&name)?;
-        let invited = self
-            .database
-            .store
-            .invitation(&blake3::hash(secret.as_bytes()).to_hex())
-            .await?;
-        let invited = invited.filter(|invited| invited.expires_at > microseconds());
-        let invited = invited.ok_or_else(|| {
-            Error::Invalid("the enrolment token is unknown or has expired".into())
-        })?;
-        let mut is_invited = false;
-        invited
-            .nodes
-            .parse::<Hostlist>()
-            .iter()
-            .for_each(|nodes| nodes.for_each_run(|run| is_invited |= run.contains(&name)));
-        if !is_invited {
-            return Err(Error::Invalid(format!(
-                "the enrolment token is for {}, not for {name}",
-                excerpt(&invited.nodes)
-            )));
-        }
-        let (certificate, identity) = self
-            .authority()
-            .await?
-            .certify(&public_key)
-            .map_err(|error| Error::Invalid(error.to_string()))?;
-        let (service, contact) = (
-            self.clone(),
-            Contact {
-                address: SocketAddr::new(peer, port),
+    /// Returns the agent's enrolment certificate.
+    pub(super) async fn enrol(
+        self: &Arc<Self>,
+        application: Application,
+        from: IpAddr,
+    ) -> Result<String> {
+        self.term().ok_or(FleetError::NotActive)?;
+        let invited_at = self.check_invitation(&application).await?;
+
+        let authority = self.authority().await?;
+        let (certificate, identity) = authority
+            .enrolment_certificate(&application.public_key)
+            .map_err(FleetError::BadPublicKey)?;
+
+        let agent = Enrolled {
+            name: application.name,
+            endpoint: Endpoint {
+                address: SocketAddr::new(from, application.port),
                 identity,
             },
-        );
-        detached(async move {
-            let _enrolling = service.enrolling.lock().await;
-            let mut writing = service.database.store.write().await?;
-            let agent = Enrolled {
-                name,
-                contact,
-                key: node_key,
-                at: microseconds().max(invited.created_at),
-            };
-            if !writing.enrol(&agent, invited.created_at).await? {
-                return Err(Error::Conflict(format!(
-                    "{} has enrolled or was revoked since this token was made: make a new one",
-                    agent.name
-                )));
+            key: application.node_key,
+            // The token's replica may have a clock that is ahead, and the token must be used up.
+            at: now_micros().max(invited_at),
+        };
+
+        let fleet = self.clone();
+        detached(async move { fleet.store_enrolment(agent, invited_at).await }).await?;
+        Ok(certificate)
+    }
+
+    /// Returns when the invitation was made.
+    async fn check_invitation(&self, application: &Application) -> Result<UnixMicros> {
+        let hash = hash_of(&application.secret);
+        let invited = self.database.store.invitation(&hash).await?;
+        let invited = invited
+            .filter(|invited| invited.expires_at > now_micros())
+            .ok_or(FleetError::UnknownToken)?;
+
+        let nodes: Hostlist = invited.nodes.parse()?;
+        if !nodes.contains(&application.name) {
+            let name = application.name.clone();
+            let invited = excerpt(&invited.nodes);
+            return Err(FleetError::NotInvited { invited, name }.into());
+        }
+
+        Ok(invited.created_at)
+    }
+
+    async fn store_enrolment(&self, agent: Enrolled, invited_at: UnixMicros) -> Result<()> {
+        let _stored_agents = self.stored_agents.lock().await;
+        let mut writing = self.database.store.write().await?;
+
+        let is_enrolled = writing.enrol(&agent, invited_at).await?;
+        if !is_enrolled {
+            return Err(FleetError::TokenUsed(agent.name).into());
+        }
+
+        let entry = Entry {
+            nodes: Some(agent.name.to_string()),
+            reason: Some(format!("from {}", agent.endpoint.address.ip())),
+            ..Cause::new(&Actor::Agents, "enrol").entry()
+        };
+        writing.record(entry).await?;
+        writing.commit().await?;
+
+        lock(&self.roster).add(agent, Now::read());
+        Ok(())
+    }
+
+    /// Checks that a caller is this node's agent, and returns where that agent is known to listen.
+    pub fn authenticate(&self, name: &Name, caller: &Peer) -> Result<Endpoint, FleetError> {
+        let roster = self.roster()?;
+
+        match (roster.member(name), &caller.role) {
+            (Some(member), Role::Enrolled { identity })
+                if member.endpoint.identity == *identity =>
+            {
+                Ok(member.endpoint.clone())
             }
-            let cause = Cause {
-                reason: Some(format!("from {peer}")),
-                ..Cause::new(&Actor::Agents, "enrol")
-            };
-            writing
-                .record(Entry {
-                    nodes: Some(agent.name.to_string()),
-                    ..cause.entry()
-                })
-                .await?;
-            writing.commit().await?;
-            lock(&service.roster).add(agent);
-            Ok(certificate)
+            _ => Err(FleetError::WrongCertificate(name.clone())),
+        }
+    }
+
+    /// Gives an agent its assignment. It may have a new address, or a clock that was set back.
+    pub(super) async fn check_in(
+        &self,
+        check_in: CheckIn,
+        caller: &Peer,
+        from: IpAddr,
+    ) -> Result<Assignment> {
+        let name = check_in.name;
+        let known = self.authenticate(&name, caller)?;
+        let endpoint = Endpoint {
+            address: SocketAddr::new(from, check_in.port),
+            identity: known.identity.clone(),
+        };
+
+        if endpoint != known {
+            self.database.store.move_agent(&name, &endpoint).await?;
+        }
+
+        // The roster checks the identity again, since the agent may have been revoked meanwhile.
+        let position = self.roster()?.check_in(&name, endpoint, check_in.sequence);
+        let position = position.ok_or(FleetError::WrongCertificate(name))?;
+
+        let membership_certificate = self
+            .trust()?
+            .authority
+            .membership_certificate(&caller.public_key, position.generation)
+            .map_err(FleetError::from)?;
+
+        Ok(Assignment {
+            epoch: position.epoch,
+            report_interval: self.settings.report_interval.0,
+            collectors: position.collectors,
+            generation: position.generation,
+            membership_certificate,
         })
-        .await
     }
 
     pub async fn enrolled_agents(&self) -> Result<Vec<api::Agent>> {
-        let agent = |agent: Enrolled| api::Agent {
+        let agents = self.database.store.agents().await?;
+        let describe = |agent: Enrolled| api::Agent {
             name: agent.name.to_string(),
-            address: agent.contact.address,
-            enrolled_at: wikigate_core::time::UnixSeconds(agent.at / 1_000_000).timestamp(),
+            address: agent.endpoint.address,
+            enrolled_at: agent.at.seconds().timestamp(),
         };
-        Ok(self
-            .database
-            .store
-            .agents()
-            .await?
-            .into_iter()
-            .map(agent)
-            .collect())
+
+        Ok(agents.into_iter().map(describe).collect())
     }
 
-    /// Nothing vouches for these nodes any more, so they are not responding until an operator resumes them.
+    /// Nothing vouches for the nodes any more, so they do not respond until they are resumed.
     pub async fn revoke_agents(
         self: &Arc<Self>,
         actor: &Actor,
         nodes: Hostlist,
-    ) -> Result<api::Outcome> {
-        let (service, cause) = (self.clone(), Cause::new(actor, "revoke-agents"));
+    ) -> Result<Outcome> {
+        let fleet = self.clone();
+        let cause = Cause::new(actor, "revoke-agents");
+
         detached(async move {
-            let (names, mut writing) = (nodes.sorted(), service.database.store.write().await?);
-            for name in &names {
-                if !writing.revoke_agent(name, microseconds()).await? {
-                    return Err(Error::NotFound(format!("{name} has no agent")));
-                }
-            }
-            writing
-                .record(Entry {
-                    nodes: Some(fold(&names)),
-                    ..cause.entry()
-                })
-                .await?;
-            writing.commit().await?;
-            names
-                .iter()
-                .for_each(|name| _ = lock(&service.roster).members.remove(name));
-            lock(&service.inbox).retain(|report| names.binary_search(&report.name).is_err());
-            let change = service.inventory.change(cause, move |planner| {
-                let (snapshot, now) = (planner.snapshot(), planner.now());
-                for name in names.iter().filter(|name| {
-                    snapshot
-                        .get(name)
-                        .is_some_and(|node| node.info.owner == Owner::Agent)
-                }) {
-                    planner.set(name, Some(Default::default()), 0, |info, _| {
-                        info.owner = Owner::Operator;
-                        info.sized_by_agent = false;
-                        mark_silent(info, now);
-                    });
-                }
+            let names = fleet.store_revocation(&cause, &nodes).await?;
+
+            // If this fails, the replica that hears the agents releases the nodes by itself.
+            let change = fleet.inventory.change(cause, move |planner| {
+                node::plan_release(planner, &names);
                 Ok(())
             });
             change.await
         })
         .await
     }
+
+    async fn store_revocation(&self, cause: &Cause, nodes: &Hostlist) -> Result<Vec<Name>> {
+        let _stored_agents = self.stored_agents.lock().await;
+        let names = nodes.sorted();
+        let mut writing = self.database.store.write().await?;
+
+        for name in &names {
+            let had_agent = writing.revoke_agent(name, now_micros()).await?;
+            if !had_agent {
+                return Err(FleetError::NoAgent(name.clone()).into());
+            }
+        }
+        writing.advance_generation().await?;
+
+        let entry = Entry {
+            nodes: Some(fold(&names)),
+            ..cause.entry()
+        };
+        writing.record(entry).await?;
+        writing.commit().await?;
+
+        lock(&self.roster).remove(&names);
+        Ok(names)
+    }
+}
+
+fn hash_of(secret: &str) -> String {
+    blake3::hash(secret.as_bytes()).to_string()
 }

@@ -1,36 +1,51 @@
 //! The gateway's side of node agents. One replica at a time hears their reports.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `listener`, `dispatch` | Take agents' connections, and hand each request to its part |
+//! | `trust` | The certificate authority, and the gateway's own TLS |
+//! | `enrolment` | Invite, enrol, check in and revoke |
+//! | `roster` | Who is enrolled, heard or overdue, and where each reports to, without I/O |
+//! | `reports` | Drive the roster, and carry what it has heard into the inventory |
+//! | `node` | What a report, a silence and a revocation do to one node |
+//! | `permits` | Tickets for a broadcast |
 
+mod dispatch;
 mod enrolment;
+mod error;
 pub mod listener;
+mod node;
 mod permits;
 mod reports;
 mod roster;
+mod trust;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use wikigate_core::{import::slurm_conf::read_topology, route::Topology};
-use wikigate_wire::{report::Report, trust::Authority};
+use arc_swap::ArcSwapOption;
+pub use error::FleetError;
+use wikigate_core::{hostlist::Name, route::Topology};
+use wikigate_host::lock;
+use wikigate_wire::{Endpoint, NodeKey};
 
-use super::{
-    Error, Result, database::Database, inventory::Inventory, lease::Lease, metrics::Metrics,
-};
-use crate::config::Settings;
-
-const AUTHORITY: &str = "authority";
+use self::{roster::Roster, trust::Trust};
+use super::{Result, database::Database, inventory::Inventory, lease::Lease, metrics::Metrics};
+use crate::{config::Settings, files::read_topology};
 
 pub struct Fleet {
     settings: Arc<Settings>,
     database: Arc<Database>,
     inventory: Arc<Inventory>,
     metrics: Arc<Metrics>,
-    /// Held while an agent enrols, and while the roster is read.
-    enrolling: tokio::sync::Mutex<()>,
     lease: Lease,
     topology: Topology,
     topology_text: Option<String>,
-    roster: Mutex<roster::Roster>,
-    /// Reports that were heard and are not yet applied.
-    inbox: Mutex<Vec<Report>>,
+    /// Set when the listener starts.
+    trust: ArcSwapOption<Trust>,
+    roster: Mutex<Roster>,
+    /// Held from a change of the stored agents until the roster has it, and while the roster is
+    /// loaded, so that a load undoes no change. It is taken before the store's write lock.
+    stored_agents: tokio::sync::Mutex<()>,
 }
 
 impl Fleet {
@@ -40,33 +55,39 @@ impl Fleet {
         inventory: Arc<Inventory>,
         metrics: Arc<Metrics>,
     ) -> Result<Arc<Self>> {
-        let read = |path: &std::path::Path| {
-            let text = wikigate_host::files::read_text(path)
-                .map_err(|error| Error::Invalid(format!("{error:#}")))?;
-            let topology = read_topology(&text).map_err(|error| {
-                Error::Invalid(error.in_file(&path.to_string_lossy()).to_string())
-            })?;
-            Ok::<_, Error>((topology, text))
-        };
-        let (topology, topology_text) = settings.topology.as_deref().map(read).transpose()?.unzip();
-        let lease = Lease::new(
-            "agents",
-            settings.agents.is_some(),
-            &settings,
-            &database.store,
-        )?;
+        let topology_file = settings.topology.as_deref().map(read_topology);
+        let topology_file = topology_file.transpose().map_err(FleetError::Topology)?;
+        let (topology, topology_text) = topology_file.unzip();
+
+        let contends = settings.agents.is_some();
+        let lease = Lease::new("agents", contends, &settings, &database.store)?;
+        let roster = Roster::new(settings.report_interval.0, settings.tree_width);
+
         Ok(Arc::new(Self {
             settings,
             database,
             inventory,
             metrics,
-            enrolling: tokio::sync::Mutex::default(),
             lease,
             topology: topology.unwrap_or_default(),
             topology_text,
-            roster: Mutex::default(),
-            inbox: Mutex::default(),
+            trust: ArcSwapOption::empty(),
+            roster: Mutex::new(roster),
+            stored_agents: tokio::sync::Mutex::default(),
         }))
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        if self.settings.agents.is_none() {
+            return;
+        }
+
+        let Database { store, replica, .. } = &*self.database;
+        tokio::join!(
+            self.lease.run(store, replica, || None),
+            self.follow_reports(),
+            self.watch_for_silence(),
+        );
     }
 
     /// Lets another replica hear the agents at once.
@@ -74,42 +95,33 @@ impl Fleet {
         self.lease.give_up(&self.database.store).await;
     }
 
-    /// It is made when it is first needed.
-    pub async fn authority(&self) -> Result<Authority> {
-        if self.database.store.secret(AUTHORITY).await?.is_none() {
-            let made =
-                Authority::generate().and_then(|authority| Ok(serde_json::to_string(&authority)?));
-            self.database
-                .store
-                .offer_secret(AUTHORITY, &made.map_err(certificates)?)
-                .await?;
-        }
-        serde_json::from_str(
-            &self
-                .database
-                .store
-                .secret(AUTHORITY)
-                .await?
-                .unwrap_or_default(),
-        )
-        .map_err(|error| certificates(error.into()))
+    /// Set while this replica hears the agents. It differs after each interruption.
+    pub fn term(&self) -> Option<u64> {
+        self.roster().ok().and_then(|roster| roster.term())
     }
 
-    pub(super) async fn run(self: Arc<Self>) {
-        if self.settings.agents.is_some() {
-            tokio::join!(
-                self.lease
-                    .run(&self.database.store, &self.database.replica, || None),
-                self.take_reports()
-            );
-        }
+    /// Where an agent listens, and the key that seals its tickets.
+    pub fn member(&self, name: &Name) -> Result<(Endpoint, NodeKey), FleetError> {
+        let roster = self.roster()?;
+        let member = roster.member(name);
+        let member = member.ok_or_else(|| FleetError::NoAgent(name.clone()))?;
+
+        Ok((member.endpoint.clone(), member.key))
     }
-}
 
-fn certificates(error: anyhow::Error) -> Error {
-    Error::Unavailable(format!("the agents' certificates cannot be made: {error}"))
-}
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
 
-fn microseconds() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
+    /// The roster, if it was loaded in the present term of this replica's lease.
+    fn roster(&self) -> Result<MutexGuard<'_, Roster>, FleetError> {
+        let term = self.lease.term().ok_or(FleetError::NotActive)?;
+        let roster = lock(&self.roster);
+
+        if roster.term() != Some(term) {
+            return Err(FleetError::NotActive);
+        }
+
+        Ok(roster)
+    }
 }

@@ -1,205 +1,264 @@
+//! Drives the roster, and carries what it has heard, or not heard, into the inventory.
+
 use std::{
-    net::SocketAddr,
-    sync::{Arc, MutexGuard},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
-use tokio::task::block_in_place;
-
-use wikigate_core::{hostlist::Name, inventory::Gauges};
+use futures_util::{StreamExt, stream};
+use tokio::{task::block_in_place, time::sleep};
+use tracing::{debug, warn};
+use wikigate_core::{
+    actor::Actor,
+    hostlist::Name,
+    inventory::{Gauges, Owner, Planner, Snapshot},
+};
 use wikigate_host::lock;
 use wikigate_wire::{
-    permit::Contact,
-    report::{Sealed, mark_silent},
+    self as wire, AgentRequest, Endpoint,
+    report::{Epoch, Report, SealedReport},
+    within,
 };
 
-use wikigate_core::actor::Actor;
-use wikigate_wire::enrolment::Place;
+use super::{
+    Fleet, FleetError, node,
+    roster::{Heard, Loaded, Now},
+};
+use crate::service::{Result, database::Cause, inventory::is_slurms};
 
-use super::{Fleet, roster::Roster};
-use crate::service::{Error, Result, database::Cause, inventory::is_slurms};
-
-/// In report intervals: one lost report, and the way up the tree, are no cause for alarm.
-const QUIET: f32 = 2.5;
-const ASK_AGAIN: u32 = 10;
+const PROBES_AT_ONCE: usize = 512;
 
 impl Fleet {
-    fn roster(&self) -> Result<MutexGuard<'_, Roster>> {
-        let (term, roster) = (self.lease.term(), lock(&self.roster));
-        match term.is_some() && term == roster.read_at.map(|(term, _)| term) {
-            true => Ok(roster),
-            false => Err(Error::Unavailable(
-                "this replica does not hear agents at the moment".into(),
-            )),
-        }
-    }
-
-    /// The identity that an agent's certificate must have.
-    pub fn agent_identity(&self, name: &Name) -> Result<Option<String>> {
-        Ok(self
-            .roster()?
-            .members
-            .get(name)
-            .map(|member| member.contact.identity.clone()))
-    }
-
-    /// Tells an agent its place. It may have a new address, or a clock that was set back.
-    pub async fn greet(&self, name: &Name, address: SocketAddr, sequence: u64) -> Result<Place> {
-        let unknown = || Error::NotFound(format!("{name} is not enrolled"));
-        let contact = self
-            .roster()?
-            .members
-            .get(name)
-            .ok_or_else(unknown)?
-            .contact
-            .clone();
-        if contact.address != address {
-            self.database
-                .store
-                .move_agent(name, &Contact { address, ..contact })
-                .await?;
-        }
-        let mut roster = self.roster()?;
-        let member = roster.members.get_mut(name).ok_or_else(unknown)?;
-        let has_moved = std::mem::replace(&mut member.contact.address, address) != address;
-        member.sequence = sequence;
-        roster.has_moved |= has_moved;
-        roster
-            .place(name, self.settings.report_interval.0)
-            .ok_or_else(unknown)
-    }
-
     /// Takes the reports that are new and sealed by their own nodes. Returns the tree's epoch.
-    pub fn hear(&self, reports: Vec<Sealed>) -> Result<u64> {
+    pub(super) fn hear(&self, reports: Vec<SealedReport>) -> Result<Epoch, FleetError> {
         self.metrics.agent_requests.inc();
-        let (mut roster, now) = (self.roster()?, Instant::now());
-        let mut inbox = lock(&self.inbox);
-        for sealed in reports {
-            match roster.hear(&sealed, now) {
-                Some(true) => inbox.push(sealed.report),
-                Some(false) => {}
-                None => self.metrics.refused("agents", 403),
-            }
+        let mut roster = self.roster()?;
+        let now = Instant::now();
+
+        for report in reports {
+            let heard = roster.hear(report, now);
+            self.count_forgery(heard);
         }
-        Ok(roster.epoch)
+
+        Ok(roster.epoch())
     }
 
-    /// Takes the report that an agent has just given the gateway itself, which is new whatever the agent's clock says.
-    pub fn hear_answer(&self, name: &Name, sealed: Sealed) -> Result<u64> {
-        if let Some(member) = self.roster()?.members.get_mut(name) {
-            member.sequence = sealed.report.sequence.saturating_sub(1);
+    fn count_forgery(&self, heard: Heard) {
+        if heard == Heard::Forged {
+            self.metrics.refused("agents", 403);
         }
-        self.hear(vec![sealed])
     }
 
-    /// The agents to ask directly, since their collectors may be at fault.
-    pub fn overdue_agents(&self) -> Vec<(Name, Contact)> {
-        let (Ok(mut roster), now, interval) = (
-            self.roster(),
-            Instant::now(),
-            self.settings.report_interval.0,
-        ) else {
-            return Vec::new();
-        };
-        let (quiet, mut overdue) = (interval.mul_f32(QUIET), Vec::new());
-        for (name, member) in &mut roster.members {
-            if now - member.heard > quiet
-                && member
-                    .asked
-                    .is_none_or(|at| now - at > interval * ASK_AGAIN)
-            {
-                member.asked = Some(now);
-                overdue.push((name.clone(), member.contact.clone()));
-            }
-        }
-        overdue
-    }
+    /// Applies reports in one change at a time, so the cost does not follow the number of messages.
+    pub(super) async fn follow_reports(self: &Arc<Self>) {
+        let pause = (self.settings.report_interval.0 / 10).min(Duration::from_secs(1));
+        let mut may_have_orphans = true;
 
-    /// Marks those of the nodes that have still not been heard.
-    pub async fn mark_silent(self: &Arc<Self>, names: Vec<Name>) -> Result<()> {
-        let (service, asked) = (self.clone(), names.clone());
-        let marked = self
-            .inventory
-            .change(Cause::new(&Actor::Agents, "silence"), move |planner| {
-                let (roster, snapshot, now) =
-                    (service.roster()?, planner.snapshot(), planner.now());
-                let is_silent = |name: &&Name| {
-                    roster
-                        .members
-                        .get(*name)
-                        .is_some_and(|member| member.asked.is_some())
-                };
-                for name in names
-                    .iter()
-                    .filter(is_silent)
-                    .filter(|name| snapshot.get(name).is_some_and(|node| !is_slurms(node)))
-                {
-                    planner.set(name, Some(Gauges::default()), 0, |info, _| {
-                        mark_silent(info, now)
-                    });
-                }
-                Ok(())
-            });
-        marked.await.map(drop).inspect_err(|_| {
-            let members = &mut lock(&self.roster).members;
-            asked
-                .iter()
-                .for_each(|name| _ = members.get_mut(name).map(|member| member.asked = None));
-        })
-    }
-
-    /// Applies what was heard in one change at a time, so that the cost does not follow the number of messages.
-    pub(super) async fn take_reports(self: &Arc<Self>) {
-        let interval = self.settings.report_interval.0;
         loop {
-            // With the database away these reports are dropped. The next ones say the same.
-            if let Err(error) = self.take_once(interval).await {
-                tracing::debug!("reports were not applied: {error}");
+            if let Err(error) = self.follow_once(&mut may_have_orphans).await {
+                debug!("reports were not applied: {error}");
             }
-            tokio::time::sleep((interval / 10).min(Duration::from_secs(1))).await;
+            sleep(pause).await;
         }
     }
 
-    async fn take_once(self: &Arc<Self>, interval: Duration) -> Result<()> {
-        let mut reports = std::mem::take(&mut *lock(&self.inbox));
+    async fn follow_once(self: &Arc<Self>, may_have_orphans: &mut bool) -> Result<()> {
         let Some(term) = self.lease.term() else {
             return Ok(());
         };
-        let current = (term, self.database.access_revision());
-        if lock(&self.roster).read_at != Some(current) {
-            // An enrolment takes this lock too, so none is lost between the read and the swap.
-            let _enrolling = self.enrolling.lock().await;
-            let agents = self.database.store.agents().await?;
-            lock(&self.roster).replace(agents, current);
+
+        // Another replica may have revoked an agent. After this, the roster holds every revocation
+        // that was made up to the head's revision of the inventory.
+        let head = self.database.store.head().await?;
+        if !lock(&self.roster).is_loaded_at(term, head.access_revision) {
+            self.load_roster(term, head.access_revision).await?;
+            *may_have_orphans = true;
         }
-        block_in_place(|| {
-            lock(&self.roster).lay_out(self.settings.tree_width, &self.topology, interval);
-            reports.sort_by(|a, b| a.name.cmp(&b.name).then(b.sequence.cmp(&a.sequence)));
-            reports.dedup_by(|a, b| a.name == b.name);
+
+        let reports = block_in_place(|| {
+            let mut roster = lock(&self.roster);
+            roster.lay_out(&self.topology, Instant::now());
+            roster.take_reports()
         });
+        self.apply_reports(reports, head.revision).await?;
+
+        if *may_have_orphans {
+            *may_have_orphans = !self.release_orphans(head.revision).await?;
+        }
+
+        Ok(())
+    }
+
+    async fn load_roster(&self, term: u64, access_revision: i64) -> Result<()> {
+        self.refresh_trust().await?;
+        let _stored_agents = self.stored_agents.lock().await;
+
+        let (generation, agents) = self.database.store.roster().await?;
+        let loaded = Loaded {
+            term,
+            access_revision,
+            generation,
+        };
+
+        block_in_place(|| {
+            let now = Now::read();
+            let mut roster = lock(&self.roster);
+            roster.load(agents, loaded, now);
+            roster.lay_out(&self.topology, now.instant);
+        });
+        Ok(())
+    }
+
+    /// If the change fails, the reports are lost. The nodes' next ones say the same.
+    async fn apply_reports(
+        &self,
+        mut reports: Vec<(Name, Report)>,
+        roster_revision: i64,
+    ) -> Result<()> {
         if reports.is_empty() {
             return Ok(());
         }
-        let change = self
-            .inventory
-            .change(Cause::new(&Actor::Agents, "report"), move |planner| {
-                let (snapshot, now, mut rules) =
-                    (planner.snapshot(), planner.now(), HashMap::default());
-                for report in &reports {
-                    if !snapshot.get(&report.name).is_some_and(is_slurms) {
-                        let (next, gauges) = (
-                            rules.len(),
-                            Gauges::new(Some(report.load), Some(report.free_memory_mb.into())),
-                        );
-                        let rule = *rules.entry(&report.hardware).or_insert(next);
-                        planner.set(&report.name, Some(gauges), rule, |info, _| {
-                            report.hardware.apply(info, now)
-                        });
-                    }
+        block_in_place(|| reports.sort_unstable_by(|(a, _), (b, _)| a.cmp(b)));
+
+        let cause = Cause::new(&Actor::Agents, "report");
+        let change = self.inventory.change(cause, move |planner| {
+            plan_reports(planner, &reports, roster_revision);
+            Ok(())
+        });
+
+        change.await?;
+        Ok(())
+    }
+
+    /// Releases the nodes that count on an agent but have none, as after a revocation that was cut
+    /// off halfway. Returns whether none is left.
+    async fn release_orphans(self: &Arc<Self>, roster_revision: i64) -> Result<bool> {
+        let fleet = self.clone();
+        let cause = Cause::new(&Actor::Agents, "silence");
+
+        let change = self.inventory.change(cause, move |planner| {
+            // A later revision may be a restore, whose agents the roster does not have yet.
+            let snapshot = planner.snapshot();
+            if snapshot.revision == roster_revision {
+                node::plan_release(planner, fleet.orphans(snapshot)?);
+            }
+            Ok(())
+        });
+        change.await?;
+
+        let snapshot = self.inventory.snapshot();
+        Ok(block_in_place(|| self.orphans(&snapshot))?.is_empty())
+    }
+
+    fn orphans<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<&'a Name>, FleetError> {
+        let roster = self.roster()?;
+        let of_agents = snapshot
+            .nodes()
+            .filter(|node| node.info.owner == Owner::Agent);
+
+        let names = of_agents.map(|node| &node.name);
+        Ok(names.filter(|name| roster.member(name).is_none()).collect())
+    }
+
+    /// A node is marked only if it does not answer the gateway itself, so that no collector can
+    /// have it marked.
+    pub(super) async fn watch_for_silence(self: &Arc<Self>) {
+        let pause = (self.settings.report_interval.0 / 4).min(Duration::from_secs(2));
+
+        loop {
+            sleep(pause).await;
+
+            if let Err(error) = self.refresh_trust().await {
+                debug!("cannot check whether the agents' authority has changed: {error}");
+            }
+
+            // Only the replica that hears the agents has any to probe.
+            let overdue = self.roster().map(|mut it| it.start_probes(Instant::now()));
+            let mut probed = stream::iter(overdue.unwrap_or_default())
+                .map(|(name, endpoint)| self.probe(name, endpoint))
+                .buffer_unordered(PROBES_AT_ONCE)
+                .ready_chunks(PROBES_AT_ONCE);
+
+            while let Some(names) = probed.next().await {
+                if let Err(error) = self.mark_silent(names.clone()).await {
+                    debug!("silent nodes were not marked: {error}");
+                    lock(&self.roster).forget_probes(&names);
                 }
-                Ok(())
-            });
-        change.await.map(drop)
+            }
+        }
+    }
+
+    async fn probe(&self, name: Name, endpoint: Endpoint) -> Name {
+        let interval = self.settings.report_interval.0;
+        let timeout = interval.clamp(Duration::from_secs(2), Duration::from_secs(5));
+        let epoch = lock(&self.roster).epoch();
+
+        let call = async {
+            let mut connection = self.connect(&endpoint).await?;
+            connection.call(&AgentRequest::Probe { epoch }).await
+        };
+
+        match within(timeout, call).await {
+            Ok(report) => {
+                let heard = lock(&self.roster).hear_answer(&name, report, Instant::now());
+                self.count_forgery(heard);
+            }
+            Err(error @ wire::Error::VersionMismatch { .. }) => {
+                warn!("cannot ask the agent of {name} for a report: {error}");
+            }
+            Err(error) => debug!("cannot ask the agent of {name} for a report: {error}"),
+        }
+
+        name
+    }
+
+    /// Marks those of the probed nodes that have still not been heard.
+    async fn mark_silent(self: &Arc<Self>, probed: Vec<Name>) -> Result<()> {
+        let fleet = self.clone();
+        let cause = Cause::new(&Actor::Agents, "silence");
+
+        let change = self.inventory.change(cause, move |planner| {
+            let roster = fleet.roster()?;
+            let snapshot = planner.snapshot();
+            let now = planner.now();
+
+            for name in probed.iter().filter(|name| roster.is_silent(name)) {
+                if snapshot.get(name).is_some_and(|node| !is_slurms(node)) {
+                    let unknown = Some(Gauges::default());
+                    planner.set(name, unknown, 0, |info, _| node::mark_silent(info, now));
+                }
+            }
+            Ok(())
+        });
+
+        change.await?;
+        Ok(())
+    }
+}
+
+fn plan_reports(planner: &mut Planner<'_>, reports: &[(Name, Report)], roster_revision: i64) {
+    let snapshot = planner.snapshot();
+    let now = planner.now();
+    let may_hold_new_revocation = snapshot.revision > roster_revision;
+
+    // Nodes with the same hardware share a rule, so the planner works out their change once.
+    let mut rules = HashMap::default();
+
+    for (name, report) in reports {
+        let is_left_alone = snapshot.get(name).is_some_and(|known| {
+            is_slurms(known) || (may_hold_new_revocation && node::looks_released(&known.info))
+        });
+        if is_left_alone {
+            continue;
+        }
+
+        let next_rule = rules.len();
+        let rule = *rules.entry(&report.hardware).or_insert(next_rule);
+        let gauges = Gauges::new(Some(report.load), Some(report.free_memory_mb.into()));
+
+        planner.set(name, Some(gauges), rule, |info, _| {
+            node::apply_report(info, &report.hardware, now);
+        });
     }
 }

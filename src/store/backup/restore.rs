@@ -115,7 +115,9 @@ impl Writing {
         sqlx::query("UPDATE housekeeping SET restores = restores + 1")
             .execute(&mut *self.transaction)
             .await?;
-        Ok(self.change_access().await?)
+
+        // The restore may have dropped agents that the others still accept.
+        Ok(self.advance_generation().await?)
     }
 
     async fn empty_tables(&mut self) -> Result<()> {

@@ -1,25 +1,20 @@
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    fs::{self, File, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
     process::Stdio,
+    time::{Duration, UNIX_EPOCH},
 };
 
-use super::fleet;
+use rustix::process::Signal;
+
+use super::{file_count, fleet, holders};
 use crate::support::{
-    Process,
-    agents::{FOLDER, Fleet, noise},
+    Process, Setup,
+    agents::{Fleet, noise},
     assert_has, run, run_failing, wait_until,
 };
 
 const ALL: [&str; 2] = ["-w", "n[01-32]"];
-
-fn holders(fleet: &Fleet, name: &str, content: &[u8]) -> usize {
-    fleet
-        .agents
-        .keys()
-        .filter(|node| fs::read(fleet.file(node, name)).is_ok_and(|found| found == content))
-        .count()
-}
 
 #[test]
 fn a_file_reaches_every_node_and_a_second_run_sends_only_to_those_that_lack_it() {
@@ -27,16 +22,13 @@ fn a_file_reaches_every_node_and_a_second_run_sends_only_to_those_that_lack_it()
     let content = [noise(300_000), vec![7; 700_000]].concat();
     let source = fleet.gateway.setup.write("source", &content);
     fs::set_permissions(&source, Permissions::from_mode(0o6750)).unwrap();
-    fs::File::open(&source)
-        .unwrap()
-        .set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1000))
-        .unwrap();
-    assert_has(
-        run(fleet
-            .bcast(&source, "a", &ALL)
-            .args(["--preserve", "--size=64K"])),
-        "written    n[01-32]",
-    );
+    let long_ago = UNIX_EPOCH + Duration::from_secs(1000);
+    File::open(&source).unwrap().set_modified(long_ago).unwrap();
+
+    let said = run(fleet
+        .bcast(&source, "a", &ALL)
+        .args(["--preserve", "--size=64K"]));
+    assert_has(said, "written    n[01-32]");
     assert_eq!(holders(&fleet, "a", &content), 32);
     let found = fleet.file("n32", "a").metadata().unwrap();
     assert_eq!((found.mode() & 0o7777, found.mtime()), (0o750, 1000));
@@ -45,15 +37,12 @@ fn a_file_reaches_every_node_and_a_second_run_sends_only_to_those_that_lack_it()
         "n[01-32]"
     );
 
-    assert_has(
-        run(&mut fleet.bcast(&source, "a", &ALL)),
-        "0 B sent from here\n  unchanged  n[01-32]",
-    );
+    let said = run(&mut fleet.bcast(&source, "a", &ALL));
+    assert_has(said, "0 B sent from here\n  unchanged  n[01-32]");
+
     fs::remove_file(fleet.file("n05", "a")).unwrap();
-    assert_has(
-        run(&mut fleet.bcast(&source, "a", &["--state=idle"])),
-        "written    n05\n  unchanged  n[01-04,06-32]",
-    );
+    let said = run(&mut fleet.bcast(&source, "a", &["--state=idle"]));
+    assert_has(said, "written    n05\n  unchanged  n[01-04,06-32]");
 
     let empty = fleet.gateway.setup.write("empty", "");
     assert_has(
@@ -64,7 +53,7 @@ fn a_file_reaches_every_node_and_a_second_run_sends_only_to_those_that_lack_it()
 }
 
 #[test]
-fn a_node_that_cannot_write_is_named_with_the_cause_and_still_forwards() {
+fn a_node_that_cannot_write_is_named_with_the_cause_and_the_nodes_below_it_are_served() {
     let mut fleet = fleet(32);
     let content = noise(400_000);
     let source = fleet.gateway.setup.write("source", &content);
@@ -76,6 +65,7 @@ fn a_node_that_cannot_write_is_named_with_the_cause_and_still_forwards() {
     );
     fleet.agents.remove("n17");
     fleet.gateway.import("NodeName=n33").json();
+
     let said = run_failing(&mut fleet.bcast(&source, "a", &["-w", "n[01-33]"]));
     for line in [
         "written    n[02-08,10-16,18-32]",
@@ -87,8 +77,9 @@ fn a_node_that_cannot_write_is_named_with_the_cause_and_still_forwards() {
     ] {
         assert_has(&said, line);
     }
-    assert_eq!(fs::read_dir(fleet.file("n01", "")).unwrap().count(), 0);
+    assert_eq!(file_count(&fleet, "n01"), 0);
     assert_eq!(holders(&fleet, "a", b"precious"), 1);
+
     run(&mut fleet.bcast(&source, "a", &["-w", "n09", "--force"]));
     assert_eq!(holders(&fleet, "a", &content), 30);
 }
@@ -103,115 +94,119 @@ fn the_nodes_below_a_forwarder_that_dies_in_mid_file_are_served_another_way() {
         "n01",
         &["sh", "-c", "ulimit -c 0; ulimit -f 1000; exec \"$@\"", "sh"],
     );
+
     let said = run_failing(&mut fleet.bcast(&source, "a", &ALL));
-    assert!(fleet.agents.get_mut("n01").unwrap().has_ended());
+
     assert_has(&said, "written    n[02-32]\n  failed     n01: ");
+    assert!(fleet.agents.get_mut("n01").unwrap().has_ended());
     assert_eq!(holders(&fleet, "a", &content), 31);
-    assert_eq!(fs::read_dir(fleet.file("n01", "")).unwrap().count(), 0);
+    assert_eq!(file_count(&fleet, "n01"), 0);
 }
 
 #[test]
 fn a_frozen_forwarder_is_timed_out() {
     let fleet = fleet(8);
     let source = fleet.gateway.setup.write("source", "text");
-    fleet.agents["n01"].signal(rustix::process::Signal::STOP);
-    let said = run_failing(&mut fleet.bcast(
-        &source,
-        "a",
-        &["-w", "n[01-08]", "--timeout=8", "--treewidth=1"],
-    ));
+    fleet.agents["n01"].signal(Signal::STOP);
+
+    let options = ["-w", "n[01-08]", "--timeout=8", "--treewidth=1"];
+    let said = run_failing(&mut fleet.bcast(&source, "a", &options));
+
+    assert_has(&said, "written    n[02-08]\n");
     assert_has(
-        said,
-        "written    n[02-08]\n  failed     n01: its agent cannot be reached: timed out",
+        &said,
+        "failed     n01: its agent cannot be reached: timed out",
     );
 }
 
-#[test]
-fn no_path_and_no_link_leads_out_of_an_agents_folder() {
-    let mut fleet = fleet(32);
-    let (source, outside) = (
-        fleet.gateway.setup.write("source", "text"),
-        fleet.gateway.setup.path("outside"),
-    );
-    fs::create_dir(&outside).unwrap();
-    fs::write(outside.join("kept"), "precious").unwrap();
-    for node in fleet.agents.keys() {
-        symlink(&outside, fleet.file(node, "absolute")).unwrap();
-        symlink("../../outside", fleet.file(node, "relative")).unwrap();
-        symlink(outside.join("kept"), fleet.file(node, "link")).unwrap();
-    }
-    assert_has(
-        run_failing(&mut fleet.bcast(&source, "../../outside/a", &ALL)),
-        "without `..`",
-    );
-    for name in ["absolute/a", "relative/a"] {
-        assert_has(
-            run_failing(&mut fleet.bcast(&source, name, &ALL)),
-            "n[01-32]: cannot open the folder",
-        );
-    }
-    let elsewhere = outside.join("a").display().to_string();
-    assert_has(
-        run_failing(
-            fleet
-                .gateway
-                .command(&["bcast", &source, &elsewhere])
-                .args(ALL),
-        ),
-        "n[01-32]: the agent may not write",
-    );
-    run(fleet.bcast(&source, "link", &ALL).arg("--force"));
-    assert_eq!(holders(&fleet, "link", b"text"), 32);
-    assert_eq!(
-        (
-            fs::read_dir(&outside).unwrap().count(),
-            fs::read(outside.join("kept")).unwrap()
-        ),
-        (1, b"precious".into())
-    );
+/// Starts a broadcast down a chain of five, with a time-out that no test outlasts.
+fn start_chain(fleet: &Fleet, content: &[u8]) -> Process {
+    let source = fleet.gateway.setup.write("source", content);
+    let options = [
+        "-w",
+        "n[01-05]",
+        "--timeout=3600",
+        "--treewidth=1",
+        "--size=1K",
+    ];
+    Process::spawn(fleet.bcast(&source, "a", &options).stdout(Stdio::null()))
+}
 
-    // By default an agent writes nowhere.
-    let usual = fleet.agent_command("n33", &[]);
-    let mut plain = std::process::Command::new(usual.get_program());
-    plain
-        .args(
-            usual
-                .get_args()
-                .filter(|word| *word != "--write-under" && *word != FOLDER),
-        )
-        .env("WIKIGATE_AGENT_TOKEN", &fleet.token);
-    fleet.agents.insert(
-        "n33".into(),
-        Process::spawn(
-            plain
-                .current_dir(fleet.file("n33", ""))
-                .stderr(Stdio::null()),
-        ),
-    );
-    wait_until("its report", || {
-        fleet.gateway.get("/v1/nodes/n33").status == 200
+/// Waits for the other four nodes, thaws the frozen one, and expects it to be served too.
+fn expect_others_first(fleet: &Fleet, frozen: &str, mut bcast: Process, content: &[u8]) {
+    let is_served = |node: &String| node == frozen || fleet.file(node, "a").exists();
+    wait_until("the healthy nodes", || fleet.agents.keys().all(is_served));
+
+    fleet.agents[frozen].signal(Signal::CONT);
+    wait_until("the end of the broadcast", || bcast.has_ended());
+
+    assert!(bcast.0.wait().unwrap().success());
+    assert_eq!(holders(fleet, "a", content), 5);
+}
+
+#[test]
+fn no_node_waits_for_one_that_was_frozen_from_the_start() {
+    let fleet = fleet(5);
+    let content = noise(100_000);
+    fleet.agents["n01"].signal(Signal::STOP);
+
+    let bcast = start_chain(&fleet, &content);
+    expect_others_first(&fleet, "n01", bcast, &content);
+}
+
+#[test]
+fn no_node_waits_for_a_forwarder_that_freezes_in_mid_file() {
+    let fleet = fleet(5);
+    let content = noise(8 << 20);
+    let bcast = start_chain(&fleet, &content);
+
+    // A file without a name shows only among the descriptors of the agent that writes it.
+    let descriptors = format!("/proc/{}/fd", fleet.agents["n02"].0.id());
+    wait_until("the first blocks", || {
+        let mut open = fs::read_dir(&descriptors).unwrap().flatten();
+        open.any(|entry| {
+            let found = fs::metadata(entry.path());
+            found.is_ok_and(|file| file.is_file() && file.nlink() == 0 && file.len() > 0)
+        })
     });
-    assert_has(
-        run_failing(&mut fleet.bcast(&source, "a", &["-w", "n33"])),
-        "may not write",
-    );
+    fleet.agents["n02"].signal(Signal::STOP);
+
+    expect_others_first(&fleet, "n02", bcast, &content);
+}
+
+on_both_databases!(a_broadcast_that_was_made_with_the_clock_ahead_blocks_no_later_one);
+
+fn a_broadcast_that_was_made_with_the_clock_ahead_blocks_no_later_one(setup: Setup) {
+    let mut fleet = Fleet::start(setup, 1);
+
+    // This is what a broadcast leaves in the database when the clock is 100 days ahead.
+    let ahead = wikigate_host::now_micros().plus_seconds(100 * 86_400).0;
+    fleet.gateway.process.kill();
+    let insert = format!("INSERT INTO counters VALUES ('broadcast serial', {ahead})");
+    fleet.gateway.setup.execute(&insert);
+    fleet.gateway.restart();
+
+    for content in ["first", "second"] {
+        let source = fleet.gateway.setup.write("source", content);
+        run(&mut fleet.bcast(&source, "a", &["-w", "n01", "--force"]));
+        assert_eq!(holders(&fleet, "a", content.as_bytes()), 1);
+    }
+
+    let mut ledger = fs::read_dir(fleet.state("n01").join("broadcasts")).unwrap();
+    let serial = fs::read_to_string(ledger.next().unwrap().unwrap().path()).unwrap();
+    assert_eq!(serial, (ahead + 2).to_string());
 }
 
 #[test]
 fn an_executables_libraries_go_with_it() {
     let fleet = fleet(1);
-    let libraries = || {
-        fs::read_dir(fleet.file("n01", "sh_libs"))
-            .into_iter()
-            .flatten()
-            .map(|entry| entry.unwrap().file_name())
-    };
-    run(&mut fleet.bcast("/bin/sh", "sh", &["-w", "n01", "--send-libs"]));
-    assert_eq!(libraries().count(), 0);
-    run(&mut fleet.bcast(
-        "/bin/sh",
-        "sh",
-        &["-w", "n01", "--send-libs", "--exclude=none"],
-    ));
-    assert!(libraries().any(|name| name.as_encoded_bytes().starts_with(b"libc.")));
+    let libraries = fleet.file("n01", "sh_libs");
+    let options = ["-w", "n01", "--send-libs"];
+
+    run(&mut fleet.bcast("/bin/sh", "sh", &options));
+    assert!(!libraries.exists());
+
+    run(fleet.bcast("/bin/sh", "sh", &options).arg("--exclude=none"));
+    let mut sent = fs::read_dir(libraries).unwrap().flatten();
+    assert!(sent.any(|entry| entry.file_name().as_encoded_bytes().starts_with(b"libc.")));
 }

@@ -1,38 +1,61 @@
 //! Real agents on loopback.
 
 mod broadcast;
+mod destinations;
+mod forwarders;
 mod reports;
 mod trust;
+mod upgrade;
 
-use std::time::Duration;
+use std::fs;
 
-use serde::de::DeserializeOwned;
-use wikigate_agent::Identity;
-use wikigate_wire::{message as wire, trust::connector};
+use wikigate_agent::Enrolment;
+use wikigate_wire::{
+    Connector, Credentials, Endpoint, GatewayRequest,
+    enrolment::{Assignment, CheckIn},
+    report::Sequence,
+};
 
 use crate::support::{Setup, agents::Fleet};
 
-/// With a width of four, n01 forwards to n02 to n08, and n02 to n03.
+/// With 32 nodes, n01 is the collector of n02 to n08, and n02 of n03.
 fn fleet(count: usize) -> Fleet {
-    Fleet::start(
-        Setup::new().set("report_interval", 1).set("tree_width", 4),
-        count,
-    )
+    let setup = Setup::new().set("report_interval", 1).set("tree_width", 4);
+    Fleet::start(setup, count)
 }
 
-/// Sends a request with a node's own certificate, as one who has taken that node over could.
-fn call_as<T: DeserializeOwned>(
-    node: &Identity,
-    address: &str,
-    identity: &str,
-    request: &wire::Request,
-) -> anyhow::Result<T> {
-    let tls = connector(&node.credentials.authority, Some(&node.credentials))?;
-    tokio::runtime::Runtime::new()?.block_on(wire::call(
-        &tls,
-        address,
-        identity,
-        request,
-        Duration::from_secs(60),
-    ))
+/// How many nodes have a file with this content.
+fn holders(fleet: &Fleet, name: &str, content: &[u8]) -> usize {
+    let holds = |node: &&String| fs::read(fleet.file(node, name)).is_ok_and(|it| it == content);
+    fleet.agents.keys().filter(holds).count()
+}
+
+fn file_count(fleet: &Fleet, node: &str) -> usize {
+    fs::read_dir(fleet.file(node, "")).unwrap().count()
+}
+
+fn check_in(name: &str, port: u16) -> GatewayRequest {
+    GatewayRequest::CheckIn(CheckIn {
+        name: name.parse().unwrap(),
+        port,
+        sequence: Sequence::at(wikigate_host::now_micros()),
+    })
+}
+
+/// Stops a node's agent, and takes its place among the other agents.
+fn take_over(fleet: &mut Fleet, node: &str) -> Connector {
+    fleet.agents.remove(node);
+    let enrolment: Enrolment = fleet.enrolment(node);
+    let assignment: Assignment = fleet.call_as(&enrolment, &check_in(node, 1)).unwrap();
+
+    let credentials = Credentials {
+        certificate: assignment.membership_certificate,
+        ..enrolment.credentials
+    };
+    Connector::new(&credentials).unwrap()
+}
+
+fn endpoint_of(fleet: &Fleet, node: &str) -> Endpoint {
+    let permit = forwarders::permit(fleet, node, b"");
+    permit.targets[0].endpoint.clone().into()
 }

@@ -1,232 +1,348 @@
-//! The top of a broadcast: asks who lacks the file, sends it to them, and finds other ways to those it missed.
+//! The top of a broadcast: asks who lacks the file, sends it to them, and retries what was missed.
 
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     fs::File,
-    io::{Read, Seek},
+    io,
     num::NonZeroU32,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
 use foldhash::HashMap;
-use tokio::task::block_in_place;
-use tokio_rustls::TlsConnector;
-
-use super::{Outcome, Receipt, Stop, Terms, block::Packer, fan::Fan, height};
+use tokio::time::{sleep, timeout};
+use tracing::debug;
 use wikigate_core::{
-    hostlist::{Hostlist, Name},
-    import::slurm_conf::read_topology,
+    hostlist::Name,
     route::{Route, Topology},
 };
 use wikigate_wire::{
-    permit::{Manifest, Permit, Target},
-    trust,
+    Connector, Credentials, Encoded, Endpoint, NodeKey, Seal,
+    broadcast::{Delivery, Manifest, Mode, Options, Plan, Precedence, Receipt, Statement, Target},
 };
 
-const ASKED_AT_ONCE: usize = 256;
+use super::{
+    blocks::Blocks,
+    branch::{Dialer, Feed, Finding, Traffic},
+    brief,
+    fan::Fan,
+    pace::{FIRST_WINDOW, HEARTBEAT},
+    tree,
+};
 
-pub struct Manner {
-    /// The gateway's, unless given.
+/// The file sets out once no answer to the survey has come for this long. It covers the time in
+/// which the nodes behind a frozen forwarder are asked another way.
+const SURVEY_PAUSE: Duration = FIRST_WINDOW.saturating_add(Duration::from_millis(100));
+const SURVEYED_AT_ONCE: usize = 256;
+
+/// What the gateway gives out for one broadcast.
+pub struct Permit {
+    pub manifest: Encoded<Manifest>,
+    pub credentials: Credentials,
+    pub recipients: HashMap<Name, Recipient>,
+    /// The width of the gateway's own tree, which is the most that is chosen by default.
+    pub width: NonZeroU32,
+    pub topology: Topology,
+}
+
+pub struct Recipient {
+    pub endpoint: Endpoint,
+    pub ticket: Seal,
+    /// Opens the node's receipt. It is not passed to forwarders.
+    pub answer_key: NodeKey,
+}
+
+pub struct SendOptions {
+    /// By default it is chosen from the size of the file.
     pub width: Option<NonZeroU32>,
     pub block_bytes: usize,
     pub compress: bool,
     pub timeout: Duration,
 }
 
-#[derive(Default)]
-pub struct Results {
-    pub outcomes: BTreeMap<Name, Outcome>,
+pub struct Summary {
+    pub deliveries: Deliveries,
     /// The bytes of blocks that left this machine.
     pub sent: u64,
 }
 
-struct Source<'a> {
-    file: &'a File,
-    manner: &'a Manner,
-    progress: &'a dyn Fn(u64),
-    tls: TlsConnector,
-    manifest: Manifest,
-    targets: HashMap<Name, Target>,
-    results: Results,
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("the gateway's permit cannot be used: {0}")]
+    Permit(#[from] wikigate_wire::Error),
+    #[error("the file has become shorter")]
+    Shortened,
+    #[error("cannot read the file: {0}")]
+    Read(io::Error),
 }
 
-/// `progress` is told how much of the file has gone out in the current pass.
+type Deliveries = BTreeMap<Name, Delivery>;
+type Result<T> = std::result::Result<T, SendError>;
+
+/// Broadcasts a file. `show_progress` is told how much of it has left this machine.
 pub async fn send(
-    file: &File,
+    file: File,
     permit: Permit,
-    manner: &Manner,
-    progress: &dyn Fn(u64),
-) -> Result<Results> {
-    let width = manner
-        .width
-        .or(NonZeroU32::new(permit.width))
-        .unwrap_or(NonZeroU32::MIN);
-    let topology = permit
-        .topology
-        .as_deref()
-        .map(read_topology)
-        .transpose()?
-        .unwrap_or_default();
-    let targets = permit
-        .targets
-        .into_iter()
-        .map(|target| Ok((target.name.parse()?, target)))
-        .collect::<Result<HashMap<Name, _>>>()?;
-    let tls = trust::connector(&permit.credentials.authority, Some(&permit.credentials))?;
-    let mut source = Source {
-        file,
-        manner,
-        progress,
-        tls,
-        manifest: permit.manifest,
-        targets,
-        results: Results::default(),
+    options: &SendOptions,
+    show_progress: impl Fn(u64),
+) -> Result<Summary> {
+    let source = Source::new(file, permit, options)?;
+    let traffic = &source.feed.traffic;
+
+    let showing = async {
+        loop {
+            sleep(HEARTBEAT).await;
+            show_progress(traffic.position.load(Ordering::Relaxed));
+        }
     };
-    let unheard = Outcome::Missed("no answer came from it".into());
-    source.results.outcomes = source
-        .targets
-        .keys()
-        .map(|name| (name.clone(), unheard.clone()))
-        .collect();
+    let deliveries = tokio::select! {
+        deliveries = source.run() => deliveries?,
+        never = showing => never,
+    };
 
-    let is_missed = |outcome: &Outcome| matches!(outcome, Outcome::Missed(_));
-    source
-        .by_tree(source.those(is_missed), width, &topology, false)
-        .await?;
-    source
-        .directly(&source.those(is_missed), ASKED_AT_ONCE, false)
-        .await?;
-
-    let mut left = source.those(|outcome| *outcome == Outcome::Lacking);
-    source
-        .results
-        .outcomes
-        .extend(left.iter().map(|name| (name.clone(), unheard.clone())));
-    for _ in 0..2 {
-        source.by_tree(left.clone(), width, &topology, true).await?;
-        left.retain(|name| source.results.outcomes.get(name).is_some_and(is_missed));
-        // The forwarders that failed become leaves.
-        left.reverse();
-    }
-    source.directly(&left, width.get() as usize, true).await?;
-
-    let without_agent = permit
-        .without_agent
-        .map(|nodes| nodes.parse::<Hostlist>())
-        .transpose()?;
-    for name in without_agent.iter().flat_map(Hostlist::names) {
-        source
-            .results
-            .outcomes
-            .insert(name, Outcome::Failed("it has no agent".into()));
-    }
-    Ok(source.results)
+    let sent = traffic.sent.load(Ordering::Relaxed);
+    Ok(Summary { deliveries, sent })
 }
 
-impl Source<'_> {
-    fn those(&self, wanted: impl Fn(&Outcome) -> bool) -> Vec<Name> {
-        self.results
-            .outcomes
-            .iter()
-            .filter(|(_, outcome)| wanted(outcome))
-            .map(|(name, _)| name.clone())
-            .collect()
-    }
+struct Source {
+    permit: Permit,
+    chosen_width: Option<NonZeroU32>,
+    options: Options,
+    feed: Arc<Feed>,
+    passes: Cell<u32>,
+}
 
-    async fn by_tree(
-        &mut self,
-        names: Vec<Name>,
-        width: NonZeroU32,
-        topology: &Topology,
-        with_content: bool,
-    ) -> Result<()> {
-        let hops = Route::new(names, width, topology).hops;
-        self.pass(
-            hops.iter()
-                .filter_map(|hop| self.stop(&hop.name, hop.below))
-                .collect(),
-            with_content,
-        )
-        .await
-    }
+/// One trip down a tree.
+struct Pass<'a> {
+    permit: &'a Permit,
+    mode: Mode,
+    fan: Fan,
+    deliveries: Deliveries,
+}
 
-    /// With no forwarder in between, what happens is the node's own doing.
-    async fn directly(&mut self, names: &[Name], at_once: usize, with_content: bool) -> Result<()> {
-        for names in names.chunks(at_once) {
-            self.pass(
-                names.iter().filter_map(|name| self.stop(name, 0)).collect(),
-                with_content,
-            )
-            .await?;
-        }
-        Ok(())
-    }
+impl Source {
+    fn new(file: File, permit: Permit, chosen: &SendOptions) -> Result<Self> {
+        let options = Options {
+            mode: Mode::Transfer,
+            block_bytes: chosen.block_bytes,
+            compress: chosen.compress,
+            timeout: chosen.timeout,
+        };
 
-    fn stop(&self, name: &Name, below: usize) -> Option<Stop> {
-        self.targets.get(name).map(|target| Stop {
-            name: name.clone(),
-            contact: target.contact.clone(),
-            ticket: target.ticket,
-            below,
+        let size = permit.manifest.decode()?.file.size;
+        let feed = Feed {
+            dialer: Dialer::Source(Connector::new(&permit.credentials)?),
+            manifest: permit.manifest.clone(),
+            blocks: Arc::new(Blocks::of_file(file, size, &options)),
+            traffic: Traffic::default(),
+        };
+
+        Ok(Self {
+            permit,
+            chosen_width: chosen.width,
+            options,
+            feed: Arc::new(feed),
+            passes: Cell::new(0),
         })
     }
 
-    async fn pass(&mut self, stops: Vec<Stop>, with_content: bool) -> Result<()> {
-        let timeout = self.manner.timeout;
-        let terms = Terms {
-            manifest: self.manifest.clone(),
-            with_content,
-            timeout,
-            idle: timeout.saturating_mul(2 + 2 * height(&stops)),
-        };
-        let fan = Fan::open(&self.tls, &terms, &stops);
-        if with_content && !stops.is_empty() {
-            self.stream(&fan).await.context("cannot read the file")?;
+    async fn run(&self) -> Result<Deliveries> {
+        let mut names: Vec<_> = self.permit.recipients.keys().cloned().collect();
+        names.sort();
+
+        let width = self.chosen_width.unwrap_or(self.permit.width);
+        let mut survey = self.start_pass(self.tree(names, width), Mode::Survey);
+        survey.collect_until_pause().await?;
+
+        // The nodes that have answered do not wait for those that have not.
+        let prompt = take_lacking(&mut survey.deliveries);
+        let (mut deliveries, others) =
+            tokio::try_join!(self.deliver(prompt), self.serve_latecomers(survey))?;
+
+        deliveries.extend(others);
+        Ok(deliveries)
+    }
+
+    async fn serve_latecomers(&self, survey: Pass<'_>) -> Result<Deliveries> {
+        let mut deliveries = survey.finish().await?;
+        self.retry_directly(&mut deliveries, Mode::Survey, SURVEYED_AT_ONCE)
+            .await?;
+
+        let late = take_lacking(&mut deliveries);
+        deliveries.extend(self.deliver(late).await?);
+        Ok(deliveries)
+    }
+
+    async fn deliver(&self, names: Vec<Name>) -> Result<Deliveries> {
+        let mut deliveries = self.transfer(names).await?;
+
+        // In reverse order, the forwarders that failed become leaves.
+        let mut left = missed(&deliveries);
+        if left.len() > 1 {
+            left.reverse();
+            deliveries.extend(self.transfer(left).await?);
         }
-        for Receipt {
-            name,
-            outcome,
-            seal,
-        } in fan.close().await
-        {
-            let is_sealed = self
-                .targets
-                .get(&name)
-                .is_some_and(|target| seal == Some(Receipt::seal(target.receipt_key, &outcome)));
-            let is_believed = match outcome {
-                Outcome::Missed(_) => true,
-                Outcome::Lacking => is_sealed && !with_content,
-                _ => is_sealed,
-            };
-            if let Some(known @ Outcome::Missed(_)) =
-                self.results.outcomes.get_mut(&name).filter(|_| is_believed)
-            {
-                *known = outcome;
-            }
+
+        let at_once = self.chosen_width.unwrap_or(self.permit.width).get() as usize;
+        self.retry_directly(&mut deliveries, Mode::Direct, at_once)
+            .await?;
+        Ok(deliveries)
+    }
+
+    async fn transfer(&self, names: Vec<Name>) -> Result<Deliveries> {
+        let width = self.chosen_width.unwrap_or_else(|| {
+            let size = self.feed.blocks.size();
+            tree::best_width(
+                size,
+                self.options.block_bytes,
+                names.len(),
+                self.permit.width,
+            )
+        });
+
+        let pass = self.start_pass(self.tree(names, width), Mode::Transfer);
+        pass.finish().await
+    }
+
+    /// With no forwarder in between, what happens is the node's own doing.
+    async fn retry_directly(
+        &self,
+        deliveries: &mut Deliveries,
+        mode: Mode,
+        at_once: usize,
+    ) -> Result<()> {
+        for names in missed(deliveries).chunks(at_once) {
+            let leaves = names.iter().filter_map(|name| self.target(name, 0));
+            let pass = self.start_pass(leaves.collect(), mode);
+            deliveries.extend(pass.finish().await?);
         }
+
         Ok(())
     }
 
-    async fn stream(&mut self, fan: &Fan) -> Result<()> {
-        let (mut file, mut packer, mut done) = (self.file, Packer::new(self.manner.compress), 0);
-        file.rewind()?;
-        while done < self.manifest.parcel.size {
-            let mut content = Vec::with_capacity(self.manner.block_bytes + 1);
-            match block_in_place(|| {
-                file.take(self.manner.block_bytes as u64)
-                    .read_to_end(&mut content)
-            })? {
-                0 => anyhow::bail!("it has become shorter"),
-                count => done += count as u64,
-            }
-            let block = block_in_place(|| packer.pack(content));
-            match fan.push(&block).await {
-                0 => break,
-                copies => self.results.sent += copies * block.len() as u64,
-            }
-            (self.progress)(done);
+    fn tree(&self, names: Vec<Name>, width: NonZeroU32) -> Vec<Target> {
+        let mut depths: Vec<u32> = Vec::new();
+        let mut targets = Vec::new();
+
+        for hop in Route::new(names, width, &self.permit.topology).hops {
+            let depth = hop.parent.map_or(0, |parent| depths[parent] + 1);
+            depths.push(depth);
+            targets.extend(self.target(&hop.name, depth));
         }
+
+        targets
+    }
+
+    fn target(&self, name: &Name, depth: u32) -> Option<Target> {
+        let recipient = self.permit.recipients.get(name)?;
+
+        Some(Target {
+            name: name.clone(),
+            endpoint: recipient.endpoint.clone(),
+            ticket: recipient.ticket.clone(),
+            depth,
+            is_straggler: false,
+        })
+    }
+
+    fn start_pass(&self, targets: Vec<Target>, mode: Mode) -> Pass<'_> {
+        let number = self.passes.get();
+        self.passes.set(number + 1);
+
+        let unheard = |target: &Target| {
+            let delivery = Delivery::Missed("no answer came from it".into());
+            (target.name.clone(), delivery)
+        };
+        let deliveries = targets.iter().map(unheard).collect();
+
+        let plan = Plan {
+            options: Options {
+                mode,
+                ..self.options
+            },
+            precedence: Precedence::default().then(number),
+            below: targets,
+        };
+
+        Pass {
+            permit: &self.permit,
+            mode,
+            fan: Fan::open(&self.feed, plan),
+            deliveries,
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// Collects receipts until all are in, or until they pause while a node waits for the file.
+    async fn collect_until_pause(&mut self) -> Result<()> {
+        loop {
+            match timeout(SURVEY_PAUSE, self.fan.next()).await {
+                Ok(Some(finding)) => self.take(finding)?,
+                Ok(None) => return Ok(()),
+                Err(_) if self.deliveries.values().any(is_lacking) => return Ok(()),
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn finish(mut self) -> Result<Deliveries> {
+        while let Some(finding) = self.fan.next().await {
+            self.take(finding)?;
+        }
+
+        Ok(self.deliveries)
+    }
+
+    fn take(&mut self, finding: Finding) -> Result<()> {
+        match finding {
+            Finding::Receipt(receipt) => self.take_receipt(receipt),
+            // The source has no upstream that could take over.
+            Finding::SlowToSend => {}
+            Finding::ReadFailed(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return Err(SendError::Shortened);
+            }
+            Finding::ReadFailed(error) => return Err(SendError::Read(error)),
+        }
+
         Ok(())
     }
+
+    /// A node whose receipt is not believed stays missed, and is tried another way.
+    fn take_receipt(&mut self, Receipt { name, statement }: Receipt) {
+        let Some(recipient) = self.permit.recipients.get(&name) else {
+            return;
+        };
+
+        let delivery = match statement {
+            Statement::Unreached(cause) => Delivery::Missed(brief(cause)),
+            Statement::Sealed(sealed) => match sealed.open(&recipient.answer_key) {
+                Ok(delivery) => delivery,
+                Err(error) => return debug!(%error, "a receipt for {name} is forged"),
+            },
+        };
+
+        // A forwarder could replay the answer to the survey in place of the real receipt.
+        if self.mode == Mode::Survey || !is_lacking(&delivery) {
+            self.deliveries.insert(name, delivery);
+        }
+    }
+}
+
+fn is_lacking(delivery: &Delivery) -> bool {
+    *delivery == Delivery::Lacking
+}
+
+fn take_lacking(deliveries: &mut Deliveries) -> Vec<Name> {
+    let lacking = deliveries.extract_if(.., |_, delivery| is_lacking(delivery));
+    lacking.map(|(name, _)| name).collect()
+}
+
+fn missed(deliveries: &Deliveries) -> Vec<Name> {
+    deliveries
+        .iter()
+        .filter(|(_, delivery)| matches!(delivery, Delivery::Missed(_)))
+        .map(|(name, _)| name.clone())
+        .collect()
 }

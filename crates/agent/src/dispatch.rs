@@ -1,0 +1,51 @@
+//! Admits a caller, and hands its request to the part of the agent that it is for.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::net::TcpStream;
+use wikigate_wire::{Acceptor, AgentRequest, Connection, Refusal, Role, report::Epoch, within};
+
+use crate::{Result, broadcast::Relay, membership::Membership, reporter::Reporter};
+
+const REQUEST_WITHIN: Duration = Duration::from_secs(60);
+
+pub(crate) struct Dispatcher {
+    pub acceptor: Acceptor,
+    pub membership: Arc<Membership>,
+    pub reporter: Reporter,
+    pub relay: Relay,
+}
+
+impl Dispatcher {
+    pub async fn serve(&self, stream: TcpStream) -> Result<()> {
+        let admit = async |role: &Role| self.membership.admit(role).await;
+        let accepting = Connection::accept(&self.acceptor, stream, admit);
+        let mut connection = within(REQUEST_WITHIN, accepting).await?;
+        let request = within(REQUEST_WITHIN, connection.receive_request()).await?;
+
+        match (request, &connection.peer.role) {
+            (AgentRequest::Reports { reports }, Role::Member { .. }) => {
+                connection.answer(self.reporter.collect(reports)).await?;
+            }
+            (AgentRequest::Probe { epoch }, Role::Gateway) => {
+                self.answer_probe(connection, epoch).await?;
+            }
+            (AgentRequest::Broadcast(offer), _) => self.relay.serve(connection, offer).await?,
+            (AgentRequest::Reports { .. } | AgentRequest::Probe { .. }, _) => {
+                let refusal = Refusal::denied("this certificate does not allow that request");
+                connection.answer::<()>(Err(refusal)).await?;
+            }
+        }
+
+        Ok(())
+    }
+
+    async fn answer_probe(&self, mut connection: Connection, epoch: Epoch) -> Result<()> {
+        let report = self.reporter.own_report().map_err(Refusal::unavailable);
+        connection.answer(report).await?;
+
+        // The collector that loses this node's reports may also hide that the tree has changed.
+        self.membership.follow_epoch(epoch).await;
+        Ok(())
+    }
+}

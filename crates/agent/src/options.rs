@@ -1,0 +1,17 @@
+use std::{net::SocketAddr, path::PathBuf};
+
+use wikigate_core::hostlist::Name;
+
+pub struct Options {
+    pub name: Name,
+    /// As `host:port`. They are tried in turn.
+    pub gateways: Vec<String>,
+    pub listen: SocketAddr,
+    pub state_dir: PathBuf,
+    pub token: Option<String>,
+    pub token_file: Option<PathBuf>,
+    /// The only folders that a broadcast may write under.
+    pub write_under: Vec<PathBuf>,
+    /// A path on the file system whose size is reported.
+    pub disk_path: PathBuf,
+}

@@ -1,0 +1,32 @@
+//! The first message of a connection. Variants are told apart by name, so a name is never reused.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    broadcast::Offer,
+    enrolment::{Application, CheckIn},
+    report::{Epoch, SealedReport},
+};
+
+#[derive(Serialize, Deserialize)]
+pub enum GatewayRequest {
+    /// The answer is the agent's enrolment certificate, in PEM.
+    Enrol(Application),
+    /// The answer is an [`Assignment`](crate::enrolment::Assignment).
+    CheckIn(CheckIn),
+    /// The answer is the current [`Epoch`].
+    Reports {
+        sender: wikigate_core::hostlist::Name,
+        reports: Vec<SealedReport>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum AgentRequest {
+    /// Asks a collector to pass reports on. The answer is the [`Epoch`] that it knows.
+    Reports { reports: Vec<SealedReport> },
+    /// From the gateway to an agent whose reports do not arrive. The answer is a [`SealedReport`].
+    Probe { epoch: Epoch },
+    /// See [`broadcast`](crate::broadcast) for what follows.
+    Broadcast(Offer),
+}

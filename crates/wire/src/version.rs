@@ -1,0 +1,51 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// Rises only with a change that an older peer would misread. A new field or request is not one.
+pub const PROTOCOL: u32 = 2;
+
+/// The first message of each end. Its encoding must stay readable by every release.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub protocol: u32,
+    pub release: String,
+}
+
+impl Version {
+    pub fn ours() -> Self {
+        Self {
+            protocol: PROTOCOL,
+            release: env!("CARGO_PKG_VERSION").into(),
+        }
+    }
+
+    /// The version of a peer that does not state one.
+    pub(crate) fn unstated() -> Self {
+        Self {
+            protocol: 1,
+            release: "0.1".into(),
+        }
+    }
+
+    pub(crate) fn require_compatible(self) -> Result<Self> {
+        if self.protocol == PROTOCOL {
+            return Ok(self);
+        }
+
+        Err(Error::VersionMismatch {
+            ours: Self::ours(),
+            theirs: self,
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The release is a peer's text, and goes into the log.
+        let release = self.release.escape_debug();
+        write!(f, "wikigate {release} (agent protocol {})", self.protocol)
+    }
+}
