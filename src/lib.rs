@@ -14,6 +14,9 @@ pub mod store;
 // The parts that hold the gateway's state.
 pub mod service;
 
+// What runs the jobs.
+pub mod backend;
+
 // The front ends.
 pub mod http;
 pub mod socket;

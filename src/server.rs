@@ -68,6 +68,7 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
 
     let replica = replica_name(&settings);
     let services = Services::open(settings, store, &token, replica).await?;
+    crate::backend::attach(&services);
     for path in &services.settings.import {
         import_at_start(&services, path).await?;
     }

@@ -4,7 +4,8 @@ use utoipa::ToSchema;
 
 use wikigate_core::{
     inventory::Gres,
-    job::{self, JobState},
+    job::{self, JobState, Memory},
+    time::UnixSeconds,
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -25,11 +26,12 @@ pub struct Job {
     #[schema(required = false)]
     pub group: String,
     pub account: Option<String>,
+    pub qos: Option<String>,
     #[schema(required = false)]
     pub partition: String,
     #[schema(required = false)]
     pub state: JobState,
-    /// Why it is held, waits or ended.
+    /// Why it is held, waits or ended. Every waiting job has one.
     pub reason: Option<String>,
     pub comment: Option<String>,
     #[schema(required = false)]
@@ -59,39 +61,43 @@ pub struct Job {
     pub exit_code: Option<u64>,
 }
 
-impl From<&job::Job> for Job {
-    fn from(job: &job::Job) -> Self {
+impl Job {
+    /// `jobs` is the list that the job is from.
+    pub fn new(job: &job::Job, jobs: &job::JobList) -> Self {
         let text = |text: &str| Some(text.to_owned()).filter(|text| !text.trim().is_empty());
-        let own_reason =
-            text(&job.reason).filter(|reason| reason != "None" && !reason.starts_with("JobHeld"));
+        let request = &job.request;
+        let (memory_per_cpu_mb, memory_per_node_mb) = match request.memory {
+            Memory::PerCpu(each) => (Some(each), None),
+            Memory::PerNode(each) => (None, Some(each)),
+            Memory::WholeNode => (None, Some(0)),
+            Memory::Unset | Memory::PerGpu(_) => (None, None),
+        };
+
         Self {
             id: job.id.to_string(),
             name: job.name.clone(),
             user: job.user.clone(),
             group: job.group.clone(),
             account: text(&job.account),
+            qos: text(&job.qos),
             partition: job.partition().to_owned(),
             state: job.state(),
-            reason: job.hold.clone().or(own_reason),
+            reason: jobs.reason(job).map(|reason| reason.text),
             comment: text(&job.comment),
-            tasks: job.shape.tasks,
-            cpus: job.shape.cpus,
-            memory_per_cpu_mb: job.memory_per_cpu,
-            memory_per_node_mb: job.memory_per_node,
-            features: text(&job.constraint.0),
-            gres_per_node: job.gres_per_node.clone(),
-            gres_per_task: job.gres_per_task.clone(),
-            gres_per_job: job.gres_per_job.clone(),
+            tasks: request.tasks,
+            cpus: job.resources().cpus,
+            memory_per_cpu_mb,
+            memory_per_node_mb,
+            features: text(&request.constraint.0),
+            gres_per_node: request.gres_per_node.clone(),
+            gres_per_task: request.gres_per_task.clone(),
+            gres_per_job: request.gres_per_job.clone(),
             dependency: text(&job.dependency),
             nodes: text(&job.allocation.hostlist()),
             time_limit_minutes: job.limit_minutes,
-            submitted_at: wikigate_core::time::UnixSeconds(job.submitted_at).timestamp(),
-            started_at: job
-                .started_at
-                .map(|at| wikigate_core::time::UnixSeconds(at).timestamp()),
-            ended_at: job
-                .ended_at
-                .map(|at| wikigate_core::time::UnixSeconds(at).timestamp()),
+            submitted_at: job.submitted_at.timestamp(),
+            started_at: job.started_at.map(UnixSeconds::timestamp),
+            ended_at: job.ended_at.map(UnixSeconds::timestamp),
             exit_code: job.exit_code,
         }
     }

@@ -68,6 +68,8 @@ pub struct Settings {
     pub event_host: Option<String>,
     pub event_backup_host: Option<String>,
     pub event_interval: Seconds,
+    pub maui_max_jobs: NonZeroU32,
+    pub maui_max_nodes: NonZeroU32,
 
     pub slurm: bool,
     pub slurm_conf: Option<PathBuf>,
@@ -129,6 +131,8 @@ impl Default for Settings {
             event_host: None,
             event_backup_host: None,
             event_interval: seconds(10),
+            maui_max_jobs: const { NonZeroU32::new(4096).unwrap() },
+            maui_max_nodes: const { NonZeroU32::new(5120).unwrap() },
             slurm: false,
             slurm_conf: None,
             slurm_bin: None,

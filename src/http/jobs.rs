@@ -15,7 +15,7 @@ use super::{
 use crate::api;
 use wikigate_core::{
     hostlist::Hostlist,
-    job::{Job, JobState},
+    job::{Job, JobList, JobState},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -68,7 +68,7 @@ async fn list(
         .transpose()?;
     let nodes = nodes.map(|nodes| tokio::task::block_in_place(|| nodes.sorted()));
     let fields = words("fields", options.fields)?;
-    let known = members(&Job::default(), &[]);
+    let known = members(&Job::default(), &JobList::default(), &[]);
     if let Some(field) = fields.iter().find(|field| !known.contains_key(*field)) {
         let known: Vec<_> = known.keys().map(String::as_str).collect();
         return Err(Problem::bad_request(format!(
@@ -81,11 +81,15 @@ async fn list(
         (states.is_empty() || states.contains(&job.state()))
             && (users.is_empty() || users.contains(&job.user))
             && (partitions.is_empty()
-                || job.partitions.iter().any(|name| partitions.contains(name)))
+                || job
+                    .request
+                    .partitions
+                    .iter()
+                    .any(|name| partitions.contains(name)))
             && nodes.as_ref().is_none_or(|nodes| {
                 job.allocation
                     .iter()
-                    .any(|(name, _)| nodes.binary_search(name).is_ok())
+                    .any(|share| nodes.binary_search(&share.node).is_ok())
             })
     });
     let head = format!("{{\"total\":{},\"jobs\":[", matches.clone().count());
@@ -98,7 +102,7 @@ async fn list(
         format!(
             "{}{}",
             if index == 0 { "" } else { "," },
-            serde_json::Value::from(members(&job, &fields))
+            serde_json::Value::from(members(&job, &jobs, &fields))
         )
     });
     let parts = [head].into_iter().chain(items).chain(["]}\n".into()]);
@@ -109,8 +113,12 @@ async fn list(
     ))
 }
 
-fn members(job: &Job, fields: &[String]) -> serde_json::Map<String, serde_json::Value> {
-    let Ok(serde_json::Value::Object(mut members)) = serde_json::to_value(api::Job::from(job))
+fn members(
+    job: &Job,
+    jobs: &JobList,
+    fields: &[String],
+) -> serde_json::Map<String, serde_json::Value> {
+    let Ok(serde_json::Value::Object(mut members)) = serde_json::to_value(api::Job::new(job, jobs))
     else {
         return Default::default();
     };

@@ -1,39 +1,26 @@
-use std::{
-    collections::BTreeSet,
-    net::IpAddr,
-    sync::atomic::{AtomicI64, Ordering},
-};
+//! From a request to the data of its reply.
+
+use std::{iter, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
-use tokio::task::block_in_place;
+use wikigate_core::wiki::{
+    Code, Dialect, HostFormat, Ledger, Refusal, checksum::Crc, frame::Message, records_head,
+    request::Request,
+};
 
-use super::{CLI_AUTH, Socket};
+use super::Socket;
 use crate::service::{
     Error,
-    inventory::{View, Whole},
-    jobs::JobError,
+    jobs::{CLI_AUTH, Client, JobError},
 };
-use wikigate_core::{
-    hostlist::Hostlist,
-    inventory::{Filter, Fold, Memo, Snapshot},
-    job::JobId,
-    wiki::{
-        Code, Dialect, HostFormat, Refusal,
-        checksum::Crc,
-        frame::Message,
-        jobs,
-        nodes::{Level, Style},
-        records_head,
-        request::Request,
-    },
-};
-use wikigate_host::now;
 
 /// The data of a reply, whose length and CRC are known before any of it is written.
 pub(super) struct Reply {
     pub length: usize,
     pub crc: Crc,
     pub parts: Box<dyn Iterator<Item = Bytes> + Send>,
+    /// What the client still knows if the reply does not reach it.
+    pub ledger_if_lost: Option<(Client, Arc<Ledger>)>,
 }
 
 impl Reply {
@@ -41,11 +28,13 @@ impl Reply {
         Self {
             length: text.len(),
             crc: Crc::of(text.as_bytes()),
-            parts: Box::new([Bytes::from(text)].into_iter()),
+            parts: Box::new(iter::once(Bytes::from(text))),
+            ledger_if_lost: None,
         }
     }
 
-    fn records(
+    /// `length` and `crc` are those of all the parts together.
+    pub fn records(
         count: usize,
         length: usize,
         crc: Crc,
@@ -56,226 +45,126 @@ impl Reply {
             length: head.length + length,
             crc: head.crc.then(crc),
             parts: Box::new(head.parts.chain(parts)),
+            ledger_if_lost: None,
         }
     }
 }
 
-impl From<JobError> for Refusal {
-    fn from(error: JobError) -> Self {
-        match error {
-            JobError::Failed(why) => Code::Failed.because(why),
-            JobError::Unavailable(why) => Code::Unavailable.because(why),
-        }
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        JobError::from(error).into()
-    }
+/// Who asks, and how it is to be answered.
+pub(super) struct Asker {
+    pub client: Client,
+    pub dialect: Dialect,
+    pub host_format: HostFormat,
+    pub ledger: Arc<Ledger>,
 }
 
 impl Socket {
-    pub(super) async fn answer(
-        &self,
-        peer: IpAddr,
-        Message { auth, data }: Message,
-    ) -> Result<Reply, Refusal> {
-        let (service, settings) = (&self.service, &self.service.settings);
-        let request: Request = data.parse()?;
-        let manner = || self.clients.manner(peer, &auth, settings);
-        let is_scheduler = !auth.is_empty() && auth != CLI_AUTH;
-        let needs_key = || {
-            Code::NotAllowed.because("jobs are served only with a Wiki key: see `wikigate keygen`")
-        };
+    pub(super) async fn answer(&self, address: IpAddr, message: Message) -> Result<Reply, Refusal> {
+        let request: Request = message.data.parse()?;
+        let asker = self
+            .asker(Client {
+                auth: message.auth,
+                address,
+            })
+            .await;
+
         match request {
             Request::Initialize {
                 host_format,
                 event_port,
-            } => {
-                self.clients.initialize(peer, &auth, host_format);
-                if let (Some(port), Some(_)) = (event_port, self.key) {
-                    self.clients.set_listener(peer, port);
-                }
-                let port = event_port.unwrap_or(settings.event_port);
-                Ok(Reply::text(format!(
-                    "SC=0 RESPONSE=EPORT={port} USEHOSTEXP={}",
-                    manner().1.letter()
-                )))
-            }
+            } => Ok(self.initialize(asker.client, host_format, event_port).await),
             Request::GetNodes { since, nodes } => {
-                if auth != CLI_AUTH {
-                    service.metrics.scheduler_polled();
+                if asker.client.auth != CLI_AUTH {
+                    self.metrics.scheduler_polled();
                 }
-                self.nodes(manner(), since, nodes, is_scheduler).await
-            }
-            Request::GetJobs { .. } if self.key.is_none() && service.jobs.cluster.is_some() => {
-                Err(needs_key())
+                self.require_fresh()?;
+                self.get_nodes(&asker, since, nodes).await
             }
             Request::GetJobs { since, jobs } => {
-                service
-                    .jobs
-                    .cluster
-                    .iter()
-                    .filter(|_| is_scheduler)
-                    .for_each(|cluster| cluster.note_scheduler());
-                self.jobs(manner(), since, jobs)
+                if self.jobs.has_backend() {
+                    self.require_key()?;
+                }
+                self.require_fresh()?;
+                self.get_jobs(asker, since, jobs)
             }
-            Request::Job(..) | Request::WillRun { .. } if self.key.is_none() => Err(needs_key()),
             Request::Job(id, command) => {
-                let done = command.words().1;
-                service
-                    .jobs
-                    .command(
-                        wikigate_core::actor::Actor::Scheduler {
-                            auth: auth.clone(),
-                            address: peer,
-                        },
-                        id,
-                        command,
-                    )
-                    .await?;
-                Ok(Reply::text(format!("SC=0 RESPONSE=job {id} {done}")))
+                self.require_key()?;
+                self.job_command(asker, id, command).await
             }
             Request::WillRun {
                 job,
                 not_before,
                 nodes,
-                terse,
+                is_terse,
             } => {
-                let forecast = service.jobs.will_run(job, not_before, nodes).await?;
-                let (tasks, start, nodes) = (forecast.tasks, forecast.start, forecast.nodes);
-                Ok(Reply::text(match terse {
-                    true => format!("SC=0 ARG=STARTINFO={job}:{tasks}@{start},{nodes}"),
-                    false => format!(
-                        "SC=0 ARG=STARTINFO={job} TASKS={tasks} STARTTIME={start} NODES={nodes}"
-                    ),
-                }))
+                self.require_key()?;
+                self.will_run(job, not_before, nodes, is_terse).await
             }
         }
     }
 
-    async fn nodes(
-        &self,
-        manner: (Dialect, HostFormat),
-        since: i64,
-        nodes: Option<Hostlist>,
-        is_scheduler: bool,
-    ) -> Result<Reply, Refusal> {
-        let service = &self.service;
-        let filter = service.jobs.for_scheduler(Filter {
-            nodes,
-            ..Filter::default()
-        })?;
-        let (published, fold) = (service.inventory.published(), service.settings.wiki_fold);
-        let (style, level) = (
-            Style::Wiki(manner.0),
-            Level::since(since, published.changed_at.0, published.resized_at.0),
-        );
-        if manner.1 == HostFormat::Nodes && filter.nodes.is_none() && fold != Fold::None {
-            let whole = Whole::Folded(style, level, fold);
-            let replies = &service.inventory.replies;
-            let folded = replies.whole_at_once(&published.snapshot, filter, whole);
-            let parts = folded.pieces().into_iter().map(|piece| piece.bytes);
-            return Ok(Reply::records(
-                folded.records,
-                folded.length,
-                folded.crc,
-                parts,
-            ));
-        }
-        let listing = service.inventory.replies.listing(
-            published.snapshot.clone(),
-            &filter,
-            View::Text(style, level),
-        );
-        let (mut count, mut length, mut crc) = (0, 0, Crc::of(&[]));
-        for piece in listing.clone().pieces() {
-            (count, length, crc) = (
-                count + piece.records,
-                length + piece.bytes.len(),
-                crc.then(piece.crc),
-            );
-            tokio::task::coop::consume_budget().await;
-        }
-        if manner.0 == Dialect::Maui && is_scheduler {
-            check_nodes_for_maui(&published.snapshot, count, length);
-        }
-        Ok(Reply::records(
-            count,
-            length,
-            crc,
-            listing.pieces().map(|piece| piece.bytes),
-        ))
-    }
-
-    fn jobs(
-        &self,
-        (dialect, host_format): (Dialect, HostFormat),
-        since: i64,
-        ids: Option<Vec<JobId>>,
-    ) -> Result<Reply, Refusal> {
-        let service = &self.service;
-        service.jobs.require_fresh()?;
-        let (jobs, nodes) = (service.jobs.jobs()?, service.inventory.snapshot());
-        let ids = ids.map(BTreeSet::from_iter);
-        let hidden = &service.settings.hide_partition_jobs;
-        let shown = jobs.all.values().map(|job| &**job).filter(|job| {
-            ids.as_ref().is_none_or(|ids| ids.contains(&job.id))
-                && !job.partitions.iter().all(|name| hidden.contains(name))
-        });
-        let printer = jobs::Printer {
-            dialect,
-            host_format,
-            brief: since > jobs.changed_at,
-            nodes: &nodes,
+    /// Only Moab sends INITIALIZE, and Maui must never be sent a fold.
+    async fn asker(&self, client: Client) -> Asker {
+        let known = self.jobs.schedulers.get(&client).await;
+        let own_dialect = if known.is_moab {
+            Dialect::Moab
+        } else {
+            Dialect::Maui
         };
-        let (text, count) = block_in_place(|| printer.reply(shown));
-        if dialect == Dialect::Maui {
-            static LAST: AtomicI64 = AtomicI64::new(0);
-            warn_maui(&LAST, || {
-                vec![
-                    ("jobs", count, 4096),
-                    ("bytes of jobs", text.len(), 2 << 20),
-                ]
-            });
+        let dialect = self.settings.wiki_dialect.unwrap_or(own_dialect);
+
+        let host_format = self
+            .settings
+            .host_format
+            .or(known.host_format)
+            .filter(|_| dialect == Dialect::Moab);
+        Asker {
+            client,
+            dialect,
+            host_format: host_format.unwrap_or(HostFormat::List),
+            ledger: known.ledger,
         }
-        Ok(Reply::text(text))
+    }
+
+    async fn initialize(
+        &self,
+        client: Client,
+        host_format: Option<HostFormat>,
+        event_port: Option<u16>,
+    ) -> Reply {
+        // Without a key, anyone on this machine could make the gateway connect to a port.
+        let trusted_port = event_port.filter(|_| self.key.is_some());
+        self.jobs.schedulers.update(&client, |known| {
+            known.is_moab = true;
+            known.host_format = host_format.or(known.host_format);
+            known.event_port = trusted_port.or(known.event_port);
+        });
+        // The client's next request may go to another replica.
+        self.jobs.schedulers.store_now().await;
+
+        let port = event_port.unwrap_or(self.settings.event_port);
+        let letter = self.asker(client).await.host_format.letter();
+        Reply::text(format!("SC=0 RESPONSE=EPORT={port} USEHOSTEXP={letter}"))
+    }
+
+    fn require_key(&self) -> Result<(), Refusal> {
+        match self.key {
+            Some(_) => Ok(()),
+            None => Err(Code::NotAllowed
+                .because("jobs are served only with a Wiki key: see `wikigate keygen`")),
+        }
+    }
+
+    /// A scheduler acts on what it is told, so it is told nothing that may be older than `max_age`.
+    fn require_fresh(&self) -> Result<(), Refusal> {
+        self.database.require_fresh().map_err(refusal)?;
+        self.jobs.require_fresh().map_err(refusal)
     }
 }
 
-fn check_nodes_for_maui(snapshot: &Snapshot, count: usize, bytes: usize) {
-    static LAST: AtomicI64 = AtomicI64::new(0);
-    warn_maui(&LAST, || {
-        let (mut seen, mut classes, mut resources) =
-            (Memo::default(), BTreeSet::new(), BTreeSet::new());
-        for node in snapshot.nodes() {
-            seen.get(&node.info, |info| {
-                classes.extend(&info.partitions);
-                resources.extend(info.gres.iter().map(|gres| &gres.name));
-            });
-        }
-        vec![
-            ("nodes", count, 5120),
-            ("bytes of nodes", bytes, 2 << 20),
-            ("classes", classes.len(), 15),
-            ("generic resources", resources.len(), 3),
-        ]
-    });
-}
-
-/// Compares what was sent with what Maui holds as it is shipped, once in ten minutes.
-fn warn_maui(last: &AtomicI64, sent: impl FnOnce() -> Vec<(&'static str, usize, usize)>) {
-    if last
-        .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| {
-            (now().0 - last >= 600).then(|| now().0)
-        })
-        .is_ok()
-    {
-        for (what, count, limit) in sent().into_iter().filter(|(_, count, limit)| count > limit) {
-            tracing::warn!(
-                "Maui was sent {count} {what}, and holds {limit} unless it was built for more"
-            );
-        }
+pub(super) fn refusal(error: impl Into<Error>) -> Refusal {
+    match JobError::from(error.into()) {
+        JobError::Unavailable(why) => Code::Unavailable.because(why),
+        other => Code::Failed.because(other),
     }
 }

@@ -9,78 +9,72 @@ use tokio::{
 };
 
 use super::Socket;
-use crate::service::jobs::Stirring;
+use crate::service::jobs::News;
 
 const JOBS_CHANGED: &[u8] = b"1234\0";
-const LAYOUT_CHANGED: &[u8] = b"1235\0";
-const CONNECT_WITHIN: Duration = Duration::from_secs(2);
+const PARTITIONS_CHANGED: &[u8] = b"1235\0";
+const SEND_WITHIN: Duration = Duration::from_secs(2);
 
 impl Socket {
-    /// What happens during the pause after an event is told in one event at its end.
     pub(super) async fn send_events(&self) {
-        let Some(cluster) = &self.service.jobs.cluster else {
-            return;
-        };
-        let (mut for_jobs, mut for_layout) = (cluster.stirrings(), cluster.stirrings());
-        let jobs = async {
-            let mut told = 0;
-            while let Ok(count) = for_jobs
-                .wait_for(|now| now.jobs != told)
-                .await
-                .map(|now| now.jobs)
-            {
-                told = count;
-                if self.send_event(JOBS_CHANGED).await {
-                    sleep(self.service.settings.event_interval.0).await;
-                }
-            }
-        };
-        let layout = async {
-            let mut told = Stirring::default().layout;
-            while let Ok(count) = for_layout
-                .wait_for(|now| now.layout != told)
-                .await
-                .map(|now| now.layout)
-            {
-                told = count;
-                self.send_event(LAYOUT_CHANGED).await;
-            }
-        };
-        tokio::join!(jobs, layout);
+        tokio::join!(
+            self.relay(
+                |news| news.jobs,
+                JOBS_CHANGED,
+                self.settings.event_interval.0
+            ),
+            self.relay(|news| news.partitions, PARTITIONS_CHANGED, Duration::ZERO),
+        );
     }
 
-    /// False if nobody has asked for events.
-    async fn send_event(&self, event: &[u8]) -> bool {
-        let (settings, listener) = (&self.service.settings, self.clients.listener());
-        let port = listener.map_or(settings.event_port, |(_, port)| port);
-        let host = settings
-            .event_host
-            .clone()
-            .or(listener.map(|(peer, _)| peer.to_string()))
-            .unwrap_or("localhost".into());
-        if port == 0 {
-            return false;
-        }
-        for host in [Some(&host), settings.event_backup_host.as_ref()]
-            .into_iter()
-            .flatten()
+    /// Sends an event whenever a count rises. What happens during the pause after one is told in one event at its end.
+    async fn relay(&self, count: fn(&News) -> u64, event: &[u8], pause: Duration) {
+        let mut news = self.jobs.news();
+        let mut told = 0;
+
+        while let Ok(latest) = news
+            .wait_for(|news| count(news) != told)
+            .await
+            .map(|news| count(&news))
         {
-            let send = async {
-                TcpStream::connect((&**host, port))
-                    .await?
-                    .write_all(event)
-                    .await
-            };
-            match timeout(CONNECT_WITHIN, send)
-                .await
-                .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
-            {
-                Ok(()) => break,
-                Err(error) => {
-                    tracing::warn!("cannot send an event to {host} on port {port}: {error}")
-                }
+            told = latest;
+            if let Some((hosts, port)) = self.listeners() {
+                send_to_first(&hosts, port, event).await;
+                sleep(pause).await;
             }
         }
-        true
+    }
+
+    /// The hosts to try in turn, and their port. `None` if nobody has asked for events.
+    fn listeners(&self) -> Option<(Vec<String>, u16)> {
+        let (address, port) = self.jobs.schedulers.event_listener().unzip();
+        let port = port.unwrap_or(self.settings.event_port);
+
+        let host = self
+            .settings
+            .event_host
+            .clone()
+            .or(address.map(|address| address.to_string()));
+        let mut hosts = vec![host.unwrap_or_else(|| "localhost".to_owned())];
+        hosts.extend(self.settings.event_backup_host.clone());
+        (port != 0).then_some((hosts, port))
+    }
+}
+
+async fn send_to_first(hosts: &[String], port: u16, event: &[u8]) {
+    for host in hosts {
+        let send = async {
+            TcpStream::connect((host.as_str(), port))
+                .await?
+                .write_all(event)
+                .await
+        };
+        match timeout(SEND_WITHIN, send)
+            .await
+            .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+        {
+            Ok(()) => return,
+            Err(error) => tracing::warn!("cannot send an event to {host} on port {port}: {error}"),
+        }
     }
 }

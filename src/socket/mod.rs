@@ -1,29 +1,42 @@
 //! The Wiki socket: one request and one reply for each connection.
 
 mod answer;
-mod clients;
 mod connection;
 mod events;
+mod guesses;
+mod jobs;
+mod nodes;
 
-use std::{num::NonZeroU32, sync::Arc};
+use std::{
+    num::NonZeroU32,
+    sync::{Arc, Mutex},
+};
 
 use governor::{DefaultDirectRateLimiter, Quota};
 use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::sync::CancellationToken;
-
-use crate::service::Services;
-use wikigate_core::wiki::checksum::Key;
+use wikigate_core::wiki::{checksum::Key, maui};
 use wikigate_host::net;
 
-/// The `AUTH` name of `wikigate wiki`, which is a person and not a scheduler.
-pub const CLI_AUTH: &str = "wikigate";
+use crate::{
+    config::Settings,
+    service::{Services, database::Database, inventory::Inventory, jobs::Jobs, metrics::Metrics},
+};
+
 /// For all the large requests that are being read.
 const LARGE_REQUEST_BUDGET: usize = 64 << 20;
+const LOGGED_REFUSALS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(120).unwrap();
 
 struct Socket {
-    service: Services,
+    settings: Arc<Settings>,
+    metrics: Arc<Metrics>,
+    database: Arc<Database>,
+    inventory: Arc<Inventory>,
+    jobs: Arc<Jobs>,
+
     key: Option<Key>,
-    clients: clients::Clients,
+    guesses: Mutex<guesses::Guesses>,
+    maui_nodes: Mutex<nodes::MauiCache>,
     large_requests: Semaphore,
     /// Keeps a flood of refusals from filling the log. All of them are counted.
     log_budget: DefaultDirectRateLimiter,
@@ -31,21 +44,34 @@ struct Socket {
 
 pub async fn serve(
     listener: TcpListener,
-    service: Services,
+    services: Services,
     key: Option<Key>,
     stop: CancellationToken,
 ) {
     let socket = Arc::new(Socket {
-        clients: clients::Clients::default(),
-        large_requests: Semaphore::new(LARGE_REQUEST_BUDGET),
-        log_budget: DefaultDirectRateLimiter::direct(Quota::per_minute(
-            const { NonZeroU32::new(120).unwrap() },
-        )),
-        service,
+        settings: services.settings,
+        metrics: services.metrics,
+        database: services.database,
+        inventory: services.inventory,
+        jobs: services.jobs,
         key,
+        guesses: Mutex::default(),
+        maui_nodes: Mutex::default(),
+        large_requests: Semaphore::new(LARGE_REQUEST_BUDGET),
+        log_budget: DefaultDirectRateLimiter::direct(Quota::per_minute(LOGGED_REFUSALS_PER_MINUTE)),
     });
+
     let connections = net::accept(listener, &stop, |stream, peer| {
-        socket.clone().connection(stream, peer.ip())
+        socket.clone().connection(stream, peer)
     });
     tokio::join!(connections, stop.run_until_cancelled(socket.send_events()));
+}
+
+impl Socket {
+    fn maui_limits(&self) -> maui::Limits {
+        maui::Limits {
+            jobs: self.settings.maui_max_jobs.get() as usize,
+            nodes: self.settings.maui_max_nodes.get() as usize,
+        }
+    }
 }

@@ -31,7 +31,6 @@ pub use inventory::{Revision, Stored};
 pub use leases::LeaseRow;
 pub use open::OpenError;
 use pool::{Pool, Session};
-pub use starts::{Stage, Start};
 use tokio::time::timeout;
 use transaction::Transaction;
 

@@ -19,7 +19,6 @@ mod cli;
 mod dashboard;
 mod faults;
 mod formats;
-mod jobs;
 mod limits;
 mod replicas;
 mod route;

@@ -1,80 +1,85 @@
 //! The commands that change something.
 
-use super::{Error, Result, Slurm, summary};
 use wikigate_core::{
     inventory::Verb,
-    job::{JobId, Layout, Shape, Signal},
+    job::{JobId, Modification, Signal},
+    time::UnixSeconds,
 };
 
+use crate::{Error, OWNER_HOLD, Result, Slurm, SlurmJob, jobs::NOTE_MARK, reading::join};
+
 impl Slurm {
-    /// Keeps jobs for the scheduler. This is a user hold, which leaves the other kind to mean an administrator's.
-    pub async fn keep(&self, ids: &[JobId]) -> Result<()> {
-        self.scontrol(&[
-            "uhold",
-            &ids.iter()
-                .map(JobId::to_string)
-                .collect::<Vec<_>>()
-                .join(","),
-        ])
+    /// Holds jobs for the scheduler. This is a user's hold, which leaves the other kind to mean an administrator's.
+    pub async fn hold_for_scheduler(&self, ids: &[JobId]) -> Result<()> {
+        self.scontrol(&["uhold", &join(ids)]).await
+    }
+
+    pub async fn hold_as_administrator(&self, id: JobId) -> Result<()> {
+        self.scontrol(&["hold", &id.to_string()]).await
+    }
+
+    /// Lets Slurm start the jobs by itself.
+    pub async fn release(&self, ids: &[JobId]) -> Result<()> {
+        self.scontrol(&["release", &join(ids)]).await
+    }
+
+    /// Sets or lifts the mark by which `job_submit.lua` remembers an owner's hold.
+    pub async fn set_owner_hold(&self, job: &SlurmJob, is_held: bool) -> Result<()> {
+        let own = job.own_comment();
+        let comment = match own {
+            _ if is_held => format!("{OWNER_HOLD}{own}"),
+            // Slurm takes an empty comment for no change.
+            "" => " ".to_owned(),
+            _ => own.to_owned(),
+        };
+        self.update(job.job.id, &[format!("Comment={comment}")])
+            .await
+    }
+
+    /// Notes on a job that its hold is the gateway's, as `job_submit.lua` does on a new one.
+    pub async fn mark_adopted(&self, job: &SlurmJob) -> Result<()> {
+        self.annotate(job, "kept for the scheduler").await
+    }
+
+    /// Takes out of a job's comments all that the gateway and `job_submit.lua` put there.
+    pub async fn remove_marks(&self, job: &SlurmJob) -> Result<()> {
+        if job.owner_holds() {
+            self.set_owner_hold(job, false).await?;
+        }
+        self.update(
+            job.job.id,
+            &[format!("AdminComment={}", job.site_comment())],
+        )
         .await
     }
 
-    pub async fn release(&self, id: JobId) -> Result<()> {
-        self.scontrol(&["release", &id.to_string()]).await
-    }
-
-    /// Ties a held, pending job to its nodes. On a running job this would shrink it.
-    pub async fn pin(&self, id: JobId, shape: &Shape, layout: &Layout) -> Result<()> {
-        let count = layout.tasks.len();
-        let mut fields = vec![
-            format!("ReqNodeList={}", layout.tasks.hostlist()),
-            format!("NumNodes={count}-{count}"),
-        ];
-        if let Some(each) = layout.tasks_per_node {
-            fields.extend([
-                format!("TasksPerNode={each}"),
-                format!("MinCPUsNode={}", each * shape.cpus_per_task()),
-            ]);
-        }
-        self.update(id, &fields).await
-    }
-
-    /// Gives a held, pending job its user's fields back. After a requeue, it also ends Slurm's wait of two minutes.
-    pub async fn restore(&self, id: JobId, shape: &Shape, requeued: bool) -> Result<()> {
-        // A maximum cannot be unset, but one node for each task is as good as none.
-        let (least, most) = shape.nodes.unwrap_or((1, shape.tasks));
-        let mut fields = vec![
-            format!("ReqNodeList={}", shape.required_nodes),
-            format!("NumNodes={least}-{most}"),
-            format!("TasksPerNode={}", shape.tasks_per_node.unwrap_or(0)),
-            format!("MinCPUsNode={}", shape.min_cpus_per_node),
-            format!("NumTasks={}", shape.tasks),
-            format!("NumCPUs={}", shape.cpus),
-        ];
-        fields.extend(requeued.then(|| "StartTime=now".to_owned()));
-        self.update(id, &fields).await
+    /// Leaves a note that `scontrol show job` prints. What the site wrote in `AdminComment` stays.
+    pub async fn annotate(&self, job: &SlurmJob, note: &str) -> Result<()> {
+        let text = format!("{} {NOTE_MARK} {note}", job.site_comment());
+        self.update(job.job.id, &[format!("AdminComment={}", text.trim_start())])
+            .await
     }
 
     pub async fn update(&self, id: JobId, fields: &[String]) -> Result<()> {
         let job = format!("JobId={id}");
-        let arguments: Vec<_> = ["update", &job]
+        let words: Vec<_> = ["update", &job]
             .into_iter()
             .chain(fields.iter().map(String::as_str))
             .collect();
-        self.scontrol(&arguments).await
+        self.scontrol(&words).await
     }
 
     pub async fn suspend(&self, id: JobId) -> Result<()> {
         self.scontrol(&["suspend", &id.to_string()]).await
     }
 
+    /// This also lifts the job's hold.
     pub async fn resume(&self, id: JobId) -> Result<()> {
         self.scontrol(&["resume", &id.to_string()]).await
     }
 
-    /// A job that is kept stays so. `requeuehold` is left to mean that a person holds the job.
+    /// The job must be held first, or it starts again by itself.
     pub async fn requeue(&self, id: JobId) -> Result<()> {
-        self.keep(&[id]).await?;
         self.scontrol(&["requeue", &id.to_string()]).await
     }
 
@@ -93,52 +98,77 @@ impl Slurm {
     }
 
     pub async fn set_nodes(&self, hostlist: &str, verb: Verb, reason: &str) -> Result<()> {
-        let (nodes, state) = (
-            format!("NodeName={hostlist}"),
-            format!("State={}", verb.name()),
-        );
+        let nodes = format!("NodeName={hostlist}");
+        let state = format!("State={}", verb.name());
+        if verb == Verb::Resume {
+            return self.scontrol(&["update", &nodes, &state]).await;
+        }
+
         // scontrol takes off one pair of quotes. A line break would let the reason pose as a record in its output.
         let reason = format!("Reason=\"{}\"", reason.replace(char::is_control, " "));
-        let arguments = ["update", &nodes, &state, &reason];
-        self.scontrol(&arguments[..if verb == Verb::Resume { 3 } else { 4 }])
-            .await
+        self.scontrol(&["update", &nodes, &state, &reason]).await
     }
 
-    /// Submits a job that could not start for a year, to see what the site's rules make of it.
-    pub async fn submit_trial(&self, partition: &str) -> Result<JobId> {
-        let partition = format!("--partition={partition}");
-        let arguments = [
-            "--parsable",
-            "--job-name=wikigate-doctor",
-            "--begin=now+52weeks",
-            "--time=1",
-            "--output=/dev/null",
-            &partition,
-            "--wrap=true",
-        ];
-        let text = self.run("sbatch", &arguments).await?;
-        text.trim()
-            .split(';')
-            .next()
-            .unwrap_or_default()
-            .parse()
-            .map_err(|_| Error::Failed(summary(&text)))
-    }
-
-    async fn scontrol(&self, arguments: &[&str]) -> Result<()> {
-        self.run("scontrol", &[&["--"], arguments].concat())
+    pub(crate) async fn scontrol(&self, words: &[&str]) -> Result<()> {
+        self.run("scontrol", &[&["--"], words].concat())
             .await
             .map(drop)
     }
 
     /// scancel exits 0 after most errors, and names them only when it is verbose.
-    async fn scancel(&self, arguments: &[&str]) -> Result<()> {
-        match self
-            .output("scancel", &[&["--verbose"], arguments].concat())
-            .await?
-        {
-            (true, _, errors) if !errors.contains("job error") => Ok(()),
-            (_, _, errors) => Err(Error::from_message(summary(&errors))),
+    async fn scancel(&self, words: &[&str]) -> Result<()> {
+        let output = self
+            .output("scancel", &[&["--verbose"], words].concat())
+            .await?;
+        if output.succeeded && !output.errors.contains("job error") {
+            Ok(())
+        } else {
+            Err(Error::from_output(&output.errors))
         }
     }
+}
+
+/// A change as `scontrol update` takes it: the field's name and its value.
+pub fn modification_field(change: &Modification) -> (&'static str, String) {
+    match change {
+        Modification::Account(account) => ("Account", account.clone()),
+        Modification::Comment(comment) => ("Comment", comment.clone()),
+        Modification::Dependency(dependency) => ("Dependency", dependency.clone()),
+        Modification::Gres(gres) => ("Gres", gres.clone()),
+        Modification::RequiredNodes(nodes) => ("ReqNodeList", nodes.clone()),
+        Modification::Name(name) => ("JobName", name.clone()),
+        Modification::NotBefore(time) if time.timestamp().as_second() <= 0 => {
+            ("StartTime", "now".to_owned())
+        }
+        // Slurm's commands run in UTC.
+        Modification::NotBefore(time) => (
+            "StartTime",
+            time.timestamp().strftime("%Y-%m-%dT%H:%M:%S").to_string(),
+        ),
+        Modification::Nodes(count) => ("NumNodes", format!("{count}-{count}")),
+        Modification::Partition(partition) => ("Partition", partition.clone()),
+        Modification::Features(features) => ("Features", features.clone()),
+        Modification::TimeLimit { minutes } => ("TimeLimit", minutes.to_string()),
+        Modification::Wckey(wckey) => ("WCKey", wckey.clone()),
+    }
+}
+
+/// Whether the job has the new value. `None` where Slurm rewrites the value, so that only its own answer can tell.
+pub fn shows(job: &SlurmJob, change: &Modification, now: UnixSeconds) -> Option<bool> {
+    let SlurmJob { job, shape, .. } = job;
+    let has_partition = |name: &str| job.request.partitions.iter().any(|own| own == name);
+
+    Some(match change {
+        Modification::Account(account) => job.account.eq_ignore_ascii_case(account),
+        Modification::Comment(comment) => job.comment == *comment,
+        Modification::RequiredNodes(nodes) => shape.required_nodes == *nodes,
+        Modification::Name(name) => job.name == *name,
+        Modification::NotBefore(time) => job.not_before.unwrap_or(now).max(now) == now.max(*time),
+        Modification::Nodes(count) => shape.nodes == Some((*count, *count)),
+        Modification::Partition(names) => names.split(',').all(has_partition),
+        Modification::Features(features) => job.request.constraint.0 == *features,
+        Modification::TimeLimit { minutes } => job.limit_minutes == Some(*minutes),
+        Modification::Wckey(wckey) => job.wckey == *wckey,
+        Modification::Dependency(_) | Modification::Gres(_) => return None,
+    })
 }

@@ -1,114 +1,223 @@
-use super::{
-    Error, OWNER_HOLD, Result, Slurm,
-    jobs::{phase, refolded},
-};
+//! Quick looks at jobs, as text. JSON costs ten times as much, and on 22.05 it is always the whole queue.
+//!
+//! Users write some fields, so each call puts a separator between the fields that no user can know.
+
+use std::hash::BuildHasher;
+
+use foldhash::{HashMap, quality::FixedState};
 use wikigate_core::{
-    import::slurm_json::Words,
-    job::{Job, JobId, Phase},
+    job::{JobId, Phase},
+    time::UnixSeconds,
 };
 
-/// Slurm writes or checks each of these fields but the last, so a user's text can forge none of them.
-const FORMAT: &str = "--format=%i|%T|%Q|%N|%n|%C|%D|%P|%S|%r|%E|%k";
+use crate::{
+    Error, HELD_BY_ADMINISTRATOR, Result, Slurm, SlurmJob,
+    jobs::{has_owner_hold, phase, refolded},
+    programs::finish,
+    reading::join,
+};
 
-/// A quick look at one job. On 22.05, JSON is always the whole queue.
-#[derive(Debug, Clone)]
+const PROBE_FIELDS: [&str; 13] = [
+    "JobArrayID",
+    "State",
+    "PriorityLong",
+    "Reason",
+    "NodeList",
+    "StartTime",
+    "RestartCnt",
+    "ReqNodes",
+    "NumCPUs",
+    "NumNodes",
+    "Partition",
+    "Dependency",
+    "Comment",
+];
+
+/// With the fields of a probe, whatever a user or an administrator is likely to change.
+const DIGEST_FIELDS: [&str; 14] = [
+    "Name",
+    "Account",
+    "QOS",
+    "TimeLimit",
+    "EligibleTime",
+    "NumTasks",
+    "MaxNodes",
+    "MinMemory",
+    "MinCpus",
+    "Feature",
+    "ExcNodes",
+    "Licenses",
+    "tres-per-node",
+    "tres-per-job",
+];
+
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Probe {
     pub phase: Phase,
-    pub kept: bool,
-    pub nodes: String,
-    pub started_at: Option<i64>,
+    /// Its priority is 0.
+    pub is_held: bool,
+    pub owner_holds: bool,
     pub reason: String,
-    required_nodes: String,
-    cpus: u64,
-    node_count: u64,
-    partitions: String,
-    has_dependency: bool,
-    owner_holds: bool,
+    /// A folded hostlist.
+    pub nodes: String,
+    /// For a pending job, the time before which it will not start.
+    pub starts_at: Option<UnixSeconds>,
+    pub restarts: u64,
+    pub(crate) required_nodes: String,
+    pub(crate) cpus: u64,
+    pub(crate) node_count: u64,
+    pub(crate) partitions: String,
+    pub(crate) dependency: String,
 }
+
+/// For each job or array, a number that changes when the job does.
+pub type Digests = HashMap<u32, u64>;
 
 impl Slurm {
     /// `None` if Slurm does not know the job.
     pub async fn probe(&self, id: JobId) -> Result<Option<Probe>> {
-        let text = match self
-            .run(
-                "squeue",
-                &[
-                    "--noheader",
-                    "--all",
-                    "--array",
-                    "--states=all",
-                    &format!("--jobs={id}"),
-                    FORMAT,
-                ],
+        Ok(self.probe_all(&[id]).await?.remove(&id))
+    }
+
+    /// Those of the jobs that Slurm knows.
+    pub async fn probe_all(&self, ids: &[JobId]) -> Result<HashMap<JobId, Probe>> {
+        let table = match self
+            .table(
+                &PROBE_FIELDS,
+                &["--array", &format!("--jobs={}", join(ids))],
             )
             .await
         {
-            Err(error) if error.is_unknown_job() => return Ok(None),
-            text => text?,
+            Err(error) if error.is_unknown_job() => return Ok(HashMap::default()),
+            table => table?,
         };
-        let fields: Vec<_> = text
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .splitn(12, '|')
-            .collect();
-        match fields[..] {
-            // The first line is another id for a whole array, and for a heterogeneous job.
-            [first, ..] if first != id.to_string() && !first.contains('+') => Ok(None),
-            [
-                _,
-                state,
-                priority,
-                nodes,
-                required,
-                cpus,
-                node_count,
-                partitions,
-                start,
-                reason,
-                dependency,
-                comment,
-            ] => Ok(Some(Probe {
-                phase: phase(&Words(vec![state.to_owned()])),
-                kept: priority == "0",
-                nodes: refolded(nodes),
-                started_at: start.parse().ok(),
-                reason: reason.to_owned(),
-                required_nodes: refolded(required),
-                cpus: cpus.parse().unwrap_or(0),
-                node_count: node_count.parse().unwrap_or(0),
-                partitions: partitions.to_owned(),
-                has_dependency: !matches!(dependency, "" | "(null)"),
-                owner_holds: comment.starts_with(OWNER_HOLD.trim_end()),
-            })),
-            _ => Err(Error::Failed(format!(
-                "squeue's line for job {id} cannot be read"
-            ))),
+
+        let cells = table.cells();
+        Ok(cells.as_chunks().0.iter().filter_map(read_probe).collect())
+    }
+
+    pub async fn digests(&self) -> Result<Digests> {
+        let fields = [&["ArrayJobID"], &PROBE_FIELDS[..], &DIGEST_FIELDS].concat();
+        let table = self.table(&fields, &[]).await?;
+
+        let mut digests = Digests::default();
+        for row in table.cells().chunks_exact(fields.len()) {
+            let number = row[0]
+                .trim()
+                .parse()
+                .map_err(|error| Error::unreadable("job ids", error))?;
+            let digest = digests.entry(number).or_default();
+            *digest = digest.wrapping_add(FixedState::default().hash_one(&row[1..]));
         }
+        Ok(digests)
+    }
+
+    async fn table(&self, fields: &[&str], options: &[&str]) -> Result<Table> {
+        let random =
+            wikigate_host::random_hex(6).map_err(|error| Error::Away(error.to_string()))?;
+        let separator = format!("~{random}");
+        let format: Vec<_> = fields
+            .iter()
+            .map(|field| format!("{field}:{separator}"))
+            .collect();
+
+        // Every user can read a command's arguments, and none its environment.
+        let mut command = self.command("squeue");
+        command.env("SQUEUE_FORMAT2", format.join(","));
+        command
+            .args(["--noheader", "--all", "--states=all"])
+            .args(options);
+
+        let text = finish(&mut command).await?.into_text()?;
+        Ok(Table { text, separator })
+    }
+}
+
+struct Table {
+    text: String,
+    separator: String,
+}
+
+impl Table {
+    /// The first cell of each row but the first begins with a line break.
+    fn cells(&self) -> Vec<&str> {
+        self.text.split(&self.separator).collect()
+    }
+}
+
+fn read_probe(row: &[&str; PROBE_FIELDS.len()]) -> Option<(JobId, Probe)> {
+    let [
+        id,
+        state,
+        priority,
+        reason,
+        nodes,
+        start,
+        restarts,
+        required,
+        cpus,
+        node_count,
+        partitions,
+        dependency,
+        comment,
+    ] = *row;
+
+    let probe = Probe {
+        phase: phase(&[state]),
+        is_held: priority == "0",
+        owner_holds: has_owner_hold(comment),
+        reason: reason.to_owned(),
+        nodes: refolded(nodes),
+        starts_at: start.parse().ok().map(UnixSeconds),
+        restarts: restarts.parse().unwrap_or(0),
+        required_nodes: refolded(required),
+        cpus: cpus.parse().unwrap_or(0),
+        node_count: node_count.parse().unwrap_or(0),
+        partitions: partitions.to_owned(),
+        dependency: dependency.trim_start_matches("(null)").to_owned(),
+    };
+    Some((read_id(id.trim())?, probe))
+}
+
+/// A part of a heterogeneous job is printed as its leader's number and an offset.
+fn read_id(text: &str) -> Option<JobId> {
+    match text.split_once('+') {
+        Some((leader, offset)) => Some(
+            leader
+                .parse::<u32>()
+                .ok()?
+                .checked_add(offset.parse().ok()?)?
+                .into(),
+        ),
+        None => text.parse().ok(),
     }
 }
 
 impl Probe {
+    pub fn administrator_holds(&self) -> bool {
+        self.reason == HELD_BY_ADMINISTRATOR
+    }
+
     /// After `scontrol requeuehold` or a failed launch, this text takes the place of every reason until the next start.
     pub fn was_requeued_held(&self) -> bool {
         self.reason.contains("requeued") && self.reason.contains("held")
     }
 
     /// Whether an earlier reading of the job can still be acted on.
-    pub fn agrees_with(&self, job: &Job, now: i64) -> bool {
-        let is_free = !(self.owner_holds
-            || self.has_dependency
-            || self.reason == "JobHeldAdmin"
-            || self.was_requeued_held()
-            || self.started_at > Some(now));
-        let same_request = self.required_nodes == job.shape.required_nodes
-            && self.cpus == job.shape.cpus
-            && job
-                .shape
-                .nodes
-                .is_none_or(|(least, _)| least == self.node_count)
-            && self.partitions.split(',').eq(&job.partitions);
-        self.phase == job.phase
-            && (job.phase != Phase::Pending || (is_free && job.hold.is_none() && same_request))
+    pub fn agrees_with(&self, known: &SlurmJob, now: UnixSeconds) -> bool {
+        let job = &known.job;
+        let is_same_run = self.phase == job.phase && self.restarts == job.restarts;
+        let has_same_holds = self.is_held == known.is_held
+            && self.owner_holds == known.owner_holds()
+            && self.administrator_holds() == known.administrator_holds();
+        if !is_same_run || !has_same_holds || job.phase != Phase::Pending {
+            return is_same_run && has_same_holds;
+        }
+
+        self.required_nodes == known.shape.required_nodes
+            && (self.cpus, self.node_count) == known.shown_size
+            && self.partitions.split(',').eq(&job.request.partitions)
+            && self.dependency == known.dependency
+            && (self.starts_at > Some(now)) == (job.not_before > Some(now))
     }
 }

@@ -13,11 +13,11 @@ pub struct Keygen {
 
 impl Keygen {
     pub fn run(self) -> Result<()> {
+        let random = getrandom::u32()
+            .map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
         // The top bit stays clear, for schedulers that read the key into a signed integer.
-        let key = (getrandom::u32()
-            .map_err(|error| anyhow!("the system gives no random numbers: {error}"))?
-            >> 1)
-            .max(1);
+        let key = (random >> 1).max(1);
+
         match self.file {
             Some(path) => files::write_private(&path, |file| Ok(writeln!(file, "{key}")?)),
             None => output::line(key),

@@ -1,10 +1,15 @@
 //! The commands about the scheduler and Slurm.
 
+mod adopt;
 mod doctor;
+mod hand_back;
 mod keygen;
 mod wiki;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use wikigate_slurm::{Slurm, SlurmJob};
+
+use crate::config::Settings;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -12,6 +17,10 @@ pub(super) enum Command {
     Wiki(wiki::Wiki),
     /// Check Slurm, the hold rule, the key and permissions
     Doctor(doctor::Doctor),
+    /// Take the jobs that Slurm already has over for the scheduler
+    Adopt(adopt::Adopt),
+    /// Give all jobs and nodes back to Slurm's own scheduling
+    HandBack(hand_back::HandBack),
     /// Make a key for the Wiki socket
     Keygen(keygen::Keygen),
 }
@@ -21,7 +30,87 @@ impl Command {
         match self {
             Self::Wiki(command) => command.run(),
             Self::Doctor(command) => command.run(),
+            Self::Adopt(command) => command.run(),
+            Self::HandBack(command) => command.run(),
             Self::Keygen(command) => command.run(),
         }
+    }
+}
+
+fn slurm_of(settings: &Settings) -> Slurm {
+    Slurm::new(settings.slurm_bin.clone(), settings.slurm_conf.clone())
+}
+
+/// The jobs that have not ended, in the partitions that the scheduler manages.
+async fn managed_jobs(slurm: &Slurm, settings: &Settings) -> Result<Vec<SlurmJob>> {
+    let version = slurm
+        .version()
+        .await
+        .context("put Slurm's commands on PATH, or set slurm_bin and slurm_conf")?;
+    let mut jobs = slurm.every_job(version).await?;
+
+    jobs.retain(|known| {
+        let is_managed = known
+            .job
+            .request
+            .partitions
+            .iter()
+            .any(|name| !settings.exclude_partitions.contains(name));
+        is_managed && !known.job.phase.is_over()
+    });
+    Ok(jobs)
+}
+
+/// Prints what was done to each job, and goes on after one that Slurm refuses, such as one that has just ended.
+struct Progress {
+    dry_run: bool,
+    done: usize,
+    failed: usize,
+}
+
+impl Progress {
+    fn new(dry_run: bool) -> Self {
+        Self {
+            dry_run,
+            done: 0,
+            failed: 0,
+        }
+    }
+
+    /// `work` is not run in a dry run.
+    async fn job(
+        &mut self,
+        known: &SlurmJob,
+        what: &str,
+        work: impl Future<Output = wikigate_slurm::Result<()>>,
+    ) -> Result<()> {
+        let outcome = if self.dry_run { Ok(()) } else { work.await };
+        let text = match outcome {
+            Ok(()) => {
+                self.done += 1;
+                what.to_owned()
+            }
+            Err(refusal @ wikigate_slurm::Error::Refused(_)) => {
+                self.failed += 1;
+                refusal.to_string()
+            }
+            Err(error) => return Err(error.into()),
+        };
+        super::output::line(format!(
+            "{}: {}",
+            known.job.id,
+            super::output::printable(&text)
+        ))
+    }
+
+    fn finish(self, verb: &str) -> Result<()> {
+        let tense = if self.dry_run { "would be" } else { "were" };
+        super::output::line(format!("{} jobs {tense} {verb}", self.done))?;
+        anyhow::ensure!(
+            self.failed == 0,
+            "Slurm refused {} jobs: run the command again",
+            self.failed
+        );
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The published jobs, and who is working on which.
+//! The published jobs, and who is acting on which.
 
 use std::{
     collections::BTreeMap,
@@ -8,99 +8,115 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use tokio::sync::{Notify, watch};
-
-use crate::store::{Stage, Start};
-use wikigate_core::job::{Job, JobId, JobState, JobTable, Phase};
+use wikigate_core::job::{
+    FailedStart, Hold, Job, JobId, JobList, Licence, Omission, Phase, Reservation, Site,
+};
 use wikigate_host::{lock, now};
 
-/// Counts of what a scheduler is told about.
+use super::metrics::Counts;
+
+/// Counts of the changes that a scheduler is told of.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stirring {
+pub struct News {
+    /// A job came or changed its state.
     pub jobs: u64,
-    /// The start of a term, and changes to partitions.
-    pub layout: u64,
+    /// This replica became the active one, or a partition changed.
+    pub partitions: u64,
 }
 
-pub(super) struct Board {
-    excluded_partitions: Vec<String>,
+#[derive(Default)]
+pub struct Board {
     state: Mutex<State>,
     freed: Notify,
-    stirring: watch::Sender<Stirring>,
+    news: watch::Sender<News>,
+    pub(super) counts: Counts,
 }
 
 #[derive(Default)]
 struct State {
-    jobs: Arc<JobTable>,
-    /// The term of the lease in which the jobs were read.
+    jobs: Arc<JobList>,
+    /// The term of the lease in which the jobs were published.
     term: Option<u64>,
-    starts: HashMap<JobId, Start>,
     claimed: HashSet<JobId>,
-    /// When each job was last let go of. A poll that began earlier must not overwrite it.
-    released: HashMap<JobId, Instant>,
+    /// When each job's last claim ended. A list that was read earlier knows less about the job than the board does.
+    unclaimed_at: HashMap<JobId, Instant>,
+    failed_starts: HashMap<JobId, FailedStart>,
 }
 
 /// The sole right to act on a job.
-pub(super) struct Claim<'a> {
+pub struct Claim<'a> {
     board: &'a Board,
     pub id: JobId,
 }
 
 impl Board {
-    pub fn new(excluded_partitions: Vec<String>) -> Self {
-        Self {
-            excluded_partitions,
-            state: Mutex::default(),
-            freed: Notify::new(),
-            stirring: watch::Sender::default(),
-        }
-    }
-
-    pub fn jobs(&self) -> Arc<JobTable> {
+    pub fn jobs(&self) -> Arc<JobList> {
         lock(&self.state).jobs.clone()
     }
 
-    pub fn stirrings(&self) -> watch::Receiver<Stirring> {
-        self.stirring.subscribe()
+    /// Replaces all jobs with a list that is true as of `read_at`, but for those that have been claimed since.
+    pub fn publish_all(&self, jobs: Vec<Job>, read_at: Instant, term: u64) {
+        let mut state = lock(&self.state);
+        state.unclaimed_at.retain(|_, at| *at >= read_at);
+
+        let old = state.jobs.clone();
+        let mut all: BTreeMap<_, _> = jobs
+            .into_iter()
+            .map(|job| (job.id, state.present(job)))
+            .collect();
+        for id in state.claimed.iter().chain(state.unclaimed_at.keys()) {
+            all.extend(old.all.get(id).map(|job| (*id, job.clone())));
+        }
+        state
+            .failed_starts
+            .retain(|id, _| all.get(id).is_some_and(|job| !job.phase.is_over()));
+
+        let is_new_term = state.term.replace(term) != Some(term);
+        let is_unchanged = |(id, job)| old.all.get(id).is_some_and(|known| Arc::ptr_eq(known, job));
+        if !is_new_term && all.len() == old.all.len() && all.iter().all(is_unchanged) {
+            return;
+        }
+
+        let has_new_state = |(id, job): (&JobId, &Arc<Job>)| {
+            old.all.get(id).map(|known| known.state()) != Some(job.state())
+        };
+        let has_job_news = all.iter().any(has_new_state);
+        state.jobs = Arc::new(JobList {
+            all,
+            changed_at: now(),
+            site: old.site.clone(),
+            reservations: old.reservations.clone(),
+            licences: old.licences.clone(),
+            omitted: old.omitted.clone(),
+        });
+        self.announce(has_job_news, is_new_term);
     }
 
-    pub fn stir_layout(&self) {
-        self.stirring.send_modify(|stirring| stirring.layout += 1);
+    /// Publishes what decides where and when jobs can run. A back end that never calls this has the default [`Site`].
+    pub fn publish_site(
+        &self,
+        site: Arc<Site>,
+        reservations: Arc<[Reservation]>,
+        licences: Arc<[Licence]>,
+    ) {
+        let mut state = lock(&self.state);
+        let has_partition_news = state.jobs.site != site;
+        if !has_partition_news
+            && state.jobs.reservations == reservations
+            && state.jobs.licences == licences
+        {
+            return;
+        }
+
+        let is_published = state.term.is_some();
+        let jobs = Arc::make_mut(&mut state.jobs);
+        jobs.site = site;
+        jobs.reservations = reservations;
+        jobs.licences = licences;
+        self.announce(false, has_partition_news && is_published);
     }
 
-    pub fn is_filled_for(&self, term: u64) -> bool {
-        lock(&self.state).term == Some(term)
-    }
-
-    /// Whether the scheduler, and not Slurm, decides when the job starts.
-    pub fn is_managed(&self, partitions: &[String]) -> bool {
-        partitions
-            .iter()
-            .any(|partition| !self.excluded_partitions.contains(partition))
-    }
-
-    pub fn starts(&self) -> HashMap<JobId, Start> {
-        lock(&self.state).starts.clone()
-    }
-
-    pub fn set_starts(&self, starts: Vec<(JobId, Start)>) {
-        lock(&self.state).starts = starts.into_iter().collect();
-    }
-
-    pub fn try_claim(&self, id: JobId) -> Option<Claim<'_>> {
-        let is_free = lock(&self.state).claimed.insert(id);
-        is_free.then(|| Claim { board: self, id })
-    }
-
-    /// A claim for acting on what a poll saw, unless a command has had the job since the poll began.
-    pub fn claim_as_polled(&self, id: JobId, began: Instant) -> Option<Claim<'_>> {
-        self.try_claim(id).filter(|_| {
-            lock(&self.state)
-                .released
-                .get(&id)
-                .is_none_or(|at| *at < began)
-        })
-    }
-
+    /// Waits until no other command has the job. The job need not exist.
     pub async fn claim(&self, id: JobId) -> Claim<'_> {
         loop {
             let freed = self.freed.notified();
@@ -111,114 +127,148 @@ impl Board {
         }
     }
 
-    /// Publishes a poll, but for the jobs that commands have touched since it began.
-    pub fn fill(&self, polled: Vec<Job>, began: Instant, term: u64) {
+    pub fn try_claim(&self, id: JobId) -> Option<Claim<'_>> {
+        let was_free = lock(&self.state).claimed.insert(id);
+        was_free.then(|| Claim { board: self, id })
+    }
+
+    /// A claim for acting on what was read at `read_at`. `None` if the job has been claimed since.
+    pub fn claim_as_of(&self, id: JobId, read_at: Instant) -> Option<Claim<'_>> {
         let mut state = lock(&self.state);
-        state.released.retain(|_, at| *at >= began);
-        let old = state.jobs.clone();
-        let mut all: BTreeMap<_, _> = polled
-            .into_iter()
-            .map(|job| (job.id, self.shown(&state, job)))
-            .collect();
-        for id in state.claimed.iter().chain(state.released.keys()) {
-            all.extend(old.all.get(id).map(|job| (*id, job.clone())));
+        let is_outdated = state.unclaimed_at.get(&id).is_some_and(|at| *at >= read_at);
+        if is_outdated {
+            return None;
         }
-        let is_same = |(id, job): (&JobId, &Arc<Job>)| {
-            old.all.get(id).is_some_and(|known| Arc::ptr_eq(known, job))
-        };
-        if state.term != Some(term) || all.len() != old.all.len() || !all.iter().all(is_same) {
-            let stirs = all
-                .iter()
-                .any(|(id, job)| old.all.get(id).map(|known| known.state()) != Some(job.state()));
-            (state.jobs, state.term) = (
-                Arc::new(JobTable {
-                    all,
-                    changed_at: now().0,
-                }),
-                Some(term),
-            );
-            self.stirring.send_if_modified(|stirring| {
-                stirring.jobs += u64::from(stirs);
-                stirs
-            });
+
+        let was_free = state.claimed.insert(id);
+        was_free.then(|| Claim { board: self, id })
+    }
+
+    pub fn is_published_in(&self, term: u64) -> bool {
+        lock(&self.state).term == Some(term)
+    }
+
+    pub(super) fn news(&self) -> watch::Receiver<News> {
+        self.news.subscribe()
+    }
+
+    pub(super) fn set_omitted(&self, omitted: HashMap<JobId, Omission>) {
+        let mut state = lock(&self.state);
+        if *state.jobs.omitted != omitted {
+            Arc::make_mut(&mut state.jobs).omitted = Arc::new(omitted);
         }
     }
 
-    /// A job as Slurm has it, with what only the gateway knows. An unchanged job keeps its place and time.
-    fn shown(&self, state: &State, mut job: Job) -> Arc<Job> {
-        let known = state.jobs.all.get(&job.id);
-        // While a job is completing, 22.05 does not say whether it was cancelled or requeued.
-        if let Some(known) = known.filter(|known| {
-            job.phase == Phase::Completing
-                && matches!(known.state(), JobState::Removed | JobState::Hold)
-        }) {
-            return known.clone();
-        }
-        if job.phase == Phase::Pending {
-            if !self.is_managed(&job.partitions) {
-                job.hold = job.hold.or(Some("Slurm schedules its partition".into()));
-            }
-            match state.starts.get(&job.id).filter(|start| is_of(start, &job)) {
-                Some(start) if start.stage != Stage::Restored => {
-                    (job.shape, job.hold) = (
-                        start.shape.clone(),
-                        Some("its own request is being put back".into()),
-                    );
-                }
-                // Slurm hides the count after a requeue, and cannot be told that there is none.
-                Some(start)
-                    if job.shape.nodes.is_none_or(|(_, most)| {
-                        start.shape.nodes.is_none() && most == job.shape.tasks
-                    }) =>
-                {
-                    job.shape.nodes = start.shape.nodes;
-                }
-                _ => {}
-            }
-        }
-        job.updated_at = known.map_or(0, |known| known.updated_at);
-        known
-            .filter(|known| ***known == job)
+    /// Offers again the jobs whose pause after a failed start is over.
+    pub(super) fn end_pauses(&self) {
+        let mut state = lock(&self.state);
+        let paused = state
+            .failed_starts
+            .keys()
+            .filter_map(|id| state.jobs.all.get(id));
+        let paused: Vec<_> = paused
+            .filter(|job| matches!(job.hold, Some(Hold::Retry(_))))
             .cloned()
-            .unwrap_or_else(|| {
-                Arc::new(Job {
-                    updated_at: now().0,
-                    ..job
-                })
-            })
+            .collect();
+
+        for job in paused {
+            let published = state.publish(Job::clone(&job));
+            self.announce(published.hold.is_none(), false);
+        }
+    }
+
+    fn announce(&self, jobs: bool, partitions: bool) {
+        self.news.send_if_modified(|news| {
+            news.jobs += u64::from(jobs);
+            news.partitions += u64::from(partitions);
+            jobs || partitions
+        });
     }
 }
 
-/// A requeue gives a job a new submission time.
-pub(super) fn is_of(start: &Start, job: &Job) -> bool {
-    start.submitted_at == job.submitted_at || start.restarts < job.restarts
+impl State {
+    fn publish(&mut self, job: Job) -> Arc<Job> {
+        let job = self.present(job);
+        let is_known = self
+            .jobs
+            .all
+            .get(&job.id)
+            .is_some_and(|known| Arc::ptr_eq(known, &job));
+        if !is_known {
+            let jobs = Arc::make_mut(&mut self.jobs);
+            jobs.all.insert(job.id, job.clone());
+            jobs.changed_at = now();
+        }
+        job
+    }
+
+    /// Adds what only the service knows of a job. An unchanged job keeps its `Arc` and its time of update.
+    fn present(&self, mut job: Job) -> Arc<Job> {
+        job.failed_start = self.failed_starts.get(&job.id).cloned();
+        job.hold.take_if(|hold| matches!(hold, Hold::Retry(_)));
+        if let Some(failed) = &job.failed_start
+            && job.phase == Phase::Pending
+            && failed.retry_at() > now()
+        {
+            job.hold
+                .get_or_insert_with(|| Hold::Retry(failed.reason.clone()));
+        }
+
+        if let Some(known) = self.jobs.all.get(&job.id) {
+            job.updated_at = known.updated_at;
+            if **known == job {
+                return known.clone();
+            }
+        }
+        job.updated_at = now();
+        Arc::new(job)
+    }
 }
 
 impl Claim<'_> {
+    /// The job as it is published.
     pub fn job(&self) -> Option<Arc<Job>> {
         lock(&self.board.state).jobs.all.get(&self.id).cloned()
     }
 
-    /// Publishes the job as it now is.
-    pub fn show(&self, job: Job) -> Arc<Job> {
-        let mut state = lock(&self.board.state);
-        let job = self.board.shown(&state, job);
-        let jobs = Arc::make_mut(&mut state.jobs);
-        jobs.all.insert(self.id, job.clone());
-        jobs.changed_at = now().0;
+    /// Publishes the job as it now is, which may add it to the list.
+    pub fn publish(&self, job: Job) -> Arc<Job> {
+        let before = self.job().map(|known| known.state());
+        let job = lock(&self.board.state).publish(job);
+        self.board.announce(before != Some(job.state()), false);
         job
     }
 
-    pub fn start(&self) -> Option<Start> {
-        lock(&self.board.state).starts.get(&self.id).cloned()
+    /// Counts a start that has really happened, and forgets earlier failures. Call it before publishing the job.
+    pub fn note_started(&self) {
+        lock(&self.board.state).failed_starts.remove(&self.id);
+        self.board.counts.starts.inc();
     }
 
-    pub fn set_start(&self, start: Option<Start>) {
-        let starts = &mut lock(&self.board.state).starts;
-        match start {
-            Some(start) => starts.insert(self.id, start),
-            None => starts.remove(&self.id),
+    /// Counts an accepted start that came to nothing. `cause` is one word from a bounded set.
+    ///
+    /// The job shows the reason, and is held for a growing pause if its starts keep failing.
+    pub fn note_undone(&self, cause: &'static str, reason: String) {
+        self.board.counts.count_undone(cause);
+        self.note_failed_start(reason);
+    }
+
+    pub(super) fn note_failed_start(&self, reason: String) {
+        let mut state = lock(&self.board.state);
+        let earlier = state
+            .failed_starts
+            .get(&self.id)
+            .map_or(0, |failed| failed.count);
+        let failed = FailedStart {
+            reason,
+            count: earlier.saturating_add(1),
+            at: now(),
         };
+        state.failed_starts.insert(self.id, failed);
+
+        if let Some(job) = state.jobs.all.get(&self.id).cloned() {
+            state.publish(Job::clone(&job));
+        }
     }
 }
 
@@ -226,7 +276,64 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.board.state);
         state.claimed.remove(&self.id);
-        state.released.insert(self.id, Instant::now());
+        state.unclaimed_at.insert(self.id, Instant::now());
         self.board.freed.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wikigate_core::job::JobState;
+
+    use super::*;
+
+    fn job(number: u32, phase: Phase) -> Job {
+        Job {
+            id: number.into(),
+            phase,
+            ..Job::default()
+        }
+    }
+
+    fn states(board: &Board) -> Vec<JobState> {
+        board.jobs().jobs().map(Job::state).collect()
+    }
+
+    #[test]
+    fn a_list_that_was_read_before_a_command_does_not_undo_its_effect() {
+        let board = Board::default();
+        let pending = || vec![job(1, Phase::Pending)];
+        board.publish_all(pending(), Instant::now(), 1);
+
+        let read_at = Instant::now();
+        board
+            .try_claim(1.into())
+            .unwrap()
+            .publish(job(1, Phase::Running));
+        board.publish_all(pending(), read_at, 1);
+        assert_eq!(states(&board), [JobState::Running]);
+        assert!(board.claim_as_of(1.into(), read_at).is_none());
+
+        board.publish_all(pending(), Instant::now(), 1);
+        assert_eq!(states(&board), [JobState::Idle]);
+    }
+
+    #[test]
+    fn a_job_is_offered_again_at_once_after_one_failed_start_and_pauses_after_two() {
+        let board = Board::default();
+        board.publish_all(vec![job(1, Phase::Pending)], Instant::now(), 1);
+        let claim = board.try_claim(1.into()).unwrap();
+        assert!(board.try_claim(1.into()).is_none());
+
+        claim.note_undone("resources", "no room".to_owned());
+        assert_eq!(states(&board), [JobState::Idle]);
+        claim.note_undone("resources", "no room".to_owned());
+        assert_eq!(
+            claim.job().unwrap().hold,
+            Some(Hold::Retry("no room".to_owned()))
+        );
+
+        claim.note_started();
+        assert_eq!(claim.publish(job(1, Phase::Running)).failed_start, None);
     }
 }

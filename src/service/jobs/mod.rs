@@ -1,118 +1,55 @@
-//! A live Slurm behind the gateway.
+//! Jobs, whichever back end runs them.
+//!
+//! This part has what is the same for every back end: the published list, one command at a time on a job, deadlines,
+//! history, and what each scheduler has been told. A [`Backend`] does the rest, through the [`Handles`] that it is given.
 
+mod backend;
 mod board;
 mod commands;
-mod modify;
-mod nodes;
-mod poll;
-mod start;
+mod error;
+mod freshness;
+mod metrics;
+mod schedulers;
 
 use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-use arc_swap::ArcSwap;
-use board::Board;
-pub use board::Stirring;
-use foldhash::HashMap;
+pub use backend::{Backend, Handles, Journal, Nodes, Order};
+pub use board::{Board, Claim, News};
+pub use error::JobError;
+pub use schedulers::{CLI_AUTH, Client, Scheduler, Schedulers};
 use tokio::sync::watch;
-
-use wikigate_host::lock;
+use wikigate_core::{
+    hostlist::Name,
+    inventory::{Filter, Node, NodeCommand, Owner},
+    job::{JobId, JobList, Omission},
+};
 
 use super::{
-    Error, Result,
-    database::{Database, Health},
+    Result,
+    database::{Cause, Database, detached},
     inventory::Inventory,
     lease::Lease,
 };
-use crate::config::Settings;
-use wikigate_core::{
-    hostlist::Name,
-    inventory::{Filter, Owner},
-    job::JobTable,
-};
-use wikigate_slurm as slurm;
-use wikigate_slurm::{Partitions, Slurm};
+use crate::{api::Outcome, config::Settings};
 
 pub struct Jobs {
-    /// Present with `--slurm`.
-    pub cluster: Option<Cluster>,
+    pub schedulers: Schedulers,
     settings: Arc<Settings>,
     database: Arc<Database>,
     inventory: Arc<Inventory>,
-    slurm_lease: Lease,
+    board: Arc<Board>,
+    /// Every replica watches this lease, so that one without `--slurm` can name the one that follows Slurm.
+    slurm_lease: Arc<Lease>,
+    attached: OnceLock<Attached>,
 }
 
-pub struct Cluster {
-    slurm: Slurm,
-    board: Board,
-    partitions: ArcSwap<Partitions>,
-    /// A poll that began before the time given for a node knows less about it than the snapshot does.
-    refreshed: tokio::sync::Mutex<HashMap<Name, Instant>>,
-    contact: Mutex<Health>,
-    started: Instant,
-    /// A scheduler with the key has asked for jobs.
-    scheduled: AtomicBool,
-}
-
-/// Why a job command did not succeed.
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum JobError {
-    #[error("{0}")]
-    Failed(String),
-    #[error("{0}")]
-    Unavailable(String),
-}
-
-impl From<slurm::Error> for JobError {
-    fn from(error: slurm::Error) -> Self {
-        Error::from(error).into()
-    }
-}
-
-impl From<slurm::Error> for Error {
-    fn from(error: slurm::Error) -> Self {
-        match error {
-            slurm::Error::Away(_) => Self::Unavailable(error.to_string()),
-            slurm::Error::Failed(why) => Self::Conflict(format!("Slurm refused: {why}")),
-        }
-    }
-}
-
-impl From<Error> for JobError {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Unavailable(why) => Self::Unavailable(why),
-            other => Self::Failed(other.to_string()),
-        }
-    }
-}
-
-impl Cluster {
-    pub(super) fn new(settings: &Settings) -> Self {
-        Self {
-            slurm: Slurm::new(settings.slurm_bin.clone(), settings.slurm_conf.clone()),
-            board: Board::new(settings.exclude_partitions.clone()),
-            partitions: ArcSwap::default(),
-            refreshed: tokio::sync::Mutex::default(),
-            contact: Mutex::default(),
-            started: Instant::now(),
-            scheduled: AtomicBool::new(false),
-        }
-    }
-
-    /// Changes when there is something that a scheduler should be told about.
-    pub fn stirrings(&self) -> watch::Receiver<Stirring> {
-        self.board.stirrings()
-    }
-
-    pub fn note_scheduler(&self) {
-        self.scheduled.store(true, Ordering::Relaxed);
-    }
+struct Attached {
+    backend: Arc<dyn Backend>,
+    /// Only the replica that holds it runs the back end.
+    lease: Arc<Lease>,
 }
 
 impl Jobs {
@@ -121,135 +58,157 @@ impl Jobs {
         database: Arc<Database>,
         inventory: Arc<Inventory>,
     ) -> Result<Arc<Self>> {
-        let cluster = settings.slurm.then(|| Cluster::new(&settings));
         let slurm_lease = Lease::new("slurm", settings.slurm, &settings, &database.store)?;
         Ok(Arc::new(Self {
-            cluster,
+            schedulers: Schedulers::new(database.clone()),
             settings,
             database,
             inventory,
-            slurm_lease,
+            board: Arc::default(),
+            slurm_lease: Arc::new(slurm_lease),
+            attached: OnceLock::new(),
         }))
+    }
+
+    /// Gives the gateway its back end, before [`Self::run`]. Only the first call has an effect.
+    ///
+    /// A back end that runs under another part's lease passes that lease, and that part renews it.
+    pub fn attach(
+        &self,
+        lease: Option<Arc<Lease>>,
+        make: impl FnOnce(Handles) -> Arc<dyn Backend>,
+    ) {
+        self.attached.get_or_init(|| {
+            let lease = lease.unwrap_or_else(|| self.slurm_lease.clone());
+            let handles = Handles {
+                board: self.board.clone(),
+                journal: Journal::new(self.database.clone(), lease.clone()),
+                nodes: Nodes::new(self.inventory.clone()),
+            };
+            Attached {
+                backend: make(handles),
+                lease,
+            }
+        });
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        let age = || Some(self.backend()?.health().answered_at?.elapsed());
+        let lease = self
+            .slurm_lease
+            .run(&self.database.store, &self.database.replica, age);
+
+        let backend = async {
+            if let Some(backend) = self.backend() {
+                backend.clone().run().await;
+            }
+        };
+        let retries = async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                self.board.end_pauses();
+            }
+        };
+        tokio::join!(lease, backend, retries, self.schedulers.store_changes());
     }
 
     /// Lets another replica take over at once.
     pub(super) async fn close(&self) {
+        self.schedulers.store_now().await;
         self.slurm_lease.give_up(&self.database.store).await;
+    }
+
+    /// The jobs as they were last published: none without a back end. Only the active replica has them.
+    pub fn jobs(&self) -> Result<Arc<JobList>> {
+        if self.has_backend() {
+            self.active_backend()?;
+        }
+        Ok(self.board.jobs())
+    }
+
+    /// Whether jobs run behind this gateway, on this replica or on another.
+    pub fn has_backend(&self) -> bool {
+        self.owner().is_some()
     }
 
     /// Whether this replica takes job commands.
     pub fn is_active(&self) -> bool {
-        self.slurm_lease.is_mine()
+        self.lease().is_mine()
     }
 
-    pub fn register_metrics(&self, registry: &mut prometheus_client::registry::Registry) {
-        let active =
-            prometheus_client::metrics::gauge::ConstGauge::new(i64::from(self.is_active()));
-        registry.register(
-            "slurm_active",
-            "Whether this replica follows Slurm and takes job commands",
-            active,
-        );
-    }
-
+    /// The replica that follows Slurm.
     pub fn active_replica(&self) -> Option<String> {
         self.slurm_lease.holder(&self.database.replica)
     }
 
-    /// Whether some replica follows Slurm, which makes Slurm's nodes read-only.
-    pub(super) fn slurm_rules(&self) -> bool {
-        self.cluster.is_some() || self.slurm_lease.holder(&self.database.replica).is_some()
+    /// Rises each time that this replica becomes the active one.
+    pub fn term(&self) -> Option<u64> {
+        self.lease().term()
     }
 
-    /// Narrows a filter to what a scheduler may be offered: with Slurm, no job can start on a node that Slurm lacks.
+    /// Narrows a filter to the back end's nodes, since no job can start on another.
     pub fn for_scheduler(&self, filter: Filter) -> Result<Filter> {
         self.require_fresh()?;
         Ok(Filter {
-            owner: self.slurm_rules().then_some(Owner::Slurm),
+            owner: self.owner(),
             ..filter
         })
     }
 
-    /// The age of what is known of Slurm, if anything is.
-    fn slurm_age(&self) -> Option<Duration> {
-        let own = self
-            .cluster
-            .as_ref()
-            .and_then(|cluster| lock(&cluster.contact).answered_at)
-            .map(|at| at.elapsed());
-        [own, self.slurm_lease.holders_age()]
-            .into_iter()
-            .flatten()
-            .min()
-    }
-
-    pub(super) fn freshness(&self) -> Option<(Duration, Option<String>)> {
-        if !self.slurm_rules() {
-            return None;
-        }
-        let own = self.cluster.as_ref().filter(|_| self.slurm_lease.is_mine());
-        let problem = own.and_then(|cluster| lock(&cluster.contact).problem.clone());
-        Some(match self.slurm_age() {
-            Some(age) if age <= self.settings.max_age.0 => (age, problem),
-            Some(age) => (
-                age,
-                problem.or_else(|| Some(format!("Slurm was last read {} s ago", age.as_secs()))),
-            ),
-            None => {
-                let waited = self
-                    .cluster
-                    .as_ref()
-                    .map(|cluster| cluster.started.elapsed())
-                    .unwrap_or_default();
-                (
-                    waited,
-                    problem.or_else(|| Some("Slurm has not been read yet".into())),
-                )
-            }
-        })
-    }
-
-    /// Refuses when Slurm's state is too old for a scheduler to act on.
-    pub fn require_fresh(&self) -> Result<()> {
-        if self.slurm_rules()
-            && self
-                .slurm_age()
-                .is_none_or(|age| age > self.settings.max_age.0)
-        {
-            return Err(Error::Unavailable(
-                self.freshness()
-                    .and_then(|(_, why)| why)
-                    .unwrap_or_default(),
-            ));
-        }
-        Ok(())
-    }
-
-    /// The last jobs that were read: none without Slurm. Only the active replica has them.
-    pub fn jobs(&self) -> Result<Arc<JobTable>> {
-        if self.slurm_rules() {
-            Ok(self.active_cluster()?.board.jobs())
-        } else {
-            Ok(Arc::default())
+    /// Whether a scheduler may put jobs on the node.
+    pub fn runs_jobs_on(&self, node: &Node) -> bool {
+        match self.backend() {
+            Some(backend) => backend.runs_jobs_on(node),
+            None => node.info.owner == Owner::Slurm,
         }
     }
 
-    fn active_cluster(&self) -> Result<&Cluster> {
-        let why = match (
-            &self.cluster,
-            self.slurm_lease.term(),
-            self.slurm_lease.holder(&self.database.replica),
-        ) {
-            (Some(cluster), Some(term), _) if cluster.board.is_filled_for(term) => {
-                return Ok(cluster);
-            }
-            (Some(cluster), Some(_), _) => lock(&cluster.contact)
-                .problem
-                .clone()
-                .unwrap_or("Slurm has not been read yet".into()),
-            (_, _, Some(replica)) => format!("this replica stands by; the active one is {replica}"),
-            _ => "no replica is following Slurm at the moment".into(),
-        };
-        Err(Error::Unavailable(why))
+    /// Changes when there is something that a scheduler should be told of.
+    pub fn news(&self) -> watch::Receiver<News> {
+        self.board.news()
+    }
+
+    /// A scheduler that holds the key has asked for jobs.
+    pub fn note_scheduler(&self) {
+        if let Some(backend) = self.backend() {
+            backend.note_scheduler();
+        }
+    }
+
+    /// Notes which jobs Maui was not offered, and why.
+    pub fn note_omitted(&self, omitted: foldhash::HashMap<JobId, Omission>) {
+        self.board.set_omitted(omitted);
+    }
+
+    /// Has the back end drain, down or resume its nodes.
+    pub(super) async fn command_nodes(
+        &self,
+        cause: Cause,
+        names: Vec<Name>,
+        command: NodeCommand,
+    ) -> Result<Outcome> {
+        self.database.require_up()?;
+        let backend = self.active_backend()?.clone();
+        detached(async move { backend.command_nodes(cause, names, command).await }).await
+    }
+
+    fn backend(&self) -> Option<&Arc<dyn Backend>> {
+        self.attached.get().map(|attached| &attached.backend)
+    }
+
+    fn lease(&self) -> &Lease {
+        self.attached
+            .get()
+            .map_or(&self.slurm_lease, |attached| &attached.lease)
+    }
+
+    /// Whose nodes run the jobs. What is stored decides, so a replica that follows Slurm need not be running.
+    fn owner(&self) -> Option<Owner> {
+        let is_slurms =
+            || self.active_replica().is_some() || self.inventory.snapshot().has_slurm_nodes();
+        match self.backend() {
+            Some(backend) => Some(backend.owner()),
+            None => is_slurms().then_some(Owner::Slurm),
+        }
     }
 }

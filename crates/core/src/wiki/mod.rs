@@ -2,14 +2,25 @@
 
 pub mod checksum;
 pub mod frame;
-pub mod jobs;
+mod ledger;
+pub mod maui;
+pub mod moab;
 pub mod nodes;
-mod offer;
+mod record;
 pub mod request;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
-use serde::Deserialize;
+pub use ledger::Ledger;
+pub use record::records_head;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    job::{Job, JobId, JobList},
+    time::UnixSeconds,
+};
+
+const MAX_REFUSAL_CHARS: usize = 600;
 
 /// Which attributes a client is sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
@@ -22,7 +33,7 @@ pub enum Dialect {
 }
 
 /// What is folded for Moab: `USEHOSTEXP`, and `HostFormat` in `wiki.conf`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HostFormat {
     /// `F`, or 0: every host is listed.
@@ -43,6 +54,42 @@ impl HostFormat {
     }
 }
 
+/// One GETJOBS.
+#[derive(Debug, Clone, Copy)]
+pub struct JobQuery<'a> {
+    pub jobs: &'a JobList,
+    /// `None` for all.
+    pub ids: Option<&'a BTreeSet<JobId>>,
+    /// A job that is only in these is not listed.
+    pub hidden_partitions: &'a [String],
+    /// Nothing has changed since the client last asked, so `STATE` is enough.
+    pub is_brief: bool,
+    pub now: UnixSeconds,
+}
+
+impl<'a> JobQuery<'a> {
+    pub fn all(jobs: &'a JobList, now: UnixSeconds) -> Self {
+        Self {
+            jobs,
+            ids: None,
+            hidden_partitions: &[],
+            is_brief: false,
+            now,
+        }
+    }
+
+    fn selected(self) -> impl Iterator<Item = &'a Job> {
+        self.jobs.jobs().filter(move |job| {
+            let partitions = &job.request.partitions;
+            let is_hidden = !partitions.is_empty()
+                && partitions
+                    .iter()
+                    .all(|name| self.hidden_partitions.contains(name));
+            !is_hidden && self.ids.is_none_or(|ids| ids.contains(&job.id))
+        })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Code {
     TooBig = -236,
@@ -58,13 +105,6 @@ pub enum Code {
     NotSupported = -810,
 }
 
-/// An answer other than success. It prints as the reply's data.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
-    pub code: Code,
-    pub text: String,
-}
-
 impl Code {
     pub fn because(self, text: impl fmt::Display) -> Refusal {
         Refusal {
@@ -74,68 +114,21 @@ impl Code {
     }
 }
 
+/// An answer other than success. It prints as the reply's data.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: Code,
+    pub text: String,
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Clients search a reply for `SC=` and `ARG=`, and the text may quote the request.
-        let text: String = blanked(&self.text)
-            .replace(['#', '='], " ")
-            .chars()
-            .take(600)
-            .collect();
-        write!(f, "SC={} RESPONSE={text}", self.code as i32)
+        let text = record::blanked(&self.text).replace(['#', '='], " ");
+        write!(
+            f,
+            "SC={} RESPONSE={text:.MAX_REFUSAL_CHARS$}",
+            self.code as i32
+        )
     }
-}
-
-/// Free text that cannot end the quotes around it.
-fn blanked(text: &str) -> String {
-    text.replace(|c: char| c == '"' || c == '\\' || c.is_control(), " ")
-}
-
-/// A name that needs no quotes. `None` without a letter or digit, since Maui reads past the end of such a value.
-fn word(text: &str) -> Option<String> {
-    let plain = text.replace(
-        |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-' | '.'),
-        "_",
-    );
-    plain
-        .contains(|c: char| c.is_ascii_alphanumeric())
-        .then_some(plain)
-}
-
-fn feature(text: &str) -> Option<String> {
-    word(text).map(|word| word.replace('.', "_"))
-}
-
-/// The `KEY=value;` pairs of a record.
-#[derive(Debug, Default)]
-struct Record(String);
-
-impl Record {
-    fn put(&mut self, key: &str, value: impl fmt::Display) {
-        let value = value.to_string();
-        if !value.is_empty() {
-            self.0.extend([key, "=", &value, ";"]);
-        }
-    }
-
-    fn maybe(&mut self, key: &str, value: Option<impl fmt::Display>) {
-        value.into_iter().for_each(|value| self.put(key, value));
-    }
-
-    fn list(&mut self, key: &str, separator: &str, items: impl Iterator<Item = String>) {
-        self.put(key, items.collect::<Vec<_>>().join(separator));
-    }
-
-    fn quoted(&mut self, key: &str, text: Option<&str>) {
-        self.maybe(
-            key,
-            text.filter(|text| !text.is_empty())
-                .map(|text| format!("\"{}\"", blanked(text))),
-        );
-    }
-}
-
-/// What comes before the records of a reply, each of which starts with `#`.
-pub fn records_head(count: usize) -> String {
-    format!("SC=0 ARG={count}{}", if count == 0 { "#" } else { "" })
 }

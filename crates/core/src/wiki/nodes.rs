@@ -2,7 +2,11 @@
 
 use std::fmt::Write;
 
-use super::{Dialect, Record, feature, word};
+use super::{
+    Dialect,
+    maui::Vocabulary,
+    record::{Record, feature, word},
+};
 use crate::inventory::{Gres, Info, Memo, Node, State};
 
 /// Maui copies a resource list into a buffer of 1,024 bytes without looking.
@@ -17,6 +21,7 @@ pub enum Level {
 }
 
 impl Level {
+    /// For a client that last asked at `time`. All three are in seconds since 1970.
     pub fn since(time: i64, changed_at: i64, resized_at: i64) -> Self {
         if time <= resized_at.max(0) {
             Self::Full
@@ -36,6 +41,26 @@ pub enum Style {
     Native,
 }
 
+/// What a node has free. With a back end, starts that the inventory does not show yet count too.
+pub(super) struct Free {
+    pub cpus: Option<u64>,
+    pub memory_mb: Option<u64>,
+    /// The configured and the free swap, which stand for GPUs.
+    pub swap: Option<(u64, u64)>,
+    pub has_jobs: bool,
+}
+
+impl Free {
+    pub fn of(info: &Info) -> Self {
+        Self {
+            cpus: info.free_cpus(),
+            memory_mb: info.free_memory_mb(),
+            swap: None,
+            has_jobs: false,
+        }
+    }
+}
+
 /// A way of printing nodes.
 #[derive(Debug, Clone, Copy)]
 pub struct Printer<'a> {
@@ -48,7 +73,10 @@ pub struct Printer<'a> {
 impl Printer<'_> {
     /// One record a node. Returns the text and the number of records.
     pub fn unfolded<'n>(&self, nodes: impl Iterator<Item = &'n Node>) -> (String, usize) {
-        let (mut out, mut count, mut fields) = (String::new(), 0, Memo::default());
+        let mut out = String::new();
+        let mut count = 0;
+        let mut fields = Memo::default();
+
         for node in nodes {
             if let Some(fields) = fields.get(&node.info, |info| self.fields(info)) {
                 self.record(&mut out, &node.name, fields, node.gauges.load);
@@ -58,20 +86,34 @@ impl Printer<'_> {
         (out, count)
     }
 
-    /// Appends one record, from the result of [`Self::fields`].
+    /// Appends the record of a listed node, with only the names that Maui has room for.
+    pub(super) fn push_limited(
+        &self,
+        out: &mut String,
+        node: &Node,
+        free: &Free,
+        vocabulary: &Vocabulary,
+    ) {
+        let fields = self.describe(&node.info, free, Some(vocabulary));
+        self.record(out, &node.name, &fields, node.gauges.load);
+    }
+
+    /// Appends a record. The load, which is in hundredths, goes after the state.
     pub fn record(&self, out: &mut String, name: &str, fields: &str, load: Option<u32>) {
-        let (start, separator, end) = if self.style == Style::Native {
-            ("", " ", "\n")
-        } else {
-            ("#", ":", "")
+        let (start, separator, end) = match self.style {
+            Style::Native => ("", " ", "\n"),
+            Style::Wiki(_) => ("#", ":", ""),
         };
         out.extend([start, name, separator]);
+
         match load.zip(fields.split_once(';')) {
             Some((load, (state, rest))) => {
-                let _ = match load % 100 {
-                    0 => write!(out, "{state};CPULOAD={};{rest}", load / 100),
-                    cents => write!(out, "{state};CPULOAD={}.{cents:02};{rest}", load / 100),
-                };
+                out.extend([state, ";CPULOAD=", itoa::Buffer::new().format(load / 100)]);
+                if load % 100 > 0 {
+                    // Writing to a string cannot fail.
+                    let _ = write!(out, ".{:02}", load % 100);
+                }
+                out.extend([";", rest]);
             }
             None => out.push_str(fields),
         }
@@ -80,83 +122,121 @@ impl Printer<'_> {
 
     /// All but the load, with `STATE` first. `None` for a node that is not listed.
     pub fn fields(&self, info: &Info) -> Option<String> {
-        let shown: Vec<_> = info
-            .partitions
-            .iter()
-            .filter(|name| !self.hidden_partitions.contains(name))
-            .collect();
-        if info.state() == State::Future || (shown.is_empty() && !info.partitions.is_empty()) {
-            return None;
-        }
-        let classes = |cpus: Option<u64>| {
-            shown
+        self.lists(info)
+            .then(|| self.describe(info, &Free::of(info), None))
+    }
+
+    pub(super) fn lists(&self, info: &Info) -> bool {
+        let is_hidden = !info.partitions.is_empty()
+            && info
+                .partitions
                 .iter()
-                .filter_map(move |name| Some(format!("[{}:{}]", word(name)?, cpus?)))
+                .all(|name| self.hidden_partitions.contains(name));
+        info.state() != State::Future && !is_hidden
+    }
+
+    fn describe(&self, info: &Info, free: &Free, vocabulary: Option<&Vocabulary>) -> String {
+        let state = match info.state() {
+            State::Idle if free.has_jobs => State::Running,
+            state => state,
         };
+
         let mut record = Record::default();
-        record.put("STATE", info.state().title());
+        record.put("STATE", state.title());
         record.quoted("CAT", info.reason.as_deref());
         if self.level >= Level::Description {
-            record.list("CCLASS", "", classes(info.cpus));
-            record.maybe("ARCH", info.arch.as_deref().and_then(word));
-            record.maybe(
-                "OS",
-                info.os
-                    .as_deref()
-                    .and_then(|os| word(os.split_whitespace().next()?)),
-            );
-            record.list(
-                "FEATURE",
-                ":",
-                info.features.iter().filter_map(|name| feature(name)),
-            );
-            if self.style == Style::Wiki(Dialect::Moab) {
-                record.list("GRES", ",", info.gres.iter().filter_map(typed_resource));
-            } else {
-                record.put(
-                    "CRES",
-                    resources(&info.gres, |name| Gres::total(&info.gres, name, None)),
-                );
-                record.put(
-                    "ARES",
-                    resources(&info.gres, |name| info.free_gres(name, None)),
-                );
-                // Without ACLASS, Maui defers every job that names a class.
-                record.list("ACLASS", "", classes(info.free_cpus().or(info.cpus)));
-                record.maybe("APROC", info.free_cpus());
-                record.maybe("AMEMORY", info.free_memory_mb());
-            }
+            self.describe_machine(info, free, vocabulary, &mut record);
         }
         if self.level == Level::Full {
             record.maybe("CMEMORY", info.memory_mb);
             record.maybe("CDISK", info.disk_mb);
             record.maybe("CPROC", info.cpus);
         }
-        Some(record.0)
+        record.0
+    }
+
+    fn describe_machine(
+        &self,
+        info: &Info,
+        free: &Free,
+        vocabulary: Option<&Vocabulary>,
+        record: &mut Record,
+    ) {
+        let is_shown = |name: &&String| {
+            !self.hidden_partitions.contains(name)
+                && vocabulary.is_none_or(|known| known.classes.contains(*name))
+        };
+        let classes = |cpus: Option<u64>| {
+            let shown = info.partitions.iter().filter(is_shown);
+            shown.filter_map(move |name| Some(format!("[{}:{}]", word(name)?, cpus?)))
+        };
+        let short = |name: &str| {
+            if vocabulary.is_some() {
+                super::maui::short_word(name)
+            } else {
+                word(name)
+            }
+        };
+        let features = info
+            .features
+            .iter()
+            .filter(|name| vocabulary.is_none_or(|known| known.features.contains(*name)));
+
+        record.list("CCLASS", "", classes(info.cpus));
+        record.maybe("ARCH", info.arch.as_deref().and_then(short));
+        record.maybe(
+            "OS",
+            info.os
+                .as_deref()
+                .and_then(|os| short(os.split_whitespace().next()?)),
+        );
+        record.list("FEATURE", ":", features.filter_map(|name| feature(name)));
+        if self.style == Style::Wiki(Dialect::Moab) {
+            return record.list("GRES", ",", info.gres.iter().filter_map(typed_resource));
+        }
+
+        record.put(
+            "CRES",
+            resources(info, vocabulary, |name| Gres::total(&info.gres, name, None)),
+        );
+        record.put(
+            "ARES",
+            resources(info, vocabulary, |name| info.free_gres(name, None)),
+        );
+        // Without ACLASS, Maui defers every job that names a class.
+        record.list("ACLASS", "", classes(free.cpus.or(info.cpus)));
+        record.maybe("APROC", free.cpus);
+        record.maybe("AMEMORY", free.memory_mb);
+        if let Some((configured, available)) = free.swap {
+            record.put("CSWAP", configured);
+            record.put("ASWAP", available);
+        }
     }
 }
 
 pub(super) fn typed_resource(gres: &Gres) -> Option<String> {
-    Some(
-        Gres {
-            name: word(&gres.name)?,
-            kind: gres.kind.as_deref().and_then(word),
-            count: gres.count,
-        }
-        .to_string(),
-    )
+    let plain = Gres {
+        name: word(&gres.name)?,
+        kind: gres.kind.as_deref().and_then(word),
+        count: gres.count,
+    };
+    Some(plain.to_string())
 }
 
 /// Counts by name alone: the specification has no types.
-fn resources(list: &[Gres], count: impl Fn(&str) -> u64) -> String {
+fn resources(info: &Info, vocabulary: Option<&Vocabulary>, count: impl Fn(&str) -> u64) -> String {
     let mut text = String::new();
-    let firsts = list
-        .iter()
-        .enumerate()
-        .filter(|(at, gres)| list[..*at].iter().all(|other| other.name != gres.name));
-    for (name, count) in firsts.filter_map(|(_, gres)| Some((word(&gres.name)?, count(&gres.name))))
-    {
-        let item = format!("{}{name}:{count}", if text.is_empty() { "" } else { "," });
+    for (index, gres) in info.gres.iter().enumerate() {
+        let is_repeat = info.gres[..index]
+            .iter()
+            .any(|earlier| earlier.name == gres.name);
+        let is_known = vocabulary.is_none_or(|known| known.resources.contains(&gres.name));
+        let Some(name) = word(&gres.name).filter(|_| is_known && !is_repeat) else {
+            continue;
+        };
+
+        let separator = if text.is_empty() { "" } else { "," };
+        let item = format!("{separator}{name}:{}", count(&gres.name));
         if text.len() + item.len() <= MAX_RESOURCE_BYTES {
             text += &item;
         }

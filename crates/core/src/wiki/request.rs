@@ -1,15 +1,18 @@
 //! The data of a request, read into a command.
 
-use std::str::FromStr;
+use std::{collections::BTreeSet, fmt::Display, num::NonZeroU32, str::FromStr};
 
 use super::{Code, HostFormat, Refusal};
 use crate::{
-    hostlist::{Hostlist, MAX_NODES, Name, excerpt},
-    job::{Command, JobId, Modification, Signal, TaskList},
+    hostlist::{Hostlist, MAX_NODES, excerpt},
+    job::{Command, JobId, Modification, TaskList},
+    time::UnixSeconds,
 };
 
 const MAX_ARGUMENTS: usize = 64;
 const MAX_TEXT_BYTES: usize = 1024;
+
+type Result<T> = std::result::Result<T, Refusal>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
@@ -19,87 +22,97 @@ pub enum Request {
     },
     /// `nodes` is `None` for `ALL`.
     GetNodes {
-        since: i64,
+        since: UnixSeconds,
         nodes: Option<Hostlist>,
     },
+    /// `jobs` is `None` for `ALL`.
     GetJobs {
-        since: i64,
-        jobs: Option<Vec<JobId>>,
+        since: UnixSeconds,
+        jobs: Option<BTreeSet<JobId>>,
     },
     Job(JobId, Command),
-    /// `terse` is the `ARG=JOBID=` form, whose reply is written differently.
+    /// `is_terse` is the `ARG=JOBID=` form, whose reply is written differently.
     WillRun {
         job: JobId,
-        not_before: Option<i64>,
+        not_before: Option<UnixSeconds>,
         nodes: Option<Hostlist>,
-        terse: bool,
+        is_terse: bool,
     },
 }
 
 impl FromStr for Request {
     type Err = Refusal;
 
-    fn from_str(data: &str) -> Result<Self, Refusal> {
+    fn from_str(data: &str) -> Result<Self> {
         let arguments = Arguments::split(data)?;
-        let command = match arguments.need("CMD")? {
-            "INITIALIZE" => return initialize(&arguments),
+        match arguments.need("CMD")? {
+            "INITIALIZE" => initialize(&arguments),
             "GETNODES" => {
                 let (since, names) = query(&arguments)?;
-                let nodes = names
-                    .map(|names| parse("ARG", &names.replace(':', " ")))
-                    .transpose()?;
-                return Ok(Self::GetNodes { since, nodes });
+                Ok(Self::GetNodes {
+                    since,
+                    nodes: names.map(|names| hostlist("ARG", names)).transpose()?,
+                })
             }
             "GETJOBS" => {
                 let (since, ids) = query(&arguments)?;
-                let jobs = ids
-                    .map(|ids| {
-                        ids.split_terminator(':')
-                            .map(|id| parse("ARG", id))
-                            .collect()
-                    })
-                    .transpose()?;
-                return Ok(Self::GetJobs { since, jobs });
+                let read_ids = |ids: &str| {
+                    ids.split_terminator(':')
+                        .map(|id| parse("ARG", id))
+                        .collect()
+                };
+                Ok(Self::GetJobs {
+                    since,
+                    jobs: ids.map(read_ids).transpose()?,
+                })
             }
-            "JOBWILLRUN" => return will_run(&arguments),
-            "STARTJOB" => Command::Start {
-                tasks: task_list(arguments.need("TASKLIST")?)?,
-                comment: arguments.text("COMMENT")?,
-            },
-            "CANCELJOB" => match arguments.need("TYPE")? {
-                kind @ ("ADMIN" | "WALLCLOCK" | "TIMEOUT") => Command::Cancel {
-                    timed_out: kind != "ADMIN",
-                    comment: arguments.text("COMMENT")?,
-                },
-                _ => return Err(malformed("TYPE must be ADMIN or WALLCLOCK")),
-            },
-            "SUSPENDJOB" => Command::Suspend,
-            "RESUMEJOB" => Command::Resume,
-            "REQUEUEJOB" => Command::Requeue,
-            "SIGNALJOB" => Command::Signal(parse::<Signal>("VALUE", arguments.need("VALUE")?)?),
-            "NOTIFYJOB" => Command::Notify(
-                arguments
-                    .text("MSG")?
-                    .ok_or_else(|| malformed("the request lacks MSG"))?,
-            ),
-            "MODIFYJOB" => Command::Modify(modifications(&arguments)?),
-            name @ ("JOBADDTASK" | "JOBRELEASETASK") => {
-                return Err(Code::NotSupported.because(format!("{name} is not supported")));
+            "JOBWILLRUN" => will_run(&arguments),
+            name => {
+                let command = job_command(name, &arguments)?;
+                Ok(Self::Job(parse("ARG", arguments.need("ARG")?)?, command))
             }
-            other => return Err(malformed(format!("unknown command {}", excerpt(other)))),
-        };
-        Ok(Self::Job(parse("ARG", arguments.need("ARG")?)?, command))
+        }
     }
 }
 
-fn initialize(arguments: &Arguments<'_>) -> Result<Request, Refusal> {
+fn job_command(name: &str, arguments: &Arguments<'_>) -> Result<Command> {
+    Ok(match name {
+        "STARTJOB" => Command::Start {
+            tasks: task_list(arguments.need("TASKLIST")?)?,
+            comment: arguments.text("COMMENT")?,
+        },
+        "CANCELJOB" => {
+            let timed_out = match arguments.need("TYPE")? {
+                "ADMIN" => false,
+                "WALLCLOCK" | "TIMEOUT" => true,
+                _ => return Err(malformed("TYPE must be ADMIN or WALLCLOCK")),
+            };
+            Command::Cancel {
+                timed_out,
+                comment: arguments.text("COMMENT")?,
+            }
+        }
+        "SUSPENDJOB" => Command::Suspend,
+        "RESUMEJOB" => Command::Resume,
+        "REQUEUEJOB" => Command::Requeue,
+        "SIGNALJOB" => Command::Signal(parse("VALUE", arguments.need("VALUE")?)?),
+        "NOTIFYJOB" => Command::Notify(checked_text("MSG", arguments.need("MSG")?)?),
+        "MODIFYJOB" => Command::Modify(modifications(arguments)?),
+        "JOBADDTASK" | "JOBRELEASETASK" => {
+            return Err(Code::NotSupported.because(format!("{name} is not supported")));
+        }
+        _ => return Err(malformed(format!("unknown command {}", excerpt(name)))),
+    })
+}
+
+/// The first option is written as the value of `ARG`.
+fn initialize(arguments: &Arguments<'_>) -> Result<Request> {
     let first = arguments.get("ARG").and_then(|first| first.split_once('='));
-    let option = |key| {
-        first
-            .filter(|(name, _)| *name == key)
-            .map(|(_, value)| value)
-            .or_else(|| arguments.get(key))
+    let option = |key| match first {
+        Some((name, value)) if name == key => Some(value),
+        _ => arguments.get(key),
     };
+
     let host_format = option("USEHOSTEXP").map(|letter| {
         let mut formats = [HostFormat::List, HostFormat::Tasks, HostFormat::Nodes].into_iter();
         formats
@@ -113,115 +126,120 @@ fn initialize(arguments: &Arguments<'_>) -> Result<Request, Refusal> {
     })
 }
 
-fn query<'a>(arguments: &Arguments<'a>) -> Result<(i64, Option<&'a str>), Refusal> {
+/// The time, and the list unless it is `ALL`.
+fn query<'a>(arguments: &Arguments<'a>) -> Result<(UnixSeconds, Option<&'a str>)> {
     let parts = arguments.need("ARG")?.split_once(':');
-    let (time, names) =
+    let (since, names) =
         parts.ok_or_else(|| malformed("ARG must be a time, a colon, and ALL or a list"))?;
     Ok((
-        parse("the time in ARG", time)?,
+        time("the time in ARG", since)?,
         (names != "ALL").then_some(names),
     ))
 }
 
-fn will_run(arguments: &Arguments<'_>) -> Result<Request, Refusal> {
-    let first = arguments.need("ARG")?;
-    let (job, time, nodes) = match first.strip_prefix("JOBID=") {
-        Some(rest) => {
-            let (job, nodes) = rest.split_once(',').unwrap_or((rest, ""));
-            let (job, time) = job
-                .split_once('@')
-                .map_or((job, None), |(job, time)| (job, Some(time)));
-            (job, time, nodes)
-        }
-        None => (first, arguments.get("STARTTIME"), arguments.need("NODES")?),
-    };
+fn will_run(arguments: &Arguments<'_>) -> Result<Request> {
     if arguments.get("JOBID").is_some() {
         return Err(Code::NotSupported.because("JOBWILLRUN takes one job at a time"));
     }
+
+    let first = arguments.need("ARG")?;
+    let terse = first.strip_prefix("JOBID=");
+    let (job, start, nodes) = match terse {
+        Some(rest) => {
+            let (job, nodes) = rest.split_once(',').unwrap_or((rest, ""));
+            let (job, start) = job
+                .split_once('@')
+                .map_or((job, None), |(job, start)| (job, Some(start)));
+            (job, start, nodes)
+        }
+        None => (first, arguments.get("STARTTIME"), arguments.need("NODES")?),
+    };
+
     Ok(Request::WillRun {
         job: parse("ARG", job)?,
-        not_before: time.map(|time| parse("the start time", time)).transpose()?,
-        nodes: (!nodes.is_empty())
-            .then(|| parse("NODES", &nodes.replace(':', " ")))
+        not_before: start
+            .map(|start| time("the start time", start))
             .transpose()?,
-        terse: first.starts_with("JOBID="),
+        nodes: (!nodes.is_empty())
+            .then(|| hostlist("NODES", nodes))
+            .transpose()?,
+        is_terse: terse.is_some(),
     })
 }
 
 /// Reads `n1:n1:n2` and `n[1-2]*2:n3`.
-fn task_list(text: &str) -> Result<TaskList, Refusal> {
-    let (mut parts, mut total) = (Vec::new(), 0usize);
+fn task_list(text: &str) -> Result<TaskList> {
+    let mut parts = Vec::new();
+    let mut total = 0_usize;
+
     for part in text.split(':').filter(|part| !part.is_empty()) {
         let (nodes, times) = part.split_once('*').unwrap_or((part, "1"));
-        let (nodes, times) = (
-            parse::<Hostlist>("TASKLIST", nodes)?,
-            parse::<std::num::NonZeroU32>("TASKLIST", times)?,
-        );
-        total = total.saturating_add(nodes.count().saturating_mul(times.get() as usize));
+        let nodes: Hostlist = parse("TASKLIST", nodes)?;
+        let times = count("TASKLIST", times)?;
+
+        total = total.saturating_add(nodes.count().saturating_mul(times as usize));
         if total > MAX_NODES {
             return Err(
                 Code::TooBig.because("TASKLIST holds more tasks than the limit of 2,000,000")
             );
         }
-        parts.extend(
-            nodes
-                .names()
-                .into_iter()
-                .map(|name: Name| (name, u64::from(times.get()))),
-        );
+        parts.extend(nodes.names().into_iter().map(|name| (name, times)));
     }
     Ok(TaskList::new(parts))
 }
 
-fn modifications(arguments: &Arguments<'_>) -> Result<Vec<Modification>, Refusal> {
-    let mut changes = Vec::new();
-    for &(key, value) in arguments
+fn modifications(arguments: &Arguments<'_>) -> Result<Vec<Modification>> {
+    let fields = arguments
         .0
         .iter()
-        .filter(|(key, _)| !matches!(*key, "CMD" | "ARG"))
-    {
-        let text = || checked_text(key, value);
-        changes.push(match key {
-            "BANK" => Modification::Account(text()?),
-            "COMMENT" => Modification::Comment(text()?),
-            "DEPEND" => Modification::Dependency(text()?),
-            "GRES" => Modification::Gres(text()?),
-            "HOSTLIST" if value.is_empty() => Modification::RequiredNodes(None),
-            "HOSTLIST" => Modification::RequiredNodes(Some(task_list(value)?.hostlist())),
-            "JOBNAME" => Modification::Name(text()?),
-            "MINSTARTTIME" => Modification::NotBefore(parse(key, value)?),
-            "NODES" => Modification::Nodes(parse::<std::num::NonZeroU32>(key, value)?.get().into()),
-            "PARTITION" => Modification::Partition(text()?),
-            "RFEATURES" => Modification::Features(text()?),
-            "TIMELIMIT" => {
-                Modification::TimeLimit(parse::<std::num::NonZeroU32>(key, value)?.get().into())
-            }
-            "WCKEY" => Modification::Wckey(text()?),
-            other => {
-                return Err(Code::NotSupported.because(format!(
-                    "{} is not a field that can be changed",
-                    excerpt(other)
-                )));
-            }
-        });
-    }
+        .filter(|(key, _)| !matches!(*key, "CMD" | "ARG"));
+    let changes = fields
+        .map(|(key, value)| modification(key, value))
+        .collect::<Result<Vec<_>>>()?;
+
     if changes.is_empty() {
-        Err(malformed("MODIFYJOB names nothing to change"))
-    } else {
-        Ok(changes)
+        return Err(malformed("MODIFYJOB names nothing to change"));
     }
+    Ok(changes)
+}
+
+fn modification(key: &str, value: &str) -> Result<Modification> {
+    let text = || checked_text(key, value);
+    Ok(match key {
+        "BANK" => Modification::Account(text()?),
+        "COMMENT" => Modification::Comment(text()?),
+        "DEPEND" => Modification::Dependency(text()?),
+        "GRES" => Modification::Gres(text()?),
+        "HOSTLIST" => Modification::RequiredNodes(task_list(value)?.hostlist()),
+        "JOBNAME" => Modification::Name(text()?),
+        "MINSTARTTIME" => Modification::NotBefore(time(key, value)?),
+        "NODES" => Modification::Nodes(count(key, value)?),
+        "PARTITION" => Modification::Partition(text()?),
+        "RFEATURES" => Modification::Features(text()?.replace(':', "&")),
+        "TIMELIMIT" => Modification::TimeLimit {
+            minutes: count(key, value)?,
+        },
+        "WCKEY" => Modification::Wckey(text()?),
+        _ => {
+            return Err(Code::NotSupported.because(format!(
+                "{} is not a field that can be changed",
+                excerpt(key)
+            )));
+        }
+    })
 }
 
 struct Arguments<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Arguments<'a> {
     /// Words without `=` are passed over. An unquoted `MSG` runs to the end.
-    fn split(data: &'a str) -> Result<Self, Refusal> {
-        let (mut pairs, mut rest) = (Vec::new(), data);
+    fn split(data: &'a str) -> Result<Self> {
+        let mut pairs = Vec::new();
+        let mut rest = data;
+
         while let Some((before, after)) = rest.split_once('=') {
             let key = before.rsplit(char::is_whitespace).next().unwrap_or(before);
-            let value;
-            (value, rest) = match after.chars().next() {
+            let (value, following) = match after.chars().next() {
                 Some(quote @ ('"' | '\'')) => after[1..]
                     .split_once(quote)
                     .ok_or_else(|| malformed("a quote is not closed"))?,
@@ -229,6 +247,8 @@ impl<'a> Arguments<'a> {
                 _ => after.split_once(char::is_whitespace).unwrap_or((after, "")),
             };
             pairs.push((key, value));
+            rest = following;
+
             if pairs.len() > MAX_ARGUMENTS {
                 return Err(malformed(format!(
                     "more arguments than the limit of {MAX_ARGUMENTS}"
@@ -245,33 +265,74 @@ impl<'a> Arguments<'a> {
             .map(|(_, value)| *value)
     }
 
-    fn need(&self, key: &str) -> Result<&'a str, Refusal> {
+    fn need(&self, key: &str) -> Result<&'a str> {
         self.get(key)
             .ok_or_else(|| malformed(format!("the request lacks {key}")))
     }
 
-    fn text(&self, key: &str) -> Result<Option<String>, Refusal> {
+    fn text(&self, key: &str) -> Result<Option<String>> {
         self.get(key)
             .map(|value| checked_text(key, value))
             .transpose()
     }
 }
 
-/// Text for Slurm, which prints it on users' terminals as it is.
-fn checked_text(key: &str, value: &str) -> Result<String, Refusal> {
-    match value.len() {
-        0..=MAX_TEXT_BYTES => Ok(value.replace(char::is_control, " ")),
-        _ => {
-            Err(Code::TooBig.because(format!("{key} is over the limit of {MAX_TEXT_BYTES} bytes")))
-        }
+/// Text for the back end, which may print it on users' terminals as it is.
+fn checked_text(key: &str, value: &str) -> Result<String> {
+    if value.len() > MAX_TEXT_BYTES {
+        return Err(
+            Code::TooBig.because(format!("{key} is over the limit of {MAX_TEXT_BYTES} bytes"))
+        );
     }
+    Ok(value.replace(char::is_control, " "))
 }
 
-fn parse<T: FromStr<Err: std::fmt::Display>>(what: &str, text: &str) -> Result<T, Refusal> {
+/// Reads hostlists between colons.
+fn hostlist(what: &str, text: &str) -> Result<Hostlist> {
+    parse(what, &text.replace(':', " "))
+}
+
+fn count(what: &str, text: &str) -> Result<u64> {
+    Ok(parse::<NonZeroU32>(what, text)?.get().into())
+}
+
+fn time(what: &str, text: &str) -> Result<UnixSeconds> {
+    parse(what, text).map(UnixSeconds)
+}
+
+fn parse<T: FromStr<Err: Display>>(what: &str, text: &str) -> Result<T> {
     text.parse()
         .map_err(|error| malformed(format!("{what} is not valid: {error}")))
 }
 
-fn malformed(text: impl std::fmt::Display) -> Refusal {
+fn malformed(text: impl Display) -> Refusal {
     Code::Malformed.because(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_list_reads_alike_listed_and_folded() {
+        let listed = task_list("n2:n1:n1:n2:n3").unwrap();
+        assert_eq!(listed, task_list("n[1-2]*2:n3").unwrap());
+        assert_eq!((listed.tasks(), listed.hostlist().as_str()), (5, "n[1-3]"));
+    }
+
+    #[test]
+    fn quoted_text_keeps_its_blanks_and_loses_its_control_characters() {
+        let request = "CMD=MODIFYJOB ARG=7_2 COMMENT='a\tb NODES=9' RFEATURES=ib:ssd".parse();
+        let changes = vec![
+            Modification::Comment("a b NODES=9".to_owned()),
+            Modification::Features("ib&ssd".to_owned()),
+        ];
+        assert_eq!(
+            request,
+            Ok(Request::Job(
+                "7_2".parse().unwrap(),
+                Command::Modify(changes)
+            ))
+        );
+    }
 }

@@ -1,0 +1,301 @@
+//! What a job really takes on a node.
+
+use foldhash::HashSet;
+
+use super::{Fit, Kind, Room};
+use crate::{
+    hostlist::{Name, sorted_names},
+    inventory::Gres,
+    job::{Constraint, Granularity, Job, JobList, Memory, Partition, Request, Resources},
+    time::UnixSeconds,
+};
+
+/// A job's request in one partition, and with one way of meeting its constraint.
+#[derive(Debug, Clone)]
+pub struct Demand<'a> {
+    pub request: &'a Request,
+    /// It is empty for a job that runs on any node.
+    pub partition: &'a str,
+    pub rules: &'a Partition,
+    pub constraint: Constraint,
+    pub required: Vec<Name>,
+    /// The nodes that the job excludes, and those that are reserved before it would end.
+    pub barred: HashSet<Name>,
+}
+
+/// The part of a job that goes on one node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Portion {
+    pub tasks: u64,
+    /// How many of the first resource that the job asks for as a whole. Any others go in proportion.
+    pub job_gres: u64,
+}
+
+impl<'a> Demand<'a> {
+    /// Every way in which the job could run, in the order of its partitions.
+    pub fn of(job: &'a Job, jobs: &'a JobList, now: UnixSeconds) -> Vec<Self> {
+        let request = &*job.request;
+        let mut barred: HashSet<Name> = sorted_names(&request.excluded_nodes).into_iter().collect();
+        for nodes in reserved_during(job, jobs, now) {
+            barred.extend(sorted_names(nodes));
+        }
+
+        let any_node = request.partitions.is_empty().then_some("");
+        let mut demands = Vec::new();
+        for partition in request
+            .partitions
+            .iter()
+            .map(String::as_str)
+            .chain(any_node)
+        {
+            let rules = jobs.site.partition(partition);
+            if rules.objection(job).is_some() {
+                continue;
+            }
+            for constraint in request.constraint.alternatives() {
+                demands.push(Self {
+                    request,
+                    partition,
+                    rules,
+                    constraint,
+                    required: request.required(),
+                    barred: barred.clone(),
+                });
+            }
+        }
+        demands
+    }
+
+    /// The least number of nodes that the job may have.
+    pub fn min_nodes(&self) -> u64 {
+        let request = self.request;
+        let for_tasks = request
+            .tasks_per_node
+            .map_or(1, |each| request.tasks.div_ceil(each.max(1)));
+        let for_quotas = self
+            .constraint
+            .quotas()
+            .iter()
+            .map(|(_, count)| *count)
+            .max();
+
+        let own = request
+            .min_nodes
+            .max(for_tasks)
+            .max(for_quotas.unwrap_or(1));
+        own.max(self.rules.min_nodes)
+            .max(self.required.len() as u64)
+    }
+
+    /// The most nodes that the job may have. Each node needs a task, and one of what the job asks for as a whole.
+    pub fn max_nodes(&self) -> u64 {
+        let request = self.request;
+        let job_gres = request.gres_per_job.first().map(|gres| gres.count);
+
+        let useful = if request.tasks_follow_nodes {
+            request.max_nodes.or(job_gres).unwrap_or(self.min_nodes())
+        } else if request.overcommit || request.tasks_per_node.is_some() {
+            self.min_nodes().min(request.tasks)
+        } else {
+            request.tasks
+        };
+        let limits = [request.max_nodes, self.rules.max_nodes, job_gres];
+        limits.into_iter().flatten().fold(useful, u64::min)
+    }
+
+    /// The largest part when the job is spread as evenly as can be over this many nodes.
+    pub fn portion(&self, nodes: u64) -> Portion {
+        Portion {
+            tasks: self.request.tasks_on(nodes).div_ceil(nodes.max(1)),
+            job_gres: self.job_gres().div_ceil(nodes.max(1)),
+        }
+    }
+
+    pub(super) fn job_gres(&self) -> u64 {
+        self.request
+            .gres_per_job
+            .first()
+            .map_or(0, |gres| gres.count)
+    }
+
+    pub fn is_in_partition(&self, kind: &Kind<'_>) -> bool {
+        self.partition.is_empty()
+            || kind
+                .info
+                .partitions
+                .iter()
+                .any(|name| name == self.partition)
+    }
+
+    /// Whether nodes of this kind have the job's partition and features.
+    pub fn admits(&self, kind: &Kind<'_>) -> bool {
+        self.is_in_partition(kind) && self.constraint.admits(&kind.info.features)
+    }
+
+    pub fn is_barred(&self, room: &Room<'_>) -> bool {
+        !self.barred.is_empty() && self.barred.contains(room.name)
+    }
+
+    /// What a part of the job takes on a node of this kind. `None` if such a node is too small for it.
+    pub fn fit(&self, kind: &Kind<'_>, portion: Portion) -> Option<Fit<'a>> {
+        let mut resources = self.gres(portion);
+        let mut gres = Vec::with_capacity(resources.gres.len());
+        for wanted in &resources.gres {
+            if Gres::total(&kind.info.gres, &wanted.name, wanted.kind.as_deref()) < wanted.count {
+                return None;
+            }
+            gres.push((kind.positions_of(wanted), wanted.count));
+        }
+
+        let gpus = resources.gpus();
+        let memory = self.memory(gpus);
+        let threads = kind.threads_per_core;
+        let used_threads = self
+            .request
+            .threads_per_core
+            .map_or(threads, |own| own.clamp(1, threads));
+        let cores = self.cores(
+            kind,
+            portion.tasks,
+            self.cpus(portion.tasks, gpus, memory),
+            used_threads,
+        )?;
+        resources.cpus = cores * threads;
+
+        let cap = self.rules.max_cpus_per_node;
+        if cap.is_some_and(|cap| resources.cpus > cap) {
+            return None;
+        }
+
+        let min_memory_mb = match memory {
+            Memory::Unset | Memory::WholeNode => 0,
+            Memory::PerCpu(each) => each.saturating_mul(cores * used_threads),
+            Memory::PerNode(each) => each,
+            Memory::PerGpu(each) => each.saturating_mul(gpus),
+        };
+        let counts_memory = self.rules.counts_memory;
+        resources.memory_mb = if counts_memory { min_memory_mb } else { 0 };
+
+        Some(Fit {
+            resources,
+            takes_all_cpus: self.takes_whole_nodes(),
+            takes_all_memory: counts_memory && memory == Memory::WholeNode,
+            // A site that does not count memory compares a node's with that of one CPU only.
+            min_memory_mb: match memory {
+                Memory::PerCpu(each) if !counts_memory => each,
+                _ => min_memory_mb,
+            },
+            disk_mb: self.request.disk_mb,
+            gres,
+            cap: cap.map(|cap| (self.partition, cap)),
+        })
+    }
+
+    fn takes_whole_nodes(&self) -> bool {
+        self.request.exclusive || self.rules.granularity == Granularity::Node
+    }
+
+    fn gres(&self, portion: Portion) -> Resources {
+        let mut resources = Resources::default();
+        resources.add_gres(&self.request.gres_per_node, 1);
+        resources.add_gres(&self.request.gres_per_task, portion.tasks);
+
+        for gres in &self.request.gres_per_job {
+            let count = gres
+                .count
+                .saturating_mul(portion.job_gres)
+                .div_ceil(self.job_gres().max(1));
+            resources.add_gres(
+                &[Gres {
+                    count,
+                    ..gres.clone()
+                }],
+                1,
+            );
+        }
+        resources
+    }
+
+    fn memory(&self, gpus: u64) -> Memory {
+        match self.rules.default_memory_per_gpu {
+            _ if !self.request.memory_is_default => self.request.memory,
+            Some(each) if gpus > 0 => Memory::PerGpu(each),
+            _ => self.rules.default_memory,
+        }
+    }
+
+    /// The CPUs that the job wants on a node, before rounding.
+    fn cpus(&self, tasks: u64, gpus: u64, memory: Memory) -> u64 {
+        let request = self.request;
+        let busy_tasks = if request.overcommit { 1 } else { tasks };
+        let for_tasks = busy_tasks.saturating_mul(request.cpus_per_task);
+
+        // A count of CPUs for each task overrides the partition's default for each GPU.
+        let default_per_gpu = self
+            .rules
+            .default_cpus_per_gpu
+            .filter(|_| request.cpus_per_task == 1);
+        let per_gpu = request.cpus_per_gpu.or(default_per_gpu).unwrap_or(0);
+
+        let for_memory = match (memory, self.rules.max_memory_per_cpu) {
+            (Memory::PerNode(wanted), Some(most)) => wanted.div_ceil(most.max(1)),
+            _ => 0,
+        };
+        let least = request.min_cpus_per_node.max(for_memory);
+        for_tasks.max(gpus.saturating_mul(per_gpu)).max(least)
+    }
+
+    /// The cores that the job is given for these tasks and CPUs, if the node has so many.
+    fn cores(&self, kind: &Kind<'_>, tasks: u64, cpus: u64, used_threads: u64) -> Option<u64> {
+        let request = self.request;
+        let sockets = kind.sockets;
+        let all_cores = kind.cpus / kind.threads_per_core;
+
+        let by_socket = request
+            .tasks_per_socket
+            .map(|each| each.saturating_mul(sockets));
+        if by_socket.is_some_and(|most| tasks > most) {
+            return None;
+        }
+
+        let mut cores = cpus.div_ceil(used_threads);
+        let tasks_per_core = request
+            .tasks_per_core
+            .or(self.rules.one_task_per_core.then_some(1));
+        if let Some(each) = tasks_per_core.filter(|_| !request.overcommit) {
+            cores = cores.max(tasks.div_ceil(each.max(1)));
+        }
+        if cores > all_cores {
+            return None;
+        }
+
+        Some(match self.rules.granularity {
+            _ if self.takes_whole_nodes() => all_cores,
+            Granularity::Socket => cores
+                .next_multiple_of(all_cores.div_ceil(sockets).max(1))
+                .min(all_cores),
+            _ => cores,
+        })
+    }
+}
+
+/// The hostlists of the reservations that the job would run into if it started now.
+pub(super) fn reserved_during<'a>(
+    job: &Job,
+    jobs: &'a JobList,
+    now: UnixSeconds,
+) -> impl Iterator<Item = &'a str> {
+    let seconds = job
+        .limit_minutes
+        .map_or(u64::MAX, |minutes| minutes.saturating_mul(60));
+    let ends_at = UnixSeconds(now.0.saturating_add_unsigned(seconds));
+
+    jobs.reservations
+        .iter()
+        .filter(move |reservation| {
+            reservation.takes_whole_nodes
+                && reservation.starts_at < ends_at
+                && reservation.ends_at > now
+        })
+        .map(|reservation| reservation.nodes.as_str())
+}

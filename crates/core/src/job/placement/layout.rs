@@ -1,0 +1,272 @@
+//! Checking a scheduler's task list, and working out what the job will hold on each node.
+
+use super::{Demand, Kind, Portion, Room, Rooms, When, search::last_where};
+use crate::{
+    hostlist::{Name, sorted_names},
+    inventory::{Gres, Node, Snapshot, State},
+    job::{Allocation, Job, JobList, Share, TaskList},
+    time::UnixSeconds,
+};
+
+/// A node, with its kind.
+pub(super) type Place<'s, 'a> = (&'s Kind<'a>, &'s Room<'a>);
+
+/// Where a job can start, and what it will hold there.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Layout {
+    pub partition: String,
+    pub allocation: Allocation,
+    /// The tasks on each node, where the scheduler gave each of several nodes the same number.
+    pub tasks_per_node: Option<u64>,
+}
+
+/// Why a job cannot start on a task list.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Misfit {
+    #[error("TASKLIST has {listed} tasks, and the job has {wanted}")]
+    Tasks { listed: u64, wanted: u64 },
+    #[error("TASKLIST has {listed} nodes, and the job asks for {least} to {most}")]
+    Nodes { listed: u64, least: u64, most: u64 },
+    #[error("TASKLIST lacks {0}, which the job requires")]
+    Lacks(Name),
+    #[error("TASKLIST has too few nodes with the features {0}")]
+    Quota(String),
+    #[error("none of the job's partitions can start it")]
+    NoPartition,
+    #[error("there is no node {0}")]
+    NoSuchNode(Name),
+    #[error("{0} is not one of the nodes that run these jobs")]
+    Foreign(Name),
+    #[error("{0} is in the state {1}")]
+    OutOfService(Name, State),
+    #[error("{0} is not in the partition {1}")]
+    Partition(Name, String),
+    #[error("{0} lacks the features {1}")]
+    Features(Name, String),
+    #[error("the job excludes {0}")]
+    Excluded(Name),
+    #[error("{0} is reserved for others before the job would end")]
+    Reserved(Name),
+    #[error("{0} has other jobs, and this one wants whole nodes")]
+    Shared(Name),
+    #[error("{0} does not have {1} free")]
+    Gres(Name, Gres),
+    #[error("{node} has room for {room} of the job's tasks, not {wanted}")]
+    Room { node: Name, room: u64, wanted: u64 },
+}
+
+impl Misfit {
+    /// Whether the same list might do once other jobs have ended.
+    pub fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::Shared(_) | Self::Gres(..) | Self::Room { .. })
+    }
+}
+
+impl Layout {
+    /// Checks a task list against the job's request and the nodes' room. `runs_jobs` picks the back end's nodes.
+    ///
+    /// The list may name a node for each task, or for each core, or name each node once. An even list is kept to. With
+    /// any other, the nodes are filled in their order, as Slurm does whatever it is told.
+    pub fn check(
+        job: &Job,
+        tasks: &TaskList,
+        nodes: &Snapshot,
+        runs_jobs: impl Fn(&Node) -> bool,
+        jobs: &JobList,
+        now: UnixSeconds,
+    ) -> Result<Self, Misfit> {
+        let mut listed = Vec::with_capacity(tasks.len());
+        for name in tasks.nodes() {
+            let node = nodes
+                .get(name)
+                .ok_or_else(|| Misfit::NoSuchNode(name.clone()))?;
+            if !runs_jobs(node) {
+                return Err(Misfit::Foreign(name.clone()));
+            }
+            if !node.info.is_usable() {
+                return Err(Misfit::OutOfService(name.clone(), node.info.state()));
+            }
+            listed.push(node);
+        }
+
+        let rooms = Rooms::new(listed, jobs);
+        let mut places: Vec<_> = rooms.all().collect();
+        places.sort_by_key(|(_, room)| room.name);
+
+        let mut misfits = Vec::new();
+        for demand in Demand::of(job, jobs, now) {
+            match demand.check(tasks, &places) {
+                Ok(layout) => return Ok(layout),
+                Err(misfit) => misfits.push(misfit),
+            }
+        }
+        let most_telling = misfits
+            .into_iter()
+            .min_by_key(|misfit| !misfit.is_lack_of_room());
+        Err(most_telling.unwrap_or(Misfit::NoPartition))
+    }
+}
+
+impl Demand<'_> {
+    fn check(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<Layout, Misfit> {
+        self.check_counts(tasks, places)?;
+        self.check_nodes(tasks, places)?;
+
+        let nodes = places.len() as u64;
+        let wanted = self.request.tasks_on(nodes);
+        let each =
+            (nodes > 1 && tasks.is_even() && wanted.is_multiple_of(nodes)).then(|| wanted / nodes);
+
+        let even = each.and_then(|each| self.fill(places, Some(each), When::Now));
+        let layout = even.or_else(|| self.fill(places, None, When::Now));
+        layout.ok_or_else(|| self.lack_of_room(places))
+    }
+
+    fn check_counts(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<(), Misfit> {
+        let nodes = places.len() as u64;
+        let listed = tasks.tasks();
+        let wanted = self.request.tasks_on(nodes);
+
+        let threads = places.iter().map(|(kind, _)| kind.threads_per_core);
+        let counts_cores =
+            (2..=threads.max().unwrap_or(1)).any(|each| listed == wanted.div_ceil(each));
+        let counts_tasks = listed == wanted || listed == self.request.tasks;
+        if nodes > wanted || !(counts_tasks || counts_cores || listed == nodes) {
+            return Err(Misfit::Tasks { listed, wanted });
+        }
+
+        if let Some(name) = self.required.iter().find(|name| !tasks.has(name)) {
+            return Err(Misfit::Lacks(name.clone()));
+        }
+
+        let least = self.min_nodes();
+        let most = self.max_nodes();
+        if !(least..=most).contains(&nodes) {
+            return Err(Misfit::Nodes {
+                listed: nodes,
+                least,
+                most,
+            });
+        }
+        Ok(())
+    }
+
+    fn check_nodes(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<(), Misfit> {
+        if let Some(name) = sorted_names(&self.request.excluded_nodes)
+            .into_iter()
+            .find(|name| tasks.has(name))
+        {
+            return Err(Misfit::Excluded(name));
+        }
+
+        for (kind, room) in places {
+            let name = room.name.clone();
+            if !self.is_in_partition(kind) {
+                return Err(Misfit::Partition(
+                    name,
+                    self.request.partitions.join(" or "),
+                ));
+            }
+            if !self.admits(kind) {
+                return Err(Misfit::Features(name, self.request.constraint.0.clone()));
+            }
+            if self.is_barred(room) {
+                return Err(Misfit::Reserved(name));
+            }
+        }
+
+        for (features, count) in self.constraint.quotas() {
+            let meeting = places
+                .iter()
+                .filter(|(kind, _)| features.admits(&kind.info.features));
+            if (meeting.count() as u64) < count {
+                return Err(Misfit::Quota(features.0));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each node in turn all that it can hold, or `each` tasks, and keeps a part for every later node.
+    pub(super) fn fill(
+        &self,
+        places: &[Place<'_, '_>],
+        each: Option<u64>,
+        when: When,
+    ) -> Option<Layout> {
+        let fixed = each.or(self.request.tasks_per_node);
+        let least = Portion {
+            tasks: fixed.unwrap_or(1),
+            job_gres: self.job_gres().min(1),
+        };
+        let mut tasks_left = self.request.tasks_on(places.len() as u64);
+        let mut gres_left = self.job_gres();
+
+        let mut shares = Vec::with_capacity(places.len());
+        for (&place, later) in places.iter().zip((0..places.len() as u64).rev()) {
+            let most_gres = gres_left.checked_sub(later * least.job_gres)?;
+            let job_gres = last_where(least.job_gres, most_gres, |job_gres| {
+                self.holds(place, Portion { job_gres, ..least }, when)
+            })?;
+
+            let most_tasks = fixed.or(tasks_left.checked_sub(later))?;
+            let tasks = last_where(least.tasks, most_tasks, |tasks| {
+                self.holds(place, Portion { tasks, job_gres }, when)
+            })?;
+
+            shares.push(self.share(place, Portion { tasks, job_gres })?);
+            tasks_left = tasks_left.saturating_sub(tasks);
+            gres_left -= job_gres;
+        }
+
+        (tasks_left == 0 && gres_left == 0).then(|| Layout {
+            partition: self.partition.to_owned(),
+            allocation: Allocation::new(shares),
+            tasks_per_node: each,
+        })
+    }
+
+    fn share(&self, (kind, room): Place<'_, '_>, portion: Portion) -> Option<Share> {
+        let fit = self.fit(kind, portion)?;
+        let memory_mb = fit.memory_on(room);
+
+        let mut resources = fit.resources;
+        resources.memory_mb = memory_mb;
+        Some(Share {
+            node: room.name.clone(),
+            tasks: portion.tasks,
+            resources,
+        })
+    }
+
+    /// Names the node that is furthest from holding an even part of the job.
+    fn lack_of_room(&self, places: &[Place<'_, '_>]) -> Misfit {
+        let portion = self.portion(places.len() as u64);
+        let short = places
+            .iter()
+            .filter(|&&place| !self.holds(place, portion, When::Now));
+        let Some(&(kind, room)) = short.min_by_key(|&&place| self.capacity(place, When::Now))
+        else {
+            return Misfit::NoPartition;
+        };
+        let node = room.name.clone();
+
+        let is_short = |gres: &&Gres| {
+            let free = kind
+                .positions_of(gres)
+                .into_iter()
+                .map(|position| room.free_gres[position]);
+            free.fold(0, u64::saturating_add) < gres.count
+        };
+        if let Some(gres) = self.request.gres().find(is_short) {
+            return Misfit::Gres(node, gres.clone());
+        }
+        if self.request.exclusive && room.free_cpus < kind.cpus {
+            return Misfit::Shared(node);
+        }
+        Misfit::Room {
+            node,
+            room: self.capacity((kind, room), When::Now).1,
+            wanted: portion.tasks,
+        }
+    }
+}

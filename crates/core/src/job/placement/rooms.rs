@@ -1,0 +1,276 @@
+//! What each node has, and what of it is free.
+
+use foldhash::HashMap;
+
+use crate::{
+    hostlist::Name,
+    inventory::{Gres, Info, Node},
+    job::{Granularity, JobList, Phase, Resources},
+};
+
+/// Whether to count on the room that a node has now, or on what it will have once it is empty.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Now,
+    Empty,
+}
+
+/// The nodes that are in service, grouped so that a job's needs are worked out once for all nodes of a kind.
+#[derive(Debug)]
+pub struct Rooms<'a> {
+    pub jobs: &'a JobList,
+    pub kinds: Vec<Kind<'a>>,
+}
+
+/// Nodes that differ only in their memory, their disk and their use.
+#[derive(Debug)]
+pub struct Kind<'a> {
+    /// The description of one of the nodes.
+    pub info: &'a Info,
+    pub cpus: u64,
+    pub sockets: u64,
+    pub threads_per_core: u64,
+    /// In natural order.
+    pub rooms: Vec<Room<'a>>,
+    /// For each resource, the most that any of the nodes has. What does not fit here fits none of them.
+    pub best: Room<'a>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Room<'a> {
+    pub name: &'a Name,
+    /// A node whose memory or disk is not known has as much as any job wants.
+    pub memory_mb: u64,
+    pub disk_mb: u64,
+    pub free_cpus: u64,
+    pub free_memory_mb: u64,
+    /// One count for each of the node's generic resources, in their order.
+    pub free_gres: Vec<u64>,
+    /// The CPUs that jobs hold, for each partition that limits them.
+    capped_use: Vec<(&'a str, u64)>,
+}
+
+/// What the running and starting jobs hold on one node.
+#[derive(Default)]
+struct Use<'a> {
+    resources: Resources,
+    has_exclusive_job: bool,
+    capped: Vec<(&'a str, u64)>,
+}
+
+impl<'a> Rooms<'a> {
+    /// `nodes` are the back end's nodes, in natural order.
+    ///
+    /// A node's use is the larger of what the inventory says and what its jobs add up to. So a start counts from the
+    /// moment that it is accepted, and never counts twice.
+    pub fn new(nodes: impl IntoIterator<Item = &'a Node>, jobs: &'a JobList) -> Self {
+        let nodes: Vec<_> = nodes
+            .into_iter()
+            .filter(|node| node.info.is_usable())
+            .collect();
+        let uses = uses(&nodes, jobs);
+
+        let mut kinds: Vec<Kind<'a>> = Vec::new();
+        let mut indexes = HashMap::default();
+        for (node, in_use) in nodes.into_iter().zip(uses) {
+            let info = &*node.info;
+            let room = Room::new(node, in_use);
+
+            let processors = (info.cpus, info.sockets, info.threads_per_core);
+            let key = (&info.partitions, &info.features, &info.gres, processors);
+            let index = *indexes.entry(key).or_insert(kinds.len());
+            if index == kinds.len() {
+                kinds.push(Kind {
+                    info,
+                    cpus: info.cpus.unwrap_or(0),
+                    sockets: info.sockets.unwrap_or(1).max(1),
+                    threads_per_core: info.threads_per_core.unwrap_or(1).max(1),
+                    rooms: Vec::new(),
+                    best: Room {
+                        capped_use: Vec::new(),
+                        ..room.clone()
+                    },
+                });
+            }
+            kinds[index].best.grow_to(&room);
+            kinds[index].rooms.push(room);
+        }
+        Self { jobs, kinds }
+    }
+
+    /// Every node, kind by kind.
+    pub fn all(&self) -> impl Iterator<Item = (&Kind<'a>, &Room<'a>)> {
+        self.kinds
+            .iter()
+            .flat_map(|kind| kind.rooms.iter().map(move |room| (kind, room)))
+    }
+}
+
+/// The use of each of `nodes`, in their order.
+fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
+    let indexes: HashMap<&Name, usize> = nodes.iter().map(|node| &node.name).zip(0..).collect();
+    let mut uses: Vec<Use<'a>> = nodes.iter().map(|_| Use::default()).collect();
+
+    // A completing job gives its nodes back one by one, so only the inventory knows what it still holds.
+    let running = jobs
+        .jobs()
+        .filter(|job| matches!(job.phase, Phase::Starting | Phase::Running));
+    for job in running {
+        let rules = jobs.site.partition(job.partition());
+        let is_capped = rules.max_cpus_per_node.is_some();
+        let is_exclusive = job.request.exclusive || rules.granularity == Granularity::Node;
+        for share in job.allocation.iter() {
+            let Some(&index) = indexes.get(&share.node) else {
+                continue;
+            };
+            uses[index].resources.add(&share.resources);
+            uses[index].has_exclusive_job |= is_exclusive;
+            if is_capped {
+                uses[index]
+                    .capped
+                    .push((job.partition(), share.resources.cpus));
+            }
+        }
+    }
+    uses
+}
+
+impl<'a> Room<'a> {
+    fn new(node: &'a Node, in_use: Use<'a>) -> Self {
+        let info = &node.info;
+        let memory_mb = info.memory_mb.unwrap_or(u64::MAX);
+
+        let cpus_left = info.cpus.unwrap_or(0).saturating_sub(in_use.resources.cpus);
+        let free_cpus = if in_use.has_exclusive_job {
+            0
+        } else {
+            cpus_left.min(info.free_cpus().unwrap_or(0))
+        };
+
+        let memory_left = memory_mb.saturating_sub(in_use.resources.memory_mb);
+        let free_memory_mb = memory_left.min(info.free_memory_mb().unwrap_or(u64::MAX));
+
+        let mut free_gres = gres_left(&info.gres, &in_use.resources.gres);
+        for (free, gres) in free_gres.iter_mut().zip(&info.gres) {
+            *free = info.free_gres(&gres.name, gres.kind.as_deref()).min(*free);
+        }
+
+        Self {
+            name: &node.name,
+            memory_mb,
+            disk_mb: info.disk_mb.unwrap_or(u64::MAX),
+            free_cpus,
+            free_memory_mb,
+            free_gres,
+            capped_use: in_use.capped,
+        }
+    }
+
+    fn grow_to(&mut self, other: &Self) {
+        self.memory_mb = self.memory_mb.max(other.memory_mb);
+        self.disk_mb = self.disk_mb.max(other.disk_mb);
+        self.free_cpus = self.free_cpus.max(other.free_cpus);
+        self.free_memory_mb = self.free_memory_mb.max(other.free_memory_mb);
+        for (own, other) in self.free_gres.iter_mut().zip(&other.free_gres) {
+            *own = (*own).max(*other);
+        }
+    }
+
+    fn cpus_held_by(&self, partition: &str) -> u64 {
+        let held = self
+            .capped_use
+            .iter()
+            .filter(|(name, _)| *name == partition);
+        held.map(|(_, cpus)| cpus).sum()
+    }
+}
+
+/// What remains of each of a node's resources. Use that names no type is charged to the types in order.
+fn gres_left(configured: &[Gres], used: &[Gres]) -> Vec<u64> {
+    let mut left: Vec<u64> = configured.iter().map(|gres| gres.count).collect();
+    let typed = used.iter().filter(|gres| gres.kind.is_some());
+    let untyped = used.iter().filter(|gres| gres.kind.is_none());
+
+    for used in typed.chain(untyped) {
+        let mut uncharged = used.count;
+        for (gres, left) in configured.iter().zip(&mut left) {
+            if answers(gres, used) {
+                let charge = uncharged.min(*left);
+                *left -= charge;
+                uncharged -= charge;
+            }
+        }
+    }
+    left
+}
+
+/// Whether a node's resource is of the sort that is wanted.
+fn answers(configured: &Gres, wanted: &Gres) -> bool {
+    configured.name == wanted.name && (wanted.kind.is_none() || wanted.kind == configured.kind)
+}
+
+impl Kind<'_> {
+    pub fn gpus(&self) -> u64 {
+        Gres::total(&self.info.gres, Gres::GPU, None)
+    }
+
+    pub fn free_gpus(&self, room: &Room<'_>) -> u64 {
+        let counts = self.info.gres.iter().zip(&room.free_gres);
+        let gpus = counts.filter(|(gres, _)| gres.name == Gres::GPU);
+        gpus.map(|(_, free)| *free).fold(0, u64::saturating_add)
+    }
+
+    /// The positions, among these nodes' resources, of those that answer a request.
+    pub(super) fn positions_of(&self, wanted: &Gres) -> Vec<usize> {
+        let all = self.info.gres.iter().enumerate();
+        let answering = all.filter(|(_, gres)| answers(gres, wanted));
+        answering.map(|(position, _)| position).collect()
+    }
+}
+
+/// What a part of a job needs of a node of one kind, in a form that is quick to compare with many nodes.
+#[derive(Debug, Clone)]
+pub struct Fit<'a> {
+    /// What the job takes. Where it takes all of a node's memory, the memory here is 0.
+    pub resources: Resources,
+    pub takes_all_cpus: bool,
+    pub takes_all_memory: bool,
+    /// The memory that the node must have, even where the site sets none aside.
+    pub min_memory_mb: u64,
+    pub(super) disk_mb: u64,
+    /// For each generic resource, the positions that answer it, and the count that is needed.
+    pub(super) gres: Vec<(Vec<usize>, u64)>,
+    /// The partition, if it limits its jobs' CPUs on a node, with the limit.
+    pub(super) cap: Option<(&'a str, u64)>,
+}
+
+impl Fit<'_> {
+    /// Whether the job's part fits a node of the kind that this was made for.
+    pub fn fits(&self, room: &Room<'_>, when: When) -> bool {
+        let is_large_enough = room.memory_mb >= self.min_memory_mb && room.disk_mb >= self.disk_mb;
+        is_large_enough && (when == When::Empty || self.fits_now(room))
+    }
+
+    fn fits_now(&self, room: &Room<'_>) -> bool {
+        let has_gres = |(positions, count): &(Vec<usize>, u64)| {
+            let free = positions.iter().map(|&position| room.free_gres[position]);
+            free.fold(0, u64::saturating_add) >= *count
+        };
+        let is_under_cap =
+            |(partition, cap)| room.cpus_held_by(partition) + self.resources.cpus <= cap;
+
+        room.free_cpus >= self.resources.cpus
+            && room.free_memory_mb >= self.memory_on(room)
+            && self.gres.iter().all(has_gres)
+            && self.cap.is_none_or(is_under_cap)
+    }
+
+    /// The memory that the job sets aside on this node.
+    pub fn memory_on(&self, room: &Room<'_>) -> u64 {
+        if self.takes_all_memory {
+            room.memory_mb
+        } else {
+            self.resources.memory_mb
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Finding nodes for a job.
+
+use std::cmp::Reverse;
+
+use super::{
+    Demand, Fit, Kind, Layout, Portion, Room, Rooms, When, demand::reserved_during, layout::Place,
+};
+use crate::{
+    job::{Hold, Job},
+    time::UnixSeconds,
+};
+
+/// How many numbers of nodes are tried for one job.
+const MAX_NODE_COUNTS: usize = 16;
+
+impl<'a> Rooms<'a> {
+    /// Why the job could not start even if every node in service were empty.
+    pub fn obstacle(&self, job: &Job, now: UnixSeconds) -> Option<Hold> {
+        let demands = Demand::of(job, self.jobs, now);
+        if demands.is_empty() {
+            return self.jobs.site.partition(job.partition()).objection(job);
+        }
+
+        if demands.iter().any(|demand| self.could_run(demand)) {
+            None
+        } else if reserved_during(job, self.jobs, now).next().is_none() {
+            Some(Hold::NoNodes)
+        } else {
+            let after_all_reservations = UnixSeconds(i64::MAX);
+            self.obstacle(job, after_all_reservations)
+                .or(Some(Hold::Reserved))
+        }
+    }
+
+    fn could_run(&self, demand: &Demand<'_>) -> bool {
+        let names_nodes = !demand.required.is_empty() || !demand.constraint.quotas().is_empty();
+        let has_enough = |count: u64| {
+            let mut fitting = self.fitting(demand, demand.portion(count), When::Empty);
+            fitting.nth(count as usize - 1).is_some()
+        };
+
+        // An even spread is much quicker to test, and nearly every job has one.
+        (!names_nodes && self.node_counts(demand).into_iter().any(has_enough))
+            || self.place_demand(demand, When::Empty).is_some()
+    }
+
+    /// The numbers of nodes over which the job might be spread evenly, with the best first: those that divide it, and
+    /// then the smallest. None of them is 0.
+    pub fn node_counts(&self, demand: &Demand<'_>) -> Vec<u64> {
+        let kinds: Vec<_> = self
+            .kinds
+            .iter()
+            .filter(|kind| demand.admits(kind))
+            .collect();
+        let nodes: usize = kinds.iter().map(|kind| kind.rooms.len()).sum();
+        let least = demand.min_nodes().max(1);
+        let most = demand.max_nodes().min(nodes as u64);
+
+        let is_too_few = |count: u64| {
+            let holds = |kind: &&Kind<'_>| {
+                let fit = demand.fit(kind, demand.portion(count));
+                fit.is_some_and(|fit| fit.fits(&kind.best, When::Empty))
+            };
+            !kinds.iter().any(holds)
+        };
+        let mut count = last_where(least, most, is_too_few).map_or(least, |too_few| too_few + 1);
+
+        // More nodes are of use only where they make the largest portion smaller.
+        let mut counts = Vec::new();
+        while count <= most {
+            counts.push(count);
+            let portion = demand.portion(count);
+            let last_alike = last_where(count, most, |more| demand.portion(more) == portion);
+            count = last_alike.unwrap_or(count) + 1;
+        }
+
+        if demand.request.spread {
+            counts.extend((!counts.is_empty() && !counts.contains(&most)).then_some(most));
+            counts.reverse();
+        } else {
+            counts.sort_by_key(|&count| {
+                let tasks = demand.request.tasks_on(count);
+                !(tasks.is_multiple_of(count) && demand.job_gres().is_multiple_of(count))
+            });
+        }
+        counts.truncate(MAX_NODE_COUNTS);
+        counts
+    }
+
+    /// The nodes that the job may use and that can hold a portion of it.
+    pub fn fitting<'s>(
+        &'s self,
+        demand: &'s Demand<'_>,
+        portion: Portion,
+        when: When,
+    ) -> impl Iterator<Item = (&'s Kind<'a>, &'s Room<'a>)> {
+        let with_fit = move |kind: &'s Kind<'a>| -> Option<(&'s Kind<'a>, Fit<'s>)> {
+            let fit = demand.fit(kind, portion)?;
+            fit.fits(&kind.best, when).then_some((kind, fit))
+        };
+
+        let kinds = self.kinds.iter().filter(|kind| demand.admits(kind));
+        kinds.filter_map(with_fit).flat_map(move |(kind, fit)| {
+            let rooms = kind.rooms.iter();
+            rooms
+                .filter(move |room| fit.fits(room, when) && !demand.is_barred(room))
+                .map(move |room| (kind, room))
+        })
+    }
+
+    /// Chooses nodes for a job, in the first of its partitions that has room.
+    pub fn place(&self, job: &Job, when: When, now: UnixSeconds) -> Option<Layout> {
+        let demands = Demand::of(job, self.jobs, now);
+        demands
+            .iter()
+            .find_map(|demand| self.place_demand(demand, when))
+    }
+
+    /// Takes the first nodes that have room, or the roomiest if that would be too many.
+    pub fn place_demand(&self, demand: &Demand<'_>, when: When) -> Option<Layout> {
+        let smallest = Portion {
+            tasks: demand.request.tasks_per_node.unwrap_or(1),
+            job_gres: demand.job_gres().min(1),
+        };
+        let candidates = || self.fitting(demand, smallest, when);
+        let named = demand.named_nodes(candidates)?;
+
+        let is_other =
+            |(_, room): &Place<'_, 'a>| !named.iter().any(|(_, own)| own.name == room.name);
+        let others = || candidates().filter(is_other);
+        demand.gather(&named, others(), when).or_else(|| {
+            let mut roomiest: Vec<_> = others().collect();
+            roomiest.sort_by_cached_key(|&place| Reverse(demand.capacity(place, when)));
+            demand.gather(&named, roomiest.into_iter(), when)
+        })
+    }
+}
+
+impl Demand<'_> {
+    /// Picks the job's required nodes, and enough nodes for each quota of its constraint, from some candidates.
+    pub fn named_nodes<'s, 'a: 's, I>(
+        &self,
+        candidates: impl Fn() -> I,
+    ) -> Option<Vec<Place<'s, 'a>>>
+    where
+        I: Iterator<Item = Place<'s, 'a>>,
+    {
+        let is_required =
+            |(_, room): &Place<'s, 'a>| self.required.binary_search(room.name).is_ok();
+        let mut named: Vec<_> = candidates()
+            .filter(is_required)
+            .take(self.required.len())
+            .collect();
+        if named.len() < self.required.len() {
+            return None;
+        }
+
+        for (features, count) in self.constraint.quotas() {
+            let meets = |(kind, _): &Place<'s, 'a>| features.admits(&kind.info.features);
+            let mut more = candidates().filter(meets);
+            let met = named.iter().filter(|place| meets(place)).count();
+            for _ in met as u64..count {
+                let next =
+                    more.find(|(_, room)| !named.iter().any(|(_, own)| own.name == room.name))?;
+                named.push(next);
+            }
+        }
+        Some(named)
+    }
+
+    /// Adds nodes to `named` until they hold the job.
+    fn gather<'s, 'a>(
+        &self,
+        named: &[Place<'s, 'a>],
+        others: impl Iterator<Item = Place<'s, 'a>>,
+        when: When,
+    ) -> Option<Layout> {
+        let least = self.min_nodes().max(named.len() as u64);
+        let most = self.max_nodes();
+
+        let mut chosen = Vec::new();
+        let mut job_gres = 0_u64;
+        let mut tasks = 0_u64;
+        for (place, count) in named.iter().copied().chain(others).zip(1..=most) {
+            let capacity = self.capacity(place, when);
+            job_gres = job_gres.saturating_add(capacity.0);
+            tasks = tasks.saturating_add(capacity.1);
+            chosen.push(place);
+
+            if count >= least
+                && tasks >= self.request.tasks_on(count)
+                && job_gres >= self.job_gres()
+            {
+                chosen.sort_by_key(|(_, room)| room.name);
+                if let Some(layout) = self.fill(&chosen, None, when) {
+                    return Some(layout);
+                }
+            }
+        }
+        None
+    }
+
+    /// The most of the job's own generic resource that a node could give, and the most tasks that it could take.
+    pub(super) fn capacity(&self, place: Place<'_, '_>, when: When) -> (u64, u64) {
+        let one = self.job_gres().min(1);
+        let most_tasks = self.request.tasks_per_node.unwrap_or(self.request.tasks);
+
+        let job_gres = last_where(one, self.job_gres(), |job_gres| {
+            self.holds(place, Portion { tasks: 1, job_gres }, when)
+        });
+        let tasks = last_where(1, most_tasks, |tasks| {
+            self.holds(
+                place,
+                Portion {
+                    tasks,
+                    job_gres: one,
+                },
+                when,
+            )
+        });
+        (job_gres.unwrap_or(0), tasks.unwrap_or(0))
+    }
+
+    pub(super) fn holds(&self, (kind, room): Place<'_, '_>, portion: Portion, when: When) -> bool {
+        self.fit(kind, portion)
+            .is_some_and(|fit| fit.fits(room, when))
+    }
+}
+
+/// The largest number from `low` to `high` that passes a test, where all smaller numbers pass it too.
+pub(super) fn last_where(mut low: u64, mut high: u64, passes: impl Fn(u64) -> bool) -> Option<u64> {
+    if low > high || !passes(low) {
+        return None;
+    }
+
+    while low < high {
+        let middle = low + (high - low).div_ceil(2);
+        if passes(middle) {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
+    }
+    Some(low)
+}

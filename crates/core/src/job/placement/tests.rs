@@ -1,0 +1,233 @@
+use std::sync::Arc;
+
+use super::{Misfit, Rooms, When};
+use crate::job::{
+    Constraint, Granularity, Hold, Job, JobList, Memory, Partition, Request, Reservation, Site,
+    examples::{NOW, check, gres, job, list, nodes, running},
+};
+
+const THREADED: &str = "NodeName=n[1-4] Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 Gres=gpu:2";
+
+/// The CPUs, memory and GPUs on each node.
+fn taken(rules: Partition, tasks: &str, change: impl FnOnce(&mut Request)) -> Vec<(u64, u64, u64)> {
+    let site = Site {
+        partitions: [("batch".to_owned(), rules)].into(),
+    };
+    let jobs = JobList {
+        site: Arc::new(site),
+        ..JobList::default()
+    };
+    let job = job(1, |request| {
+        request.memory_is_default = true;
+        change(request);
+    });
+
+    let layout = check(&job, tasks, &nodes(THREADED), &jobs).unwrap();
+    let resources = layout.allocation.iter().map(|share| &share.resources);
+    resources
+        .map(|taken| (taken.cpus, taken.memory_mb, taken.gpus()))
+        .collect()
+}
+
+fn rules() -> Partition {
+    Partition {
+        default_memory: Memory::PerCpu(10),
+        max_memory_per_cpu: Some(200),
+        ..Partition::default()
+    }
+}
+
+fn with_memory(request: &mut Request, memory: Memory) {
+    request.memory = memory;
+    request.memory_is_default = false;
+}
+
+/// The right values are what Slurm 22.05 allocated on such nodes.
+#[test]
+fn a_job_takes_whole_cores_and_what_its_memory_and_gpus_bring_with_them() {
+    assert_eq!(
+        taken(rules(), "n1*3", |request| request.tasks = 3),
+        [(4, 40, 0)]
+    );
+    assert_eq!(
+        taken(rules(), "n1", |request| request.min_cpus_per_node = 5),
+        [(6, 60, 0)]
+    );
+    assert_eq!(
+        taken(rules(), "n1", |request| with_memory(
+            request,
+            Memory::PerNode(700)
+        )),
+        [(4, 700, 0)]
+    );
+    assert_eq!(
+        taken(rules(), "n1", |request| request.exclusive = true),
+        [(8, 80, 0)]
+    );
+
+    let one_thread = |request: &mut Request| {
+        request.tasks = 4;
+        request.threads_per_core = Some(1);
+    };
+    assert_eq!(taken(rules(), "n1*4", one_thread), [(8, 40, 0)]);
+
+    let cpus_per_gpu = |request: &mut Request| {
+        request.gres_per_job = gres("gpu:2");
+        request.cpus_per_gpu = Some(3);
+    };
+    assert_eq!(taken(rules(), "n1", cpus_per_gpu), [(6, 60, 2)]);
+
+    let uneven_gpus = |request: &mut Request| {
+        request.tasks = 3;
+        request.gres_per_job = gres("gpu:3");
+    };
+    assert_eq!(
+        taken(rules(), "n1:n2", uneven_gpus),
+        [(2, 20, 2), (2, 20, 1)]
+    );
+}
+
+#[test]
+fn a_sites_rules_can_make_a_small_job_large() {
+    assert_eq!(
+        taken(
+            Partition {
+                default_memory: Memory::WholeNode,
+                ..rules()
+            },
+            "n1",
+            |_| ()
+        ),
+        [(2, 1000, 0)]
+    );
+    assert_eq!(
+        taken(
+            Partition {
+                granularity: Granularity::Socket,
+                ..rules()
+            },
+            "n1",
+            |_| ()
+        ),
+        [(4, 40, 0)]
+    );
+    assert_eq!(
+        taken(
+            Partition {
+                counts_memory: false,
+                ..rules()
+            },
+            "n1",
+            |_| ()
+        ),
+        [(2, 0, 0)]
+    );
+
+    let per_gpu = Partition {
+        default_cpus_per_gpu: Some(3),
+        ..rules()
+    };
+    assert_eq!(
+        taken(per_gpu, "n1", |request| request.gres_per_node =
+            gres("gpu:1")),
+        [(4, 40, 1)]
+    );
+}
+
+#[test]
+fn an_even_list_is_kept_to_and_any_other_fills_the_nodes_in_order() {
+    let nodes = nodes("NodeName=n[1-2] CPUs=4");
+    let six = job(1, |request| request.tasks = 6);
+    let tasks = |list| {
+        let layout = check(&six, list, &nodes, &JobList::default()).unwrap();
+        (
+            layout
+                .allocation
+                .iter()
+                .map(|share| share.tasks)
+                .collect::<Vec<_>>(),
+            layout.tasks_per_node,
+        )
+    };
+
+    assert_eq!(tasks("n[1-2]*3"), (vec![3, 3], Some(3)));
+    assert_eq!(tasks("n1*2:n2*4"), (vec![4, 2], None));
+}
+
+#[test]
+fn a_job_counts_against_its_node_before_the_inventory_shows_it() {
+    let nodes = nodes("NodeName=n1 CPUs=4 Gres=gpu:2");
+    let two_gpus = |number| job(number, |request| request.gres_per_node = gres("gpu:2"));
+    let jobs = list([running(two_gpus(1), "n1", &nodes)]);
+
+    assert!(matches!(
+        check(&two_gpus(2), "n1", &nodes, &jobs),
+        Err(Misfit::Gres(..))
+    ));
+    let four = job(3, |request| request.tasks = 4);
+    assert!(matches!(
+        check(&four, "n1*4", &nodes, &jobs),
+        Err(Misfit::Room { room: 3, .. })
+    ));
+}
+
+#[test]
+fn placing_meets_required_nodes_quotas_and_unequal_sizes() {
+    let nodes = nodes(
+        "NodeName=n[1-2] CPUs=2 Features=r1\nNodeName=n3 CPUs=4 Features=r2,big\nNodeName=n4 CPUs=2 Features=r2",
+    );
+    let jobs = JobList::default();
+    let rooms = Rooms::new(nodes.nodes(), &jobs);
+    let placed = |tasks, change: &dyn Fn(&mut Request)| {
+        let job = job(1, |request| {
+            request.tasks = tasks;
+            change(request);
+        });
+        rooms
+            .place(&job, When::Now, NOW)
+            .map(|layout| layout.allocation.hostlist())
+    };
+    let constraint = |text: &'static str| {
+        move |request: &mut Request| request.constraint = Constraint(text.to_owned())
+    };
+
+    assert_eq!(
+        placed(3, &|request| request.required_nodes = "n4".to_owned()).unwrap(),
+        "n[1,4]"
+    );
+    assert_eq!(
+        placed(6, &|request| request.max_nodes = Some(2)).unwrap(),
+        "n[1,3]"
+    );
+    assert_eq!(placed(5, &constraint("[r1|r2]")).unwrap(), "n[3-4]");
+    assert_eq!(placed(2, &constraint("big*1")).unwrap(), "n3");
+    assert_eq!(placed(11, &|_| ()), None);
+}
+
+#[test]
+fn a_coming_reservation_holds_only_the_jobs_that_would_run_into_it() {
+    let nodes = nodes("NodeName=n[1-2] CPUs=4");
+    let reservation = Reservation {
+        nodes: "n1".to_owned(),
+        takes_whole_nodes: true,
+        starts_at: NOW.plus_seconds(3600),
+        ends_at: NOW.plus_seconds(7200),
+        ..Reservation::default()
+    };
+    let jobs = JobList {
+        reservations: [reservation].into(),
+        ..JobList::default()
+    };
+    let obstacle = |tasks, minutes| {
+        let job = Job {
+            limit_minutes: Some(minutes),
+            ..job(1, |request| request.tasks = tasks)
+        };
+        Rooms::new(nodes.nodes(), &jobs).obstacle(&job, NOW)
+    };
+
+    assert_eq!(obstacle(8, 59), None);
+    assert_eq!(obstacle(4, 61), None);
+    assert_eq!(obstacle(8, 61), Some(Hold::Reserved));
+    assert_eq!(obstacle(9, 61), Some(Hold::NoNodes));
+}

@@ -1,0 +1,149 @@
+//! Nodes and jobs in Maui's terms.
+//!
+//! Maui counts only CPUs, memory, swap and disk, each for a task, and it copies what it reads without checking the size.
+//! So GPUs are put to it as swap, each job as tasks whose cost it can count, and nothing that it has no room for.
+
+mod active;
+mod jobs;
+mod limits;
+mod offer;
+#[cfg(test)]
+mod tests;
+
+pub use jobs::JobReply;
+pub use limits::{Excess, Limits};
+pub(super) use limits::{Vocabulary, short_word};
+
+use super::{
+    Dialect,
+    nodes::{Free, Level, Printer, Style},
+};
+use crate::{
+    hostlist::Hostlist,
+    inventory::{Memo, Node},
+    job::{JobList, placement::Rooms},
+};
+
+const SWAP_PER_GPU: u64 = 100;
+/// Maui starts nothing on a node that has less than 10 MB of swap free.
+const SPARE_SWAP: u64 = 50;
+
+/// The part of a cluster that Maui has room for.
+pub struct View<'a> {
+    /// In natural order.
+    nodes: Vec<&'a Node>,
+    vocabulary: Vocabulary,
+    hidden_partitions: &'a [String],
+    limits: Limits,
+    /// How much of each sort does not fit, which is mostly none.
+    pub left_out: Vec<(Excess, usize)>,
+}
+
+/// The records of a GETNODES reply.
+pub struct NodeReply {
+    pub records: String,
+    pub count: usize,
+    pub left_out: Vec<(Excess, usize)>,
+}
+
+impl<'a> View<'a> {
+    /// `nodes` are those that a scheduler may be told of, in natural order.
+    pub fn new(
+        nodes: impl Iterator<Item = &'a Node>,
+        hidden_partitions: &'a [String],
+        limits: Limits,
+    ) -> Self {
+        let printer = printer(Level::Full, hidden_partitions);
+        let mut listed = nodes.filter(|node| printer.lists(&node.info));
+        let nodes: Vec<_> = listed.by_ref().take(limits.nodes).collect();
+
+        let mut descriptions = Memo::default();
+        for node in &nodes {
+            descriptions.get(&node.info, |_| ());
+        }
+        let descriptions: Vec<_> = descriptions
+            .into_values()
+            .into_iter()
+            .map(|(info, ())| info)
+            .collect();
+        let (vocabulary, mut left_out) = Vocabulary::of(&descriptions, hidden_partitions);
+
+        left_out.push((Excess::Nodes, listed.count()));
+        Self {
+            nodes,
+            vocabulary,
+            hidden_partitions,
+            limits,
+            left_out,
+        }
+    }
+
+    /// The records of all nodes, or of the named ones. `jobs` is `None` where the gateway has no back end.
+    ///
+    /// With a back end, all nodes come last first. Maui's MINRESOURCE then fills them in the order that Slurm does.
+    pub fn nodes(
+        &self,
+        named: Option<&Hostlist>,
+        level: Level,
+        jobs: Option<&JobList>,
+    ) -> NodeReply {
+        let named = named.map(Hostlist::sorted);
+        let is_named = |node: &&Node| {
+            named
+                .as_ref()
+                .is_none_or(|names| names.binary_search(&node.name).is_ok())
+        };
+        let mut nodes: Vec<&Node> = self.nodes.iter().copied().filter(is_named).collect();
+
+        let rooms = jobs.map(|jobs| Rooms::new(nodes.iter().copied(), jobs));
+        let rooms = rooms.iter().flat_map(Rooms::all);
+        let rooms: foldhash::HashMap<_, _> = rooms
+            .map(|(kind, room)| (room.name, (kind, room)))
+            .collect();
+        if jobs.is_some() && named.is_none() {
+            nodes.reverse();
+        }
+
+        let printer = printer(level, self.hidden_partitions);
+        let mut reply = NodeReply {
+            records: String::new(),
+            count: 0,
+            left_out: self.left_out.clone(),
+        };
+        for node in &nodes {
+            let mut free = Free::of(&node.info);
+            if let Some((kind, room)) = rooms.get(&node.name) {
+                free.cpus = Some(room.free_cpus);
+                free.memory_mb = node.info.memory_mb.map(|_| room.free_memory_mb);
+                free.has_jobs = room.free_cpus < kind.cpus;
+                free.swap = (kind.gpus() > 0)
+                    .then(|| (node_swap(kind.gpus()), node_swap(kind.free_gpus(room))));
+            }
+
+            let length = reply.records.len();
+            printer.push_limited(&mut reply.records, node, &free, &self.vocabulary);
+            if reply.records.len() > self.limits.reply_bytes() {
+                reply.records.truncate(length);
+                break;
+            }
+            reply.count += 1;
+        }
+
+        reply
+            .left_out
+            .push((Excess::NodeBytes, nodes.len() - reply.count));
+        reply
+    }
+}
+
+fn printer(level: Level, hidden_partitions: &[String]) -> Printer<'_> {
+    Printer {
+        style: Style::Wiki(Dialect::Maui),
+        level,
+        hidden_partitions,
+    }
+}
+
+fn node_swap(gpus: u64) -> u64 {
+    gpus.saturating_mul(SWAP_PER_GPU).saturating_add(SPARE_SWAP)
+}

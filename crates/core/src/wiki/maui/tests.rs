@@ -1,0 +1,313 @@
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{Excess, JobReply, Limits, View};
+use crate::{
+    inventory::Snapshot,
+    job::{
+        Constraint, Hold, Job, JobList, Memory, Omission, Phase, Request,
+        examples::{NOW, gres, job, list, nodes, running},
+    },
+    wiki::{JobQuery, Ledger, nodes::Level},
+};
+
+const SMALL: &str = "NodeName=n[1-2] CPUs=4 Gres=gpu:a100:2 Features=ib\nNodeName=n3 CPUs=4 Gres=gpu:v100:2\nNodeName=n4 CPUs=4 Gres=fpga:1";
+
+fn view(nodes: &Snapshot) -> View<'_> {
+    View::new(nodes.nodes(), &[], Limits::default())
+}
+
+fn reply(nodes: &Snapshot, jobs: &JobList, earlier: &Ledger) -> JobReply {
+    view(nodes).jobs(&JobQuery::all(jobs, NOW), earlier)
+}
+
+/// The fields of the last record that tell Maui how to place its job.
+fn placing(text: &str) -> String {
+    const KEYS: [&str; 8] = [
+        "TASKS=",
+        "NODES=",
+        "DPROCS=",
+        "DMEM=",
+        "DSWAP=",
+        "RFEATURES=",
+        "HOSTLIST=",
+        "TASKLIST=",
+    ];
+    let fields = text.rsplit('#').next().unwrap().split(';');
+    fields
+        .filter(|field| KEYS.iter().any(|key| field.starts_with(key)))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+fn offer(tasks: u64, change: impl FnOnce(&mut Request)) -> String {
+    let job = job(1, |request| {
+        request.tasks = tasks;
+        change(request);
+    });
+    placing(&reply(&nodes(SMALL), &list([job]), &Ledger::default()).text)
+}
+
+/// The id and state of each record.
+fn states(reply: &JobReply) -> Vec<String> {
+    let records = reply
+        .text
+        .split('#')
+        .skip(1)
+        .filter(|record| !record.is_empty());
+    records
+        .map(|record| record.split(';').next().unwrap().replace(":STATE=", " "))
+        .collect()
+}
+
+#[test]
+fn a_job_whose_cost_grows_with_its_tasks_is_left_for_maui_to_spread() {
+    assert_eq!(
+        offer(6, |request| request.memory = Memory::PerCpu(50)),
+        "TASKS=6 DPROCS=1 DMEM=50"
+    );
+    assert_eq!(
+        offer(3, |request| request.gres_per_task = gres("gpu:1")),
+        "TASKS=3 DPROCS=1 DSWAP=100"
+    );
+    assert_eq!(
+        offer(2, |request| request.constraint =
+            Constraint("ib".to_owned())),
+        "TASKS=2 DPROCS=1 RFEATURES=ib"
+    );
+
+    let threaded = nodes("NodeName=n1 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2");
+    let three = list([job(1, |request| request.tasks = 3)]);
+    assert_eq!(
+        placing(&reply(&threaded, &three, &Ledger::default()).text),
+        "TASKS=2 DPROCS=2"
+    );
+}
+
+#[test]
+fn any_other_job_gets_one_task_for_each_node() {
+    assert_eq!(
+        offer(4, |request| request.min_nodes = 2),
+        "TASKS=2 NODES=2 DPROCS=2"
+    );
+    assert_eq!(
+        offer(2, |request| request.memory = Memory::PerNode(600)),
+        "TASKS=1 NODES=1 DPROCS=2 DMEM=600"
+    );
+    assert_eq!(
+        offer(6, |request| request.exclusive = true),
+        "TASKS=2 NODES=2 DPROCS=-1"
+    );
+    assert_eq!(
+        offer(20, |request| request.overcommit = true),
+        "TASKS=1 NODES=1 DPROCS=1"
+    );
+
+    let four_gpus = |request: &mut Request| {
+        request.tasks_follow_nodes = true;
+        request.gres_per_job = gres("gpu:4");
+    };
+    assert_eq!(offer(1, four_gpus), "TASKS=2 NODES=2 DPROCS=1 DSWAP=200");
+}
+
+#[test]
+fn what_maui_cannot_tell_about_nodes_becomes_a_list_of_hosts() {
+    let hosts = |tasks, change: &dyn Fn(&mut Request)| {
+        offer(tasks, change)
+            .split("HOSTLIST=")
+            .nth(1)
+            .unwrap()
+            .to_owned()
+    };
+
+    assert_eq!(
+        hosts(2, &|request| request.excluded_nodes = "n[1-2]".to_owned()),
+        "n3:n4"
+    );
+    assert_eq!(
+        hosts(6, &|request| request.required_nodes = "n3".to_owned()),
+        "n1:n3"
+    );
+    assert_eq!(
+        hosts(1, &|request| request.gres_per_node = gres("gpu:v100:1")),
+        "n3"
+    );
+    assert_eq!(
+        hosts(1, &|request| request.constraint =
+            Constraint("ib|none".to_owned())),
+        "n1:n2"
+    );
+}
+
+#[test]
+fn maui_counts_gpus_as_swap_and_waits_for_them_but_is_not_offered_a_busy_resource_that_it_cannot_count()
+ {
+    let nodes = nodes(SMALL);
+    let wanting = |number, wanted| job(number, |request| request.gres_per_node = gres(wanted));
+    let jobs = list([
+        running(wanting(1, "gpu:2"), "n3", &nodes),
+        running(wanting(2, "fpga:1"), "n4", &nodes),
+        wanting(3, "gpu:v100:1"),
+        wanting(4, "fpga:1"),
+    ]);
+
+    let records = view(&nodes).nodes(None, Level::Full, Some(&jobs)).records;
+    let swaps: Vec<_> = records
+        .split(';')
+        .filter(|field| field.starts_with("ASWAP"))
+        .collect();
+    assert_eq!(
+        swaps,
+        ["ASWAP=50", "ASWAP=250", "ASWAP=250"],
+        "the nodes come last first: {records}"
+    );
+
+    let reply = reply(&nodes, &jobs, &Ledger::default());
+    assert_eq!(
+        states(&reply),
+        ["1 Running", "2 Running", "3 Idle", "4 Hold"]
+    );
+    assert_eq!(
+        reply.omitted.into_iter().collect::<Vec<_>>(),
+        [(4.into(), Omission::NoRoom)]
+    );
+}
+
+#[test]
+fn a_job_that_is_waiting_again_or_was_held_back_is_forgotten_first_so_that_it_keeps_its_age() {
+    let nodes = nodes(SMALL);
+    let idle = job(1, |_| ());
+    let held = |hold| Job {
+        hold: Some(hold),
+        ..idle.clone()
+    };
+    let then_idle = |before: Job| {
+        let earlier = reply(&nodes, &list([before]), &Ledger::default()).ledger;
+        states(&reply(&nodes, &list([idle.clone()]), &earlier))
+    };
+
+    assert_eq!(
+        then_idle(running(idle.clone(), "n1", &nodes)),
+        ["1 Vacated", "1 Idle"]
+    );
+    assert_eq!(
+        then_idle(held(Hold::Limit("Licenses"))),
+        ["1 Vacated", "1 Idle"]
+    );
+    assert_eq!(
+        then_idle(job(1, |request| request.excluded_nodes = "n1".to_owned())),
+        ["1 Vacated", "1 Idle"]
+    );
+    assert_eq!(then_idle(held(Hold::Owner)), ["1 Idle"]);
+    assert_eq!(then_idle(idle.clone()), ["1 Idle"]);
+}
+
+#[test]
+fn a_job_that_vanishes_is_reported_as_removed_a_few_times() {
+    let nodes = nodes(SMALL);
+    let mut ledger = reply(&nodes, &list([job(1, |_| ())]), &Ledger::default()).ledger;
+
+    let mut reports = Vec::new();
+    for _ in 0..5 {
+        let next = reply(&nodes, &JobList::default(), &ledger);
+        reports.extend(states(&next));
+        ledger = serde_json::from_str(&serde_json::to_string(&next.ledger).unwrap()).unwrap();
+    }
+    assert_eq!(reports, ["1 Removed"; 3]);
+    assert_eq!(ledger, Ledger::default());
+}
+
+#[test]
+fn one_users_flood_leaves_places_for_the_others() {
+    let flood = (1..=6000).map(|number| job(number, |_| ()));
+    let late = Job {
+        user: "grace".to_owned(),
+        ..job(7000, |_| ())
+    };
+    let reply = reply(
+        &nodes(SMALL),
+        &list(flood.chain([late])),
+        &Ledger::default(),
+    );
+
+    assert_eq!(states(&reply).len(), 4096);
+    assert!(reply.ledger.was_offered(7000.into()));
+    assert!(reply.left_out.contains(&(Excess::Jobs, 1905)));
+    assert_eq!(reply.omitted[&6000.into()], Omission::QueueFull);
+}
+
+#[test]
+fn no_job_overruns_a_buffer_of_mauis() {
+    let nodes = nodes(&format!(
+        "NodeName={}[0001-3000] CPUs=128 Gres=gpu:4",
+        "x".repeat(40)
+    ));
+    let name = |range| format!("{}[{range}]", "x".repeat(40));
+    let wide = |number, tasks, list: String| {
+        running(job(number, |request| request.tasks = tasks), &list, &nodes)
+    };
+    let long_constraint = (0..500)
+        .map(|index| format!("feature{index}"))
+        .collect::<Vec<_>>()
+        .join("&");
+
+    let mut jobs = vec![
+        wide(1, 4096, name("0001-0032") + "*128"),
+        wide(2, 2000, name("1001-3000")),
+        job(3, |request| {
+            request.constraint = Constraint(long_constraint)
+        }),
+        job(4, |request| request.tasks = 2_000_000_000),
+        job(5, |request| request.tasks = 200_000),
+        Job {
+            account: "a".repeat(500),
+            qos: "q".repeat(500),
+            ..job(6, |_| ())
+        },
+    ];
+    let excluding = Arc::clone(&job(0, |request| request.excluded_nodes = name("0500")).request);
+    jobs.extend((10..5000).map(|number| Job {
+        request: excluding.clone(),
+        ..job(number, |_| ())
+    }));
+    jobs.extend((5000..20_000).map(|number| Job {
+        phase: Phase::Completed,
+        ..job(number, |_| ())
+    }));
+    let reply = reply(&nodes, &list(jobs), &Ledger::default());
+
+    assert!(reply.text.len() < 2 << 20, "{} bytes", reply.text.len());
+    assert_eq!(reply.omitted[&5.into()], Omission::TooLarge);
+    assert!(reply.text.matches("STATE=Idle").count() > 4000);
+    for record in reply.text.split('#').skip(1) {
+        assert!(record.len() < 65_000);
+        for (key, value) in record.split(';').filter_map(|field| field.split_once('=')) {
+            let names: Vec<_> = value.split(':').collect();
+            assert!(
+                names.len() < 4096 && BTreeSet::from_iter(&names).len() < 1024,
+                "{key}"
+            );
+            assert!(key.ends_with("LIST") || value.len() < 64, "{key}");
+        }
+    }
+}
+
+#[test]
+fn names_beyond_mauis_tables_are_left_out_and_their_jobs_get_hosts() {
+    let lines = (1..=200).map(|index| format!("NodeName=n{index} CPUs=1 Features=f{index} Gres=r{index}:1\nPartitionName=p{index} Nodes=n{index}"));
+    let nodes = nodes(&lines.collect::<Vec<_>>().join("\n"));
+
+    let reply_of_nodes = view(&nodes).nodes(None, Level::Full, None);
+    let counts =
+        ["FEATURE=", "CRES=", "[p"].map(|part| reply_of_nodes.records.matches(part).count());
+    assert_eq!(counts, [127, 3, 2 * 14]);
+    assert!(reply_of_nodes.left_out.contains(&(Excess::Classes, 186)));
+
+    let last = list([job(1, |request| {
+        request.partitions = vec!["p200".to_owned()]
+    })]);
+    let text = reply(&nodes, &last, &Ledger::default()).text;
+    assert!(
+        text.contains("HOSTLIST=n200;") && !text.contains("RCLASS"),
+        "{text}"
+    );
+}

@@ -1,0 +1,116 @@
+//! The fields of a job that a start overwrites, and how they are set and put back.
+
+use serde::{Deserialize, Serialize};
+use wikigate_core::{
+    inventory::Snapshot,
+    job::{Request, placement::Layout},
+};
+
+/// The maximum of nodes that stands for none, since Slurm cannot unset one. `job_submit.lua` has the same number.
+pub(crate) const ANY_NODE_COUNT: u64 = 999_999;
+
+/// The fields as the job's user gave them. Its JSON form is a store format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub tasks: u64,
+    pub cpus: u64,
+    /// The least and the most, where Slurm shows a maximum.
+    pub nodes: Option<(u64, u64)>,
+    pub tasks_per_node: Option<u64>,
+    pub min_cpus_per_node: u64,
+    pub required_nodes: String,
+    /// The user gave no count of tasks, so none is put back.
+    #[serde(default)]
+    pub tasks_follow_nodes: bool,
+    /// Any change to the counts of a job with `--overcommit` would give each of its tasks a CPU.
+    #[serde(default)]
+    pub overcommit: bool,
+    /// The job's partitions, if the start narrows them to one.
+    #[serde(default)]
+    pub partitions: Option<String>,
+}
+
+/// The arguments of `scontrol update` that tie a job to its nodes, with what they overwrite.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Tie {
+    pub fields: Vec<String>,
+    pub overwritten: Shape,
+}
+
+impl Shape {
+    /// Without a layout, Slurm chooses the nodes and nothing is overwritten.
+    pub fn tie(&self, request: &Request, layout: Option<&Layout>, nodes: &Snapshot) -> Tie {
+        let mut tie = Tie {
+            fields: Vec::new(),
+            overwritten: self.clone(),
+        };
+        let Some(layout) = layout else {
+            return tie;
+        };
+        tie.fields
+            .push(format!("ReqNodeList={}", layout.allocation.hostlist()));
+
+        // Slurm gives up at the first of a job's partitions that lacks one of the nodes.
+        let is_in_all = |name: &str| {
+            nodes.get(name).is_some_and(|node| {
+                request
+                    .partitions
+                    .iter()
+                    .all(|own| node.info.partitions.contains(own))
+            })
+        };
+        if !layout.allocation.nodes().all(|name| is_in_all(name)) {
+            tie.fields.push(format!("Partition={}", layout.partition));
+            tie.overwritten.partitions = Some(request.partitions.join(","));
+        }
+        if self.overcommit {
+            return tie;
+        }
+
+        // Without a count, Slurm adds nodes. Without the tasks on each, it fills the first nodes.
+        let count = layout.allocation.len();
+        tie.fields.push(format!("NumNodes={count}-{count}"));
+        if let Some(each) = layout
+            .tasks_per_node
+            .filter(|_| self.tasks_per_node.is_none() && !self.tasks_follow_nodes)
+        {
+            let cpus = each
+                .saturating_mul(request.cpus_per_task)
+                .max(self.min_cpus_per_node);
+            tie.fields.extend([
+                format!("TasksPerNode={each}"),
+                format!("MinCPUsNode={cpus}"),
+            ]);
+        }
+        tie
+    }
+
+    /// The arguments of `scontrol update` that give a held, pending job its user's fields back.
+    pub fn fields(&self) -> Vec<String> {
+        let mut fields = vec![format!("ReqNodeList={}", self.required_nodes)];
+        fields.extend(
+            self.partitions
+                .iter()
+                .map(|names| format!("Partition={names}")),
+        );
+        if self.overcommit {
+            return fields;
+        }
+
+        // A job that `job_submit.lua` has not seen lacks the flag that makes Slurm take few nodes.
+        let most_useful = if self.tasks_follow_nodes {
+            ANY_NODE_COUNT
+        } else {
+            self.tasks
+        };
+        let (least, most) = self.nodes.unwrap_or((1, most_useful));
+        fields.extend([
+            format!("NumNodes={least}-{most}"),
+            format!("TasksPerNode={}", self.tasks_per_node.unwrap_or(0)),
+            format!("MinCPUsNode={}", self.min_cpus_per_node),
+            format!("NumCPUs={}", self.cpus.max(self.tasks)),
+        ]);
+        fields.extend((!self.tasks_follow_nodes).then(|| format!("NumTasks={}", self.tasks)));
+        fields
+    }
+}

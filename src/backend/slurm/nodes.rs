@@ -1,0 +1,347 @@
+//! Slurm's nodes into the inventory, and operators' commands through to Slurm.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::{HashMap, HashSet};
+use tokio::time::timeout;
+use wikigate_core::{
+    actor::Actor,
+    hostlist::{Name, excerpt, fold},
+    import::Import,
+    inventory::{Base, Edit, Effect, Info, Kept, Label, NodeCommand, Owner, Verb, Words, flag},
+    job::Site,
+};
+use wikigate_host::lock;
+use wikigate_slurm as slurm;
+
+use super::{LONG_PATIENCE, SHORT_PATIENCE, SlurmBackend, within};
+use crate::{
+    api::Outcome,
+    service::{Error, Result, database::Cause, inventory::is_slurms},
+    store::CommitGate,
+};
+
+/// Keeps one argument of scontrol well under the system's limit.
+const NAMES_PER_COMMAND: usize = 1500;
+/// For reading a few nodes after a job command.
+const REFRESH_WITHIN: Duration = Duration::from_secs(2);
+/// How long an unanswered command can still be the cause of a change.
+const LATE_EFFECT: Duration = Duration::from_secs(300);
+
+/// What a poll must know of the readings and commands that came before it.
+#[derive(Default)]
+pub(super) struct NodeLog {
+    /// The term of the lease in which all nodes were last read.
+    term: Option<u64>,
+    /// When single nodes were read. A poll that began earlier knows less about them than the inventory does.
+    read_at: HashMap<Name, Instant>,
+    unanswered: Vec<Unanswered>,
+}
+
+/// An operator's command that may still take effect.
+struct Unanswered {
+    cause: Cause,
+    names: Vec<Name>,
+    command: NodeCommand,
+    sent_at: Instant,
+}
+
+/// What Slurm says of a node, as the inventory would have it.
+type Reading = (Name, Info);
+
+impl SlurmBackend {
+    pub(super) async fn poll_nodes(self: Arc<Self>) {
+        loop {
+            let term = self.term().await;
+            let began = Instant::now();
+
+            let outcome = self.read_all_nodes(began, term).await;
+            lock(&self.nodes_health).note("Slurm", began, &outcome);
+            self.rest(began, &self.poll_nodes_soon).await;
+        }
+    }
+
+    /// An error if the nodes cannot be read.
+    pub(super) async fn has_read_nodes_in(&self, term: u64) -> Result<bool> {
+        let has_read = self.node_log.lock().await.term == Some(term);
+        match lock(&self.nodes_health).problem.clone() {
+            Some(problem) if !has_read => Err(Error::Unavailable(problem)),
+            _ => Ok(has_read || self.journal.require_term()? != term),
+        }
+    }
+
+    async fn read_all_nodes(&self, began: Instant, term: u64) -> Result<()> {
+        let import = within(LONG_PATIENCE, self.slurm.nodes(None)).await?;
+
+        let mut log = self.node_log.lock().await;
+        log.read_at.retain(|_, at| *at >= began);
+        self.credit_late_effects(&import, &mut log).await?;
+
+        let newer: HashSet<Name> = log.read_at.keys().cloned().collect();
+        let site = self.conditions.load().site.clone();
+        let poll = self
+            .nodes
+            .publish(Cause::new(&Actor::Slurm, "poll"), move |planner| {
+                for row in import.rows.iter().filter(|row| !newer.contains(&row.name)) {
+                    let rule = row.edit as usize;
+                    planner.set(&row.name, row.gauges, rule, |info, _| {
+                        apply(&import.edits[rule], &site, info)
+                    });
+                }
+                planner.prune(import.rows.iter().map(|row| &row.name), is_slurms);
+                Ok(())
+            });
+        poll.await?;
+
+        let earlier_term = log.term.replace(term);
+        if earlier_term != Some(term) {
+            self.warn_of_other_nodes();
+        }
+        Ok(())
+    }
+
+    fn warn_of_other_nodes(&self) {
+        let snapshot = self.nodes.snapshot();
+        let others = fold(
+            snapshot
+                .nodes()
+                .filter(|node| !is_slurms(node))
+                .map(|node| &node.name),
+        );
+        if !others.is_empty() {
+            tracing::warn!(
+                "Slurm lacks {}, so no scheduler is told of them; DELETE /v1/nodes/HOSTLIST removes nodes",
+                excerpt(&others)
+            );
+        }
+    }
+
+    /// Records under the operator's name what a poll shows of a command that Slurm did not answer.
+    async fn credit_late_effects(&self, import: &Import, log: &mut NodeLog) -> Result<()> {
+        log.unanswered
+            .retain(|late| late.sent_at.elapsed() < LATE_EFFECT && !late.names.is_empty());
+
+        for late in &mut log.unanswered {
+            let mut readings = self.readings(import, &late.names);
+            readings.retain(|(_, info)| shows_effect(&late.command, info));
+            late.names.retain(|name| {
+                readings
+                    .binary_search_by(|(done, _)| done.cmp(name))
+                    .is_err()
+            });
+
+            self.publish_readings(late.cause.clone(), readings).await?;
+        }
+        Ok(())
+    }
+
+    /// Reads a few nodes again after a job command. If that fails, the next poll does it.
+    pub(super) async fn refresh_nodes(&self, names: Vec<Name>) {
+        if names.is_empty() {
+            return;
+        }
+
+        let refresh = async {
+            let mut log = self.node_log.lock().await;
+            self.reread_nodes(&names, Cause::new(&Actor::Slurm, "poll"), &mut log)
+                .await
+        };
+        match timeout(REFRESH_WITHIN, refresh).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => tracing::warn!("the job's nodes could not be read again: {error}"),
+            Err(_) => tracing::debug!("the job's nodes were not read again in time"),
+        }
+    }
+
+    /// Has Slurm drain, down or resume nodes, and records the result under the operator's name.
+    pub(super) async fn pass_to_slurm(
+        &self,
+        cause: Cause,
+        names: Vec<Name>,
+        command: NodeCommand,
+    ) -> Result<Outcome> {
+        // Holding this keeps a poll from showing the change first, as Slurm's own doing.
+        let mut log = self.node_log.lock().await;
+        let before = self.read_nodes(&names).await?;
+        let infos: Vec<&Info> = before.iter().map(|(_, info)| info).collect();
+        let effects = command.effects(&infos);
+
+        CommitGate::current().pass()?;
+        let sent = self.send(&command, &before, &effects).await;
+        let outcome = match &sent {
+            Ok(()) | Err(slurm::Error::Refused(_)) => {
+                self.reread_nodes(&names, cause.clone(), &mut log).await
+            }
+            Err(error) => Err(Error::Unavailable(format!(
+                "{error}; the command may still take effect"
+            ))),
+        };
+        let outcome = outcome.or_else(|error| {
+            log.unanswered.push(Unanswered {
+                cause,
+                names,
+                command,
+                sent_at: Instant::now(),
+            });
+            // Slurm has done it, and the next poll will show that.
+            let pending = Outcome {
+                revision: self.nodes.snapshot().revision,
+                ..Outcome::default()
+            };
+            sent.as_ref().map(|()| pending).map_err(|_| error)
+        })?;
+        sent?;
+
+        let named = before
+            .iter()
+            .zip(&effects)
+            .map(|((name, info), effect)| (name, info, *effect));
+        Ok(Outcome {
+            kept: Kept::fold(named),
+            ..outcome
+        })
+    }
+
+    /// Slurm sets a state and a reason together, so a node that keeps its reason is given that one again.
+    async fn send(
+        &self,
+        command: &NodeCommand,
+        nodes: &[Reading],
+        effects: &[Effect],
+    ) -> slurm::Result<()> {
+        let verb = command.verb();
+        let mut by_reason: BTreeMap<&str, Vec<&Name>> = BTreeMap::new();
+        for ((name, info), effect) in nodes.iter().zip(effects) {
+            let reason = match effect {
+                Effect::Nothing => continue,
+                // Slurm refuses to resume a node that is in service.
+                Effect::Whole if verb == Verb::Resume && has_state(verb, info) => continue,
+                Effect::KeepsReason if has_state(verb, info) => continue,
+                Effect::KeepsReason => info.reason.as_deref(),
+                Effect::Whole => command.reason(),
+            };
+            by_reason
+                .entry(reason.unwrap_or_default())
+                .or_default()
+                .push(name);
+        }
+
+        for (reason, names) in by_reason {
+            for names in names.chunks(NAMES_PER_COMMAND) {
+                within(
+                    SHORT_PATIENCE,
+                    self.slurm.set_nodes(&fold(names), verb, reason),
+                )
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn reread_nodes(
+        &self,
+        names: &[Name],
+        cause: Cause,
+        log: &mut NodeLog,
+    ) -> Result<Outcome> {
+        let began = Instant::now();
+        let readings = self.read_nodes(names).await?;
+
+        log.read_at
+            .extend(names.iter().map(|name| (name.clone(), began)));
+        self.publish_readings(cause, readings).await
+    }
+
+    async fn read_nodes(&self, names: &[Name]) -> slurm::Result<Vec<Reading>> {
+        let mut readings = Vec::with_capacity(names.len());
+        for names in names.chunks(NAMES_PER_COMMAND) {
+            let import = within(SHORT_PATIENCE, self.slurm.nodes(Some(&fold(names)))).await?;
+            readings.extend(self.readings(&import, names));
+        }
+        Ok(readings)
+    }
+
+    /// What an import says of those of `names` that the inventory has.
+    fn readings(&self, import: &Import, names: &[Name]) -> Vec<Reading> {
+        let snapshot = self.nodes.snapshot();
+        let conditions = self.conditions.load();
+
+        let mut readings = Vec::new();
+        for row in import
+            .rows
+            .iter()
+            .filter(|row| names.binary_search(&row.name).is_ok())
+        {
+            if let Some(node) = snapshot.get(&row.name) {
+                let mut info = Info::clone(&node.info);
+                apply(
+                    &import.edits[row.edit as usize],
+                    &conditions.site,
+                    &mut info,
+                );
+                readings.push((row.name.clone(), info));
+            }
+        }
+        readings
+    }
+
+    /// Slurm names the gateway's user as the author of a reason, so a new reason is credited to the cause's actor.
+    async fn publish_readings(&self, cause: Cause, readings: Vec<Reading>) -> Result<Outcome> {
+        let author = (cause.actor != Actor::Slurm).then(|| Label::cut(&cause.actor.to_string()));
+
+        let change = self.nodes.publish(cause, move |planner| {
+            for (rule, (name, read)) in readings.iter().enumerate() {
+                planner.set(name, None, rule, |info, _| {
+                    let has_new_reason = read.reason.is_some() && read.reason != info.reason;
+                    info.clone_from(read);
+                    if has_new_reason && author.is_some() {
+                        info.reason_by.clone_from(&author);
+                    }
+                });
+            }
+            Ok(())
+        });
+        change.await
+    }
+}
+
+/// Brings a node up to date. A reason that has not changed keeps its author and its time.
+fn apply(edit: &Edit, site: &Site, info: &mut Info) {
+    let before = info.clone();
+    edit.apply(info);
+    info.owner = Owner::Slurm;
+
+    if info.reason.is_some() && info.reason == before.reason && before.reason_by.is_some() {
+        info.reason_by = before.reason_by;
+        info.reason_at = before.reason_at;
+    }
+
+    // A part of a list that is valid is valid too.
+    let closed = info
+        .partitions
+        .iter()
+        .filter(|name| !site.partition(name).starts_jobs);
+    info.closed_partitions = Words::new(closed.cloned()).unwrap_or_default();
+}
+
+fn has_state(verb: Verb, info: &Info) -> bool {
+    let awaits_reboot = info.flags.iter().any(|flag| flag.starts_with("REBOOT"));
+    match verb {
+        Verb::Drain => info.has_flag(flag::DRAIN),
+        Verb::Down => info.base == Base::Down,
+        Verb::Resume => !(info.is_taken_out() || info.base == Base::Future || awaits_reboot),
+    }
+}
+
+fn shows_effect(command: &NodeCommand, info: &Info) -> bool {
+    let sent_reason = command
+        .reason()
+        .map(|reason| reason.replace(char::is_control, " "));
+    let has_reason =
+        command.verb() == Verb::Resume || info.reason.as_deref() == sent_reason.as_deref();
+    has_state(command.verb(), info) && has_reason
+}

@@ -1,0 +1,363 @@
+//! Polling Slurm's jobs, and putting right what a poll shows to be wrong.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use tokio::{task::block_in_place, time::sleep};
+use wikigate_core::job::{JobId, Phase};
+use wikigate_host::{lock, now};
+use wikigate_slurm::{
+    self as slurm, Conditions, Config, Digests, IN_PROLOG, Queue, SlurmJob, Version,
+    start::{Stage, Start},
+};
+
+use super::{LONG_PATIENCE, SHORT_PATIENCE, SlurmBackend, within};
+use crate::service::Result;
+
+const INSTALLATION_LIFETIME: Duration = Duration::from_secs(60);
+const LIMITS_LIFETIME: Duration = Duration::from_secs(10);
+/// A queue with fewer jobs is read in full at every poll.
+const LARGE_QUEUE: usize = 500;
+/// A large queue is read in full this often, for the rare changes that its digests do not show.
+const FULL_READ_INTERVAL: Duration = Duration::from_secs(60);
+/// The most jobs that one command names.
+pub(super) const MAX_NAMED_JOBS: usize = 1000;
+
+/// What changes only when Slurm is reconfigured or upgraded.
+pub(super) struct Installation {
+    pub version: Version,
+    config: Config,
+    read_at: Instant,
+}
+
+/// What one poll leaves for the next. It is forgotten after a failure or a takeover.
+#[derive(Default)]
+struct Memory {
+    term: u64,
+    limits_read_at: Option<Instant>,
+    fully_read_at: Option<Instant>,
+    digests: Option<Digests>,
+}
+
+impl SlurmBackend {
+    pub(super) async fn poll_jobs(self: Arc<Self>) {
+        let mut memory = Memory::default();
+        loop {
+            let term = self.term().await;
+            if memory.term != term {
+                memory = Memory {
+                    term,
+                    ..Memory::default()
+                };
+            }
+
+            let began = Instant::now();
+            let outcome = self.poll(&mut memory, began).await;
+            lock(&self.jobs_health).note("Slurm", began, &outcome);
+            if outcome.is_ok() {
+                self.reconcile(began).await;
+            } else {
+                memory = Memory::default();
+                self.installation.store(None);
+            }
+            self.rest(began, &self.poll_jobs_soon).await;
+        }
+    }
+
+    async fn poll(&self, memory: &mut Memory, began: Instant) -> Result<()> {
+        if !self.board.is_published_in(memory.term) {
+            let records = self.journal.store().starts().await?;
+            let mut queue = Queue::default();
+            queue.records = records.into_iter().collect();
+            *lock(&self.queue) = queue;
+        }
+
+        let installation = self.installation().await?;
+        let conditions = Arc::new(self.read_conditions(&installation.config, memory).await?);
+        self.conditions.store(conditions.clone());
+        self.read_jobs(installation.version, memory).await?;
+
+        // Whether a job can run depends on the nodes.
+        while !self.has_read_nodes_in(memory.term).await? {
+            sleep(Duration::from_millis(10)).await;
+        }
+
+        let before = self.board.jobs();
+        block_in_place(|| {
+            let jobs = lock(&self.queue).assess(&conditions, &self.nodes.snapshot(), now());
+            self.board.publish_site(
+                conditions.site.clone(),
+                conditions.reservations.clone(),
+                conditions.licences.clone(),
+            );
+            self.board.publish_all(jobs, began, memory.term);
+        });
+
+        let after = self.board.jobs();
+        let has_ended = |id| after.all.get(id).is_none_or(|job| !job.phase.is_active());
+        if before
+            .jobs()
+            .any(|job| job.phase.is_active() && has_ended(&job.id))
+        {
+            self.poll_nodes_soon.notify_one();
+        }
+        Ok(())
+    }
+
+    pub(super) async fn installation(&self) -> slurm::Result<Arc<Installation>> {
+        let known = self.installation.load_full();
+        if let Some(known) = known.filter(|known| known.read_at.elapsed() < INSTALLATION_LIFETIME) {
+            return Ok(known);
+        }
+
+        let installation = Arc::new(Installation {
+            config: within(SHORT_PATIENCE, self.slurm.config()).await?,
+            version: within(SHORT_PATIENCE, self.slurm.version()).await?,
+            read_at: Instant::now(),
+        });
+        self.installation.store(Some(installation.clone()));
+        if let Ok(mut session) = self.session.try_lock() {
+            session.close();
+        }
+        Ok(installation)
+    }
+
+    async fn read_conditions(
+        &self,
+        config: &Config,
+        memory: &mut Memory,
+    ) -> slurm::Result<Conditions> {
+        let mut limits = self.conditions.load().limits.clone();
+        if !config.enforces_limits() {
+            limits = Arc::default();
+        } else if memory
+            .limits_read_at
+            .is_none_or(|at| at.elapsed() > LIMITS_LIFETIME)
+        {
+            limits = Arc::new(within(LONG_PATIENCE, self.slurm.limits()).await?);
+            memory.limits_read_at = Some(Instant::now());
+        }
+
+        let reads = async {
+            tokio::try_join!(
+                self.slurm.site(config),
+                self.slurm.reservations(),
+                self.slurm.licences()
+            )
+        };
+        let (site, reservations, licences) = within(SHORT_PATIENCE, reads).await?;
+        Ok(Conditions {
+            site: Arc::new(site),
+            reservations: reservations.into(),
+            licences: licences.into(),
+            limits,
+            exempt: self.settings.exclude_partitions.clone(),
+        })
+    }
+
+    /// Of a large queue, only the jobs that a quick look shows to have changed are read.
+    async fn read_jobs(&self, version: Version, memory: &mut Memory) -> slurm::Result<()> {
+        let began = Instant::now();
+        let earlier = memory.digests.take();
+        let is_large = lock(&self.queue).jobs().nth(LARGE_QUEUE).is_some();
+        if is_large {
+            memory.digests = Some(within(LONG_PATIENCE, self.slurm.digests()).await?);
+        }
+
+        let is_recent = memory
+            .fully_read_at
+            .is_some_and(|at| at.elapsed() < FULL_READ_INTERVAL);
+        let changed = earlier
+            .filter(|_| is_recent)
+            .zip(memory.digests.as_ref())
+            .map(|(earlier, now)| changed(&earlier, now));
+        match changed {
+            Some(numbers) if numbers.is_empty() => Ok(()),
+            Some(numbers) if version.filters_json() && numbers.len() <= MAX_NAMED_JOBS => {
+                self.read_numbers(version, &numbers).await
+            }
+            _ => {
+                let jobs = within(LONG_PATIENCE, self.slurm.jobs(version, None)).await?;
+                self.merge(jobs, |_| true, began);
+                memory.fully_read_at = Some(began);
+                Ok(())
+            }
+        }
+    }
+
+    /// Reads the jobs with these numbers, which are sorted.
+    pub(super) async fn read_numbers(
+        &self,
+        version: Version,
+        numbers: &[u32],
+    ) -> slurm::Result<()> {
+        let began = Instant::now();
+        let is_wanted = |number: u32| numbers.binary_search(&number).is_ok();
+
+        let mut jobs = within(LONG_PATIENCE, self.slurm.jobs(version, Some(numbers))).await?;
+        jobs.retain(|known| is_wanted(known.job.id.number));
+        self.merge(jobs, is_wanted, began);
+        Ok(())
+    }
+
+    fn merge(&self, jobs: Vec<SlurmJob>, was_read: impl Fn(u32) -> bool, began: Instant) {
+        let moved = block_in_place(|| lock(&self.queue).merge(jobs, was_read, began));
+        for id in moved {
+            tracing::info!(
+                "Slurm has spread job {id} over its nodes in another way than was foreseen"
+            );
+        }
+    }
+
+    async fn reconcile(&self, polled_at: Instant) {
+        self.resume_starts(polled_at);
+        if let Err(error) = self.forget_starts(polled_at).await {
+            tracing::warn!("the starts of jobs that are gone are still stored: {error}");
+        }
+        if let Err(error) = self.hold_slipped_jobs(polled_at).await {
+            tracing::warn!("some jobs could not be kept for the scheduler: {error}");
+        }
+    }
+
+    fn resume_starts(&self, polled_at: Instant) {
+        let ids: Vec<JobId> = {
+            let queue = lock(&self.queue);
+            queue
+                .records
+                .keys()
+                .copied()
+                .filter(|id| unfinished_start(&queue, *id).is_some())
+                .collect()
+        };
+
+        for claim in ids
+            .into_iter()
+            .filter_map(|id| self.board.claim_as_of(id, polled_at))
+        {
+            self.resume_start(claim.id);
+            self.start_begun.notify_one();
+        }
+    }
+
+    /// Takes up a start that was cut off, or the restoring of a requeued job. The caller has the job's claim.
+    pub(super) fn resume_start(&self, id: JobId) {
+        let mut queue = lock(&self.queue);
+        if let Some(start) = unfinished_start(&queue, id) {
+            queue.starts.insert(id, start);
+        }
+    }
+
+    async fn forget_starts(&self, polled_at: Instant) -> Result<()> {
+        let ids: Vec<JobId> = {
+            let queue = lock(&self.queue);
+            let is_gone = |id: &JobId| {
+                queue
+                    .get(*id)
+                    .and_then(|known| queue.record_of(known))
+                    .is_none()
+            };
+            queue
+                .records
+                .keys()
+                .copied()
+                .filter(|id| is_gone(id) && !queue.starts.contains_key(id))
+                .collect()
+        };
+        let claims: Vec<_> = ids
+            .into_iter()
+            .filter_map(|id| self.board.claim_as_of(id, polled_at))
+            .collect();
+        if claims.is_empty() {
+            return Ok(());
+        }
+
+        let mut writing = self.journal.write().await?;
+        for claim in &claims {
+            writing.remove_start(claim.id).await?;
+        }
+        writing.commit().await?;
+
+        let mut queue = lock(&self.queue);
+        for claim in &claims {
+            queue.records.remove(&claim.id);
+        }
+        Ok(())
+    }
+
+    /// Holds again the jobs that Slurm could start, or restart, by itself.
+    async fn hold_slipped_jobs(&self, polled_at: Instant) -> Result<()> {
+        // Where Slurm still schedules by itself, holding its jobs would stop the cluster.
+        let has_lua = self.installation().await?.config.has_lua();
+        let guards_all = has_lua && self.has_scheduler.load(Ordering::Relaxed);
+
+        let mut slipped: Vec<SlurmJob> = {
+            let queue = lock(&self.queue);
+            let has_slipped = |known: &&SlurmJob| {
+                let id = known.job.id;
+                let is_loose = !known.is_held
+                    && known.reason != IN_PROLOG
+                    && matches!(known.job.phase, Phase::Pending | Phase::Running);
+                is_loose
+                    && (guards_all || queue.records.contains_key(&id))
+                    && !queue.starts.contains_key(&id)
+                    && self.is_managed(&known.job)
+            };
+            queue
+                .jobs()
+                .filter(has_slipped)
+                .take(MAX_NAMED_JOBS)
+                .cloned()
+                .collect()
+        };
+        let claims: Vec<_> = slipped
+            .iter()
+            .filter_map(|known| self.board.claim_as_of(known.job.id, polled_at))
+            .collect();
+        let ids: Vec<JobId> = claims.iter().map(|claim| claim.id).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+
+        self.journal.require_term()?;
+        within(SHORT_PATIENCE, self.slurm.hold_for_scheduler(&ids)).await?;
+        drop(claims);
+
+        slipped.retain(|known| ids.contains(&known.job.id) && !known.is_adopted());
+        for known in &slipped {
+            within(SHORT_PATIENCE, self.slurm.mark_adopted(known)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// What remains to be done for a job's stored start, unless that is under way.
+fn unfinished_start(queue: &Queue, id: JobId) -> Option<Start> {
+    let known = queue.get(id).filter(|_| !queue.starts.contains_key(&id))?;
+    let record = queue.record_of(known)?;
+
+    match (record.stage, known.job.phase) {
+        (Stage::Starting, _) => Some(Start::recover(record.clone())),
+        (Stage::Started, Phase::Pending) => {
+            Some(Start::after_requeue(record.clone(), known.has_failed))
+        }
+        _ => None,
+    }
+}
+
+/// The sorted numbers of the jobs that came, went or changed.
+fn changed(earlier: &Digests, now: &Digests) -> Vec<u32> {
+    let different = now
+        .iter()
+        .filter(|(number, digest)| earlier.get(number) != Some(digest));
+    let gone = earlier.keys().filter(|number| !now.contains_key(number));
+
+    let mut numbers: Vec<u32> = different
+        .map(|(number, _)| number)
+        .chain(gone)
+        .copied()
+        .collect();
+    numbers.sort_unstable();
+    numbers
+}

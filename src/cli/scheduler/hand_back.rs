@@ -1,0 +1,171 @@
+use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
+use wikigate_core::{
+    actor::Actor,
+    job::{JobId, Phase},
+};
+use wikigate_host::random_hex;
+use wikigate_slurm::{
+    self as slurm, Slurm, SlurmJob,
+    start::{Record, Stage},
+};
+
+use super::{Progress, managed_jobs, slurm_of};
+use crate::{
+    cli::{Local, block_on, output},
+    config::Settings,
+    service::Services,
+    store::Store,
+};
+
+/// First stop every gateway that runs with --slurm, and take job_submit.lua's rules out. Then run this with the gateway's
+/// settings. Each job gets the request that its owner gave it and is released, unless its owner or an administrator holds
+/// it. The nodes stay in the inventory, and become the operators' again.
+#[derive(clap::Args)]
+pub struct HandBack {
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    local: Local,
+}
+
+impl HandBack {
+    pub fn run(self) -> Result<()> {
+        let settings = self.local.settings()?;
+        block_on(self.hand_back(settings))
+    }
+
+    async fn hand_back(&self, mut settings: Settings) -> Result<()> {
+        let slurm = slurm_of(&settings);
+        let jobs = managed_jobs(&slurm, &settings).await?;
+        let mut progress = Progress::new(self.dry_run);
+        if self.dry_run {
+            hand_jobs_back(&slurm, &jobs, &HashMap::default(), &mut progress).await?;
+            return progress.finish("handed back");
+        }
+
+        require_rules_gone(&slurm, &settings).await?;
+        let store = open_store(&settings)
+            .await
+            .context("stop the gateway first")?;
+        require_no_follower(&store, &settings).await?;
+        let records = store.starts().await?.into_iter().collect();
+        hand_jobs_back(&slurm, &jobs, &records, &mut progress).await?;
+
+        // The services are opened as those of a gateway that does not follow Slurm, and that nobody can reach.
+        settings.slurm = false;
+        let services =
+            Services::open(settings, store, &random_hex(24)?, "hand-back".to_owned()).await?;
+        services
+            .inventory
+            .release_slurms_nodes(&Actor::Gateway)
+            .await?;
+        services.close().await;
+
+        output::line("The nodes are no longer Slurm's")?;
+        progress.finish("handed back")
+    }
+}
+
+async fn open_store(settings: &Settings) -> Result<Store> {
+    Ok(Store::open(
+        settings.database.as_deref(),
+        &settings.state_dir()?,
+        &random_hex(4)?,
+    )
+    .await?)
+}
+
+async fn require_rules_gone(slurm: &Slurm, settings: &Settings) -> Result<()> {
+    let config = slurm.config().await?;
+    if !config.has_lua() {
+        return Ok(());
+    }
+
+    let site = slurm.site(&config).await?;
+    for name in site
+        .partitions
+        .keys()
+        .filter(|name| !settings.exclude_partitions.contains(name))
+    {
+        // Slurm refuses the trial job only where the rules did not answer, and then they are gone.
+        let is_kept = slurm
+            .try_rules(name)
+            .await
+            .is_ok_and(|verdict| verdict.is_kept);
+        ensure!(
+            !is_kept,
+            "new jobs in {name} are still held for the scheduler: take wikigate's rules out of job_submit.lua"
+        );
+    }
+    Ok(())
+}
+
+/// A replica that was killed leaves its name on the lease, so a name counts only if the lease is still being renewed.
+async fn require_no_follower(store: &Store, settings: &Settings) -> Result<()> {
+    let before = store.lease("slurm").await?;
+    if !store.is_shared() || before.holder.is_empty() {
+        return Ok(());
+    }
+
+    tokio::time::sleep(settings.takeover_after.0 / 2).await;
+    let after = store.lease("slurm").await?;
+    if after != before && !after.holder.is_empty() {
+        bail!(
+            "the replica {} still follows Slurm: stop it first",
+            after.replica
+        );
+    }
+    Ok(())
+}
+
+async fn hand_jobs_back(
+    slurm: &Slurm,
+    jobs: &[SlurmJob],
+    records: &HashMap<JobId, Record>,
+    progress: &mut Progress,
+) -> Result<()> {
+    for known in jobs
+        .iter()
+        .filter(|known| known.is_held || known.is_adopted())
+    {
+        let what = match known.job.phase {
+            _ if known.owner_holds() => "stays held by its owner",
+            _ if known.administrator_holds() => "stays held by an administrator",
+            Phase::Pending => "waits for Slurm",
+            _ => "runs on",
+        };
+        let is_for_scheduler =
+            known.is_adopted() || known.owner_holds() || records.contains_key(&known.job.id);
+        if is_for_scheduler {
+            let record = records
+                .get(&known.job.id)
+                .filter(|record| record.is_of(&known.job));
+            progress
+                .job(known, what, hand_job_back(slurm, known, record))
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+async fn hand_job_back(
+    slurm: &Slurm,
+    known: &SlurmJob,
+    record: Option<&Record>,
+) -> slurm::Result<()> {
+    let id = known.job.id;
+    let is_tied = |record: &&Record| {
+        record.stage != Stage::Restored && known.job.phase == Phase::Pending && known.is_held
+    };
+    if let Some(record) = record.filter(is_tied) {
+        slurm.update(id, &record.shape.fields()).await?;
+    }
+
+    // An owner's hold is a user's hold in Slurm too, which the owner can release once the mark is gone.
+    if known.is_held && !known.owner_holds() && !known.administrator_holds() {
+        slurm.release(&[id]).await?;
+    }
+    slurm.remove_marks(known).await
+}

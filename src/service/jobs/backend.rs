@@ -1,0 +1,170 @@
+//! What a back end does for the `Jobs` service, and what it is given to do it with.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use wikigate_core::{
+    actor::Actor,
+    hostlist::{Hostlist, Name},
+    inventory::{Node, NodeCommand, Owner, Planner, Snapshot},
+    job::{Command, Forecast, Job},
+    time::UnixSeconds,
+};
+
+use super::{Board, Claim, JobError};
+use crate::{
+    api::{Entry, Outcome},
+    service::{
+        Error, Result,
+        database::{Cause, Database, Health},
+        inventory::Inventory,
+        lease::Lease,
+    },
+    store::{Store, Writing},
+};
+
+/// Something that runs jobs.
+///
+/// It is asked for nothing until it has called [`Board::publish_all`] in the current term of its lease.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Whose nodes run the jobs. A scheduler is told of no others.
+    fn owner(&self) -> Owner;
+
+    /// Whether jobs can be put on a node.
+    fn runs_jobs_on(&self, node: &Node) -> bool {
+        node.info.owner == self.owner()
+    }
+
+    /// When the published jobs and nodes were last known to be true, and what has gone wrong since.
+    fn health(&self) -> Health;
+
+    /// The back end's own loop. It runs on every replica that has the back end, and acts while [`Journal::term`] is set.
+    async fn run(self: Arc<Self>);
+
+    /// Carries out a command, and publishes its effect through the order's claim before it returns.
+    ///
+    /// A start is accepted once it is durable. The job is then published as starting or running, with its allocation,
+    /// which is what makes its resources count as taken. The future is dropped if it runs past the deadline.
+    async fn command(&self, order: &mut Order<'_>) -> Result<(), JobError>;
+
+    /// When and where a pending job could start, on `nodes` or on any.
+    async fn forecast(
+        &self,
+        job: &Job,
+        not_before: Option<UnixSeconds>,
+        nodes: Option<Hostlist>,
+    ) -> Result<Forecast, JobError>;
+
+    /// Drains, downs or resumes nodes that the inventory does not let operators change. `names` are in natural order.
+    async fn command_nodes(
+        &self,
+        _cause: Cause,
+        _names: Vec<Name>,
+        _command: NodeCommand,
+    ) -> Result<Outcome> {
+        Err(Error::Conflict(
+            "these nodes are not this back end's".to_owned(),
+        ))
+    }
+
+    /// A scheduler that holds the key has asked for jobs.
+    fn note_scheduler(&self) {}
+}
+
+/// One command, with the sole right to act on its job.
+pub struct Order<'a> {
+    pub actor: &'a Actor,
+    pub command: &'a Command,
+    pub claim: Claim<'a>,
+    /// A back end that has committed [`Self::entry`] in a transaction of its own sets this. Otherwise the service
+    /// records the command once it is over.
+    pub is_recorded: bool,
+}
+
+impl Order<'_> {
+    /// The command's entry in the history, without an error.
+    pub fn entry(&self) -> Entry {
+        super::commands::entry(
+            self.actor,
+            self.claim.id,
+            self.command,
+            self.claim.job().as_deref(),
+        )
+    }
+}
+
+/// All that a back end may use of the gateway.
+pub struct Handles {
+    pub board: Arc<Board>,
+    pub journal: Journal,
+    pub nodes: Nodes,
+}
+
+/// The store, for as long as this replica holds the back end's lease.
+#[derive(Clone)]
+pub struct Journal {
+    database: Arc<Database>,
+    lease: Arc<Lease>,
+}
+
+impl Journal {
+    pub(super) fn new(database: Arc<Database>, lease: Arc<Lease>) -> Self {
+        Self { database, lease }
+    }
+
+    /// `None` unless this replica is the active one. It rises with each takeover, after which all that the back end
+    /// remembers must be read again.
+    pub fn term(&self) -> Option<u64> {
+        self.lease.term()
+    }
+
+    /// Refuses unless this replica is the active one.
+    pub fn require_term(&self) -> Result<u64> {
+        self.term().ok_or_else(deposed)
+    }
+
+    /// For reading.
+    pub fn store(&self) -> &Store {
+        &self.database.store
+    }
+
+    /// Begins a transaction, in which the database has confirmed that the lease is still this replica's.
+    pub async fn write(&self) -> Result<Writing> {
+        let mut writing = self.database.store.write().await?;
+        let is_mine = self.lease.confirm(&mut writing).await?;
+        if is_mine { Ok(writing) } else { Err(deposed()) }
+    }
+
+    /// Adds an entry to the history.
+    pub async fn record(&self, entry: Entry) -> Result<()> {
+        self.database.record(entry).await
+    }
+}
+
+fn deposed() -> Error {
+    Error::Unavailable("another replica has become the active one".to_owned())
+}
+
+/// Reading the inventory, and publishing what the back end knows of its nodes.
+#[derive(Clone)]
+pub struct Nodes(Arc<Inventory>);
+
+impl Nodes {
+    pub(super) fn new(inventory: Arc<Inventory>) -> Self {
+        Self(inventory)
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.0.snapshot()
+    }
+
+    /// The change is published before this returns. `make` runs again if another replica writes first.
+    pub async fn publish(
+        &self,
+        cause: Cause,
+        make: impl Fn(&mut Planner<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Outcome> {
+        self.0.change(cause, make).await
+    }
+}
