@@ -1,14 +1,13 @@
 //! The Wiki socket, without Slurm.
 
 use std::{
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::TcpStream,
 };
 
-use proptest::{collection::vec, prelude::*};
 use reqwest::Method;
 use rustix::process::Signal;
-use wikigate_core::wiki::checksum::{Crc, Key};
+use wikigate_core::wiki::checksum::Key;
 use wikigate_host::now;
 
 use crate::{
@@ -26,20 +25,6 @@ fn the_checksum_is_the_one_that_maui_sends() {
         frame(Key(42), 1_798_718_068, "root", "CMD=GETNODES ARG=0:ALL"),
         sent
     );
-    assert_eq!(
-        ["42", "0x2A", "052"].map(|text| text.parse::<Key>().unwrap()),
-        [Key(42); 3]
-    );
-}
-
-proptest! {
-    #![proptest_config(crate::seeded(200))]
-
-    #[test]
-    fn crcs_of_parts_join_into_the_crc_of_the_whole(parts in vec(vec(any::<u8>(), 0..300), 0..6)) {
-        let joined = parts.iter().fold(Crc::of(&[]), |crc, part| crc.then(Crc::of(part)));
-        prop_assert_eq!(joined, Crc::of(&parts.concat()));
-    }
 }
 
 #[test]
@@ -70,6 +55,7 @@ fn only_the_client_that_initializes_gets_folds() {
         gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=N EPORT=0"),
         "SC=0 RESPONSE=EPORT=0 USEHOSTEXP=N"
     );
+
     let later = format!("CMD=GETNODES ARG={}:ALL", now().0 + 5);
     assert_eq!(
         gateway.ask_as("moab", &later),
@@ -87,10 +73,12 @@ fn the_time_of_a_request_decides_how_much_is_said() {
     let gateway = Setup::new().start_with(CLUSTER);
     let imported = now().0;
     wait_until("the next second", || now().0 > imported);
+
     gateway.drain("tux3", "fan").json();
     let at = |time: i64| gateway.ask(&format!("CMD=GETNODES ARG={time}:tux4"));
     assert_eq!(at(now().0 + 1), "SC=0 ARG=1#tux4:STATE=Idle;");
     assert!(at(imported + 1).contains("FEATURE=ib;") && !at(imported + 1).contains("CPROC"));
+
     gateway
         .send(Method::PATCH, "/v1/nodes/tux4", r#"{"cpus": 6}"#)
         .json();
@@ -186,6 +174,7 @@ fn without_a_key_it_serves_nodes_alone_and_on_loopback_alone() {
     .unwrap();
     assert_eq!(line, "SC=0 ARG=1#tux1:STATE=Idle;\n");
     assert_has(gateway.ask("CMD=CANCELJOB ARG=1 TYPE=ADMIN"), "SC=-420");
+
     for setup in [Setup::new(), Setup::new().with_key()] {
         assert_has(
             run_failing(&mut setup.set("wiki", "0.0.0.0:0").command(&["serve"])),
@@ -201,7 +190,17 @@ fn a_peer_that_is_not_listed_hears_nothing() {
         .set("wiki_peers", "192.0.2.0/24")
         .start_with(CLUSTER);
     let request = frame(KEY, now().0, "maui", "CMD=GETNODES ARG=0:ALL");
-    assert_eq!(exchange(&gateway.wiki, request).unwrap_or_default(), "");
+
+    // The gateway closes without reading, which the system may turn into a reset.
+    match exchange(&gateway.wiki, request) {
+        Ok(reply) => assert_eq!(reply, ""),
+        Err(error) => assert_ne!(error.kind(), ErrorKind::ConnectionRefused),
+    }
+    assert_has(
+        gateway.get("/metrics").text,
+        "frontend=\"wiki\",code=\"-420\"} 1",
+    );
+    assert_has(gateway.setup.log(), "the address is not in wiki_peers");
 }
 
 #[test]
@@ -213,14 +212,63 @@ fn idle_connections_hold_nobody_up_and_sigterm_lets_a_request_finish() {
     let mut slow = TcpStream::connect(&gateway.wiki).unwrap();
     slow.write_all(b"CMD=GETNODES ").unwrap();
     assert_has(gateway.ask("CMD=GETNODES ARG=0:ALL"), "SC=0 ARG=14#");
+
     drop(idle);
     gateway.process.signal(Signal::TERM);
     wait_until("the listener to close", || {
         TcpStream::connect(&gateway.wiki).is_err()
     });
+
     slow.write_all(b"ARG=0:ALL\n").unwrap();
     let mut reply = String::new();
     slow.read_to_string(&mut reply).unwrap();
     assert_has(reply, "SC=0 ARG=14#");
     assert!(gateway.process.0.wait().unwrap().success());
+}
+
+#[test]
+fn a_peer_that_keeps_guessing_the_key_is_closed_on_for_a_while() {
+    let gateway = Setup::new().with_key().start_with(CLUSTER);
+    let is_answered = |key| {
+        let request = frame(key, now().0, "maui", "CMD=GETNODES ARG=0:tux1");
+        !exchange(&gateway.wiki, request).unwrap().is_empty()
+    };
+
+    let answered = (1..=200).filter(|guess| is_answered(Key(*guess))).count();
+    assert!(
+        (10..20).contains(&answered),
+        "{answered} guesses were checked"
+    );
+    wait_until("the end of the block", || is_answered(KEY));
+}
+
+#[test]
+fn moabs_dialect_outlasts_a_restart_of_the_gateway() {
+    let mut gateway = Setup::new().with_key().start_with(CLUSTER);
+    gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=N EPORT=0");
+
+    gateway.restart();
+    assert_has(
+        gateway.ask_as("moab", "CMD=GETNODES ARG=0:ALL"),
+        "#gpu[01-02]:",
+    );
+    assert_has(gateway.ask("CMD=GETNODES ARG=0:ALL"), "#gpu01:");
+}
+
+#[test]
+fn maui_is_told_of_no_more_classes_than_it_holds() {
+    let partitions: String = (1..=20)
+        .map(|index| format!("PartitionName=p{index} Nodes=n1\n"))
+        .collect();
+    let gateway = Setup::new().start_with(&format!("NodeName=n1 CPUs=1 State=IDLE\n{partitions}"));
+
+    assert_eq!(
+        gateway.ask("CMD=GETNODES ARG=0:ALL").matches("[p").count(),
+        2 * 15
+    );
+    assert_has(
+        gateway.get("/metrics").text,
+        "wikigate_maui_left_out{what=\"classes\"} 5",
+    );
+    assert_has(gateway.setup.log(), "not told of 5 partitions");
 }

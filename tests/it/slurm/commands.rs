@@ -28,6 +28,7 @@ fn a_job_is_suspended_resumed_and_cancelled() {
     wait_until("the job's end", || {
         site.slurm.show(&id, "%T") == "CANCELLED"
     });
+
     for command in ["CANCELJOB TYPE=ADMIN", "REQUEUEJOB", "SIGNALJOB VALUE=10"] {
         site.refuse(&format!("{command} ARG={id}"), -700, "is removed");
     }
@@ -49,6 +50,7 @@ fn a_signal_and_a_message_reach_the_job_and_its_exit_code_comes_back() {
     let id = site.running(&["--output=out", script], "n1");
     let output = || fs::read_to_string(site.slurm.path("work/out")).unwrap_or_default();
     wait_until("the job to begin", || output().contains("waiting"));
+
     site.order(&format!(
         "NOTIFYJOB ARG={id} MSG=--help $(reboot) in 5 minutes"
     ));
@@ -57,6 +59,7 @@ fn a_signal_and_a_message_reach_the_job_and_its_exit_code_comes_back() {
     });
     site.order(&format!("SIGNALJOB ARG={id} ACTION=signal VALUE=SIGUSR1"));
     site.await_record(&id, "STATE=Completed");
+
     site.gateway
         .ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
     assert_has(
@@ -71,7 +74,8 @@ fn a_signal_and_a_message_reach_the_job_and_its_exit_code_comes_back() {
 #[ignore = "needs Slurm"]
 fn a_pending_job_is_modified_and_stays_held() {
     let site = Site::start();
-    let (id, other) = (site.submit(&["--ntasks=2"]), site.submit(&[]));
+    let id = site.submit(&["--ntasks=2"]);
+    let other = site.submit(&[]);
     let modify = |changes: &str| site.order(&format!("MODIFYJOB ARG={id} {changes}"));
     modify("TIMELIMIT=7 PARTITION=short JOBNAME='a b' COMMENT='x Priority=9' RFEATURES=ib NODES=2");
     assert_has(site.record(&id), "WCLIMIT=420;TASKS=2;NODES=2;");
@@ -79,6 +83,7 @@ fn a_pending_job_is_modified_and_stays_held() {
         site.slurm.show(&id, "%l|%P|%j|%k|%f|%Q"),
         "7:00|short|a b|x Priority=9|ib|0"
     );
+
     modify("HOSTLIST=n1:n2");
     assert_eq!(site.slurm.show(&id, "%n"), "n[1-2]");
     for change in [
@@ -109,6 +114,7 @@ fn a_pending_job_is_modified_and_stays_held() {
         -700,
         "did not change Account",
     );
+
     site.let_slurm_schedule();
     assert_eq!(site.slurm.show(&id, "%T %l"), "PENDING 7:00");
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1:n2"));
@@ -132,6 +138,7 @@ fn both_forms_of_jobwillrun_say_when_and_where() {
             && reply.ends_with(" NODES=n3"),
         "{reply}"
     );
+
     let later = now().0 + 3600;
     let reply = site
         .gateway

@@ -20,6 +20,7 @@ fn slurm_owns_its_nodes_and_a_quiet_poll_writes_nothing() {
         "n[1-2] drained say \"hi\"; $(id)\n"
     );
     assert_eq!(gateway.history("action=drain")[0]["actor"], "admin");
+
     gateway.cli(&["resume", "n[1-4]"]);
     gateway
         .send(Method::PATCH, "/v1/nodes/n1", r#"{"cpus": 9}"#)
@@ -69,6 +70,7 @@ fn with_slurm_stopped_or_frozen_nothing_is_forgotten_and_the_scheduler_waits() {
         site.await_record(&id, "STATE=Idle");
     }
     wait_until("the node", || site.gateway.node("n1")["state"] == "idle");
+
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
 }
 
@@ -94,6 +96,7 @@ fn events_go_to_the_backup_host_when_the_first_is_away() {
         event
     };
     assert_eq!(next(), "1235\0");
+
     // The second job comes within the interval, and is told of at its end.
     for _ in 0..2 {
         site.submit(&[]);
@@ -115,18 +118,48 @@ fn a_node_that_slurm_lacks_is_kept_and_not_offered() {
     );
     let site = Site::with(setup);
     assert_eq!(site.gateway.hostlist("partition=batch"), "a1,n[1-4]");
-    assert_has(site.gateway.ask("CMD=GETNODES ARG=0:ALL"), "SC=0 ARG=4#n1:");
+    assert_has(site.gateway.ask("CMD=GETNODES ARG=0:ALL"), "SC=0 ARG=4#n4:");
     assert!(
         site.gateway
             .cli(&["nodes", "-o", "native"])
             .starts_with("n1 ")
     );
+
     let id = site.submit(&["--exclude=n1"]);
     assert_has(site.record(&id), "HOSTLIST=n2:n3:n4;");
     site.refuse(
         &format!("STARTJOB ARG={id} TASKLIST=a1"),
         -700,
-        "not one of Slurm's",
+        "a1 is not one of the nodes that run",
     );
     assert_has(site.gateway.setup.log(), "Slurm lacks a1");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_drain_through_slurm_keeps_earlier_reasons_and_who_gave_them() {
+    let site = Site::start();
+    let gateway = &site.gateway;
+    let reasons = || {
+        run(&mut site
+            .slurm
+            .command("sinfo", &["-h", "-R", "-S", "N", "-o", "%N %E"]))
+    };
+    gateway.drain("n2", "bad DIMM").json();
+
+    let outcome = gateway.drain("n[1-3]", "rack work").json();
+    assert_eq!(
+        [&outcome["kept"][0]["nodes"], &outcome["kept"][0]["reason"]],
+        ["n2", "bad DIMM"]
+    );
+    site.slurm
+        .scontrol(&["update", "NodeName=n4", "State=DRAIN", "Reason=smoke"]);
+    wait_until("a poll", || gateway.node("n4")["reason"] == "smoke");
+    assert_eq!(
+        ["n1", "n2", "n4"].map(|name| gateway.node(name)["reason_by"].take()),
+        ["admin", "admin", "root"]
+    );
+
+    gateway.cli(&["resume", "n[1-4]", "--only-reason", "rack work"]);
+    assert_eq!(reasons(), "n2 bad DIMM\nn4 smoke\n");
 }

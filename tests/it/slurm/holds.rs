@@ -13,7 +13,8 @@ use crate::support::{Setup, assert_has, run, run_failing, slurm::Slurm, wait_unt
 #[ignore = "needs Slurm"]
 fn an_owner_cannot_get_past_the_scheduler() {
     let site = Site::start();
-    let (id, both) = (site.submit(&[]), site.submit(&["--partition=own,batch"]));
+    let id = site.submit(&[]);
+    let both = site.submit(&["--partition=own,batch"]);
     let job = format!("JobId={id}");
     for arguments in [
         &["release", &id][..],
@@ -54,9 +55,10 @@ fn an_owner_cannot_get_past_the_scheduler() {
         "heterogeneous",
     );
 
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
+    site.run_on(&id, "n1");
     run(&mut site.slurm.as_owner("scontrol", &["requeue", &id]));
     site.await_record(&id, "STATE=Idle");
+
     site.let_slurm_schedule();
     assert_eq!(
         [&id, &both].map(|id| site.slurm.show(id, "%T")),
@@ -85,7 +87,7 @@ fn a_job_that_slurm_would_not_start_is_on_hold() {
         assert_has(site.record(&id), "STATE=Hold;");
         site.refuse(&format!("STARTJOB ARG={id} TASKLIST=n1"), -700, why);
     }
-    for (hold, release) in [
+    for (mut hold, mut release) in [
         (
             site.slurm.as_owner("scontrol", &["hold", &first]),
             site.slurm.as_owner("scontrol", &["release", &first]),
@@ -95,13 +97,13 @@ fn a_job_that_slurm_would_not_start_is_on_hold() {
             site.slurm.command("scontrol", &["uhold", &first]),
         ),
     ] {
-        run(&mut { hold });
+        run(&mut hold);
         site.refuse(
             &format!("STARTJOB ARG={first} TASKLIST=n1"),
             -700,
             "held by",
         );
-        run(&mut { release });
+        run(&mut release);
         site.await_record(&first, "STATE=Idle");
     }
 }
@@ -132,7 +134,8 @@ fn a_users_text_forges_no_field_and_no_record() {
     .trim()
     .to_owned();
     site.await_record(&id, "STATE=Idle");
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
+
+    site.run_on(&id, "n1");
     site.gateway
         .ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
     for scheduler in ["maui", "moab"] {
@@ -169,31 +172,6 @@ fn the_jobs_of_a_hidden_partition_are_not_listed() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn the_doctor_passes_a_sound_site_and_names_a_fault() {
-    let site = Site::start();
-    assert_has(
-        site.gateway.cli(&["doctor"]),
-        "ok    jobs in batch wait for the scheduler",
-    );
-    let said = run_failing(
-        site.gateway
-            .command(&["doctor"])
-            .env("WIKIGATE_EXCLUDE_PARTITIONS", "short")
-            .env("WIKIGATE_WIKI_KEY", "5"),
-    );
-    for finding in [
-        "jobs in own get past the scheduler",
-        "jobs in short are held and never started",
-        "SC=-422",
-        "3 of the checks",
-    ] {
-        assert_has(&said, finding);
-    }
-    assert_eq!(run(&mut site.slurm.command("squeue", &["--noheader"])), "");
-}
-
-#[test]
-#[ignore = "needs Slurm"]
 fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
     let site = Site::start();
     let id = site.running(
@@ -201,10 +179,12 @@ fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
         "n1",
     );
     site.await_record(&id, "STATE=Completed");
+
     run(&mut site.slurm.as_owner("scontrol", &["requeue", &id]));
     site.let_slurm_schedule();
     site.await_record(&id, "STATE=Idle");
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n2"));
+
+    site.run_on(&id, "n2");
 
     run(&mut site.slurm.as_owner("scontrol", &["requeuehold", &id]));
     wait_until("its request back", || {
@@ -215,6 +195,7 @@ fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
         -700,
         "held by its owner",
     );
+
     run(&mut site.slurm.as_owner("scontrol", &["release", &id]));
     site.await_record(&id, "STATE=Idle");
 }
@@ -237,13 +218,39 @@ fn a_job_is_not_held_again_until_its_prolog_is_over() {
         &["n1"],
         &[],
     );
-    let site = Site {
-        gateway: slurm.behind(setup).start(),
-        slurm,
-    };
+    let site = Site::on(slurm, setup);
     let id = site.running(&[], "n1");
-    (0..2).for_each(|_| drop(site.submit(&[])));
+    // Each of these takes a poll, in which the gateway could have held the job.
+    for _ in 0..2 {
+        site.submit(&[]);
+    }
     assert_eq!(site.slurm.show(&id, "%T %r"), "RUNNING Prolog");
+
     fs::write(gate, "").unwrap();
     wait_until("the hold", || site.slurm.show(&id, "%Q") == "0");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn an_administrators_hold_outlasts_a_requeue() {
+    let site = Site::start();
+    let id = site.running(&[], "n1");
+    site.slurm.scontrol(&["hold", &id]);
+
+    site.order(&format!("REQUEUEJOB ARG={id}"));
+    site.await_reason(&id, "held by an administrator");
+    assert_eq!(site.slurm.show(&id, "%T %r %n"), "PENDING JobHeldAdmin");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_may_spread_further_once_its_owner_gives_it_more_tasks() {
+    let site = Site::start();
+    let id = site.submit(&["--ntasks=1"]);
+
+    let change = ["update", &format!("JobId={id}"), "NumTasks=6", "NumCPUs=6"];
+    run(&mut site.slurm.as_owner("scontrol", &change));
+    site.await_record(&id, "TASKS=6;DPROCS=1;");
+
+    site.run_on(&id, "n[1-3]*2");
 }

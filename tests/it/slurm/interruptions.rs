@@ -10,10 +10,8 @@ use crate::{
 
 fn with_tripwire() -> Site {
     let setup = Setup::new();
-    let (bin, path) = (
-        setup.path("bin"),
-        format!("TRIPWIRE={}", setup.path("tripwire").display()),
-    );
+    let bin = setup.path("bin");
+    let path = format!("TRIPWIRE={}", setup.path("tripwire").display());
     fs::create_dir(&bin).unwrap();
     symlink(
         env::current_dir().unwrap().join("tests/tripwire"),
@@ -39,18 +37,24 @@ fn a_gateway_killed_between_any_two_steps_finishes_or_undoes_the_start() {
     ] {
         let id = site.submit(&["--ntasks=2"]);
         site.gateway.setup.write("tripwire", step);
-        wiki::ask(
+        let answer = wiki::ask(
             &site.gateway.wiki,
             "maui",
             &format!("CMD=STARTJOB ARG={id} TASKLIST=n1:n2"),
-        )
-        .unwrap_err();
+        );
+        assert!(
+            answer.is_err() || step.ends_with("uhold"),
+            "{step}: {answer:?}"
+        );
+        wait_until("the gateway's end", || site.gateway.process.has_ended());
         wait_until("the job", || {
             !runs || site.slurm.show(&id, "%T") == "RUNNING"
         });
         site.gateway.restart();
         let entry = wait_for("the recovery", || {
-            site.gateway.history(&format!("job={id}")).pop()
+            site.gateway
+                .history(&format!("job={id}&actor=(gateway)"))
+                .pop()
         });
         assert_eq!(
             entry["action"],
@@ -65,7 +69,7 @@ fn a_gateway_killed_between_any_two_steps_finishes_or_undoes_the_start() {
             );
         } else {
             assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0", "{step}");
-            site.order(&format!("STARTJOB ARG={id} TASKLIST=n3:n3"));
+            site.run_on(&id, "n3:n3");
         }
     }
 }
@@ -129,10 +133,10 @@ fn a_standby_takes_over_from_a_replica_killed_during_starts_and_no_job_starts_tw
         });
         // Like a scheduler that heard no answer, this asks for every start again.
         for job in &batch {
-            let is_settled =
+            let is_answered =
                 |reply: String| reply.starts_with("SC=0") || reply.contains("not pending");
             wait_until("the start", || {
-                is_settled(start(&replicas[1 - active].wiki, job).unwrap())
+                is_answered(start(&replicas[1 - active].wiki, job).unwrap())
             });
         }
         replicas[active].restart();
@@ -140,11 +144,12 @@ fn a_standby_takes_over_from_a_replica_killed_during_starts_and_no_job_starts_tw
     }
     let ran = || fs::read_to_string(slurm.path("work/ran")).unwrap_or_default();
     wait_until("the jobs", || ran().lines().count() >= jobs.len());
+
     let mut ran: Vec<_> = ran().lines().map(str::to_owned).collect();
-    [&mut ran, &mut jobs]
-        .into_iter()
-        .for_each(|lines| lines.sort());
+    ran.sort();
+    jobs.sort();
     assert_eq!(ran, jobs);
+
     println!("{} kills, {} jobs", jobs.len() / 4, jobs.len());
 }
 
@@ -154,11 +159,29 @@ fn a_job_that_is_moved_between_the_steps_of_its_start_is_stopped() {
     let site = with_tripwire();
     let id = site.submit(&[]);
     site.gateway.setup.write("tripwire", "move release");
-    site.refuse(
-        &format!("STARTJOB ARG={id} TASKLIST=n1"),
-        -700,
-        "was moved to n4",
-    );
-    assert!(!site.await_record(&id, "STATE=Idle").contains("HOSTLIST"));
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
+
+    let entry = wait_for("the undoing", || {
+        site.gateway.history("action=undo-start").pop()
+    });
+    assert_has(entry["error"].as_str().unwrap(), "was moved to n4");
+    assert!(!site.await_record(&id, "STATE=Idle").contains("HOSTLIST"));
+
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_drain_that_slurm_does_not_answer_keeps_its_author() {
+    let site = with_tripwire();
+    site.gateway.setup.write("tripwire", "stall update");
+
+    site.gateway
+        .drain("n1", "fan")
+        .assert_refused(503, "may still take effect");
+    let entry = wait_for("the drain", || site.gateway.history("action=drain").pop());
+    assert_eq!(
+        [&entry["actor"], &site.gateway.node("n1")["reason_by"]],
+        ["admin"; 2]
+    );
 }

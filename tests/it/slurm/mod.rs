@@ -4,9 +4,13 @@ mod commands;
 mod following;
 mod holds;
 mod interruptions;
+mod limits;
+mod model;
+mod polls;
 mod starts;
+mod switching;
 
-use crate::support::{Gateway, Setup, assert_has, slurm::Slurm, wait_for};
+use crate::support::{Gateway, Setup, assert_has, slurm::Slurm, wait_for, wait_until};
 
 /// Each test has a cluster of its own.
 struct Site {
@@ -20,11 +24,13 @@ impl Site {
     }
 
     fn with(setup: Setup) -> Self {
-        let slurm = Slurm::start();
-        Self {
-            gateway: slurm.behind(setup).start(),
-            slurm,
-        }
+        Self::on(Slurm::start(), setup)
+    }
+
+    fn on(slurm: Slurm, setup: Setup) -> Self {
+        let gateway = slurm.behind(setup).start();
+        wait_until("the first poll", || gateway.get("/v1/jobs").status == 200);
+        Self { gateway, slurm }
     }
 
     /// Submits a job, and waits until the gateway lists it.
@@ -38,8 +44,18 @@ impl Site {
     #[track_caller]
     fn running(&self, options: &[&str], tasks: &str) -> String {
         let id = self.submit(options);
-        self.order(&format!("STARTJOB ARG={id} TASKLIST={tasks}"));
+        self.run_on(&id, tasks);
         id
+    }
+
+    /// Starts a job, and waits until the start is confirmed.
+    #[track_caller]
+    fn run_on(&self, id: &str, tasks: &str) {
+        self.order(&format!("STARTJOB ARG={id} TASKLIST={tasks}"));
+        wait_until("the start's end", || {
+            self.reason(id) != "its start is under way"
+        });
+        assert_ne!(self.slurm.show(id, "%T"), "PENDING", "{}", self.reason(id));
     }
 
     /// A command that must succeed.
@@ -69,11 +85,38 @@ impl Site {
         })
     }
 
+    /// The id and state of each record of a poll such as Maui makes.
+    fn poll(&self) -> Vec<String> {
+        let reply = self.gateway.ask("CMD=GETJOBS ARG=0:ALL");
+        let records = reply.split('#').skip(1).filter(|record| !record.is_empty());
+        records
+            .map(|record| record.split(';').next().unwrap().replace(":STATE=", " "))
+            .collect()
+    }
+
+    /// Why the job waits, by the JSON.
+    fn reason(&self, id: &str) -> String {
+        let jobs = self.gateway.get("/v1/jobs").json();
+        let job = jobs["jobs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|job| job["id"] == id);
+        job.and_then(|job| job["reason"].as_str())
+            .unwrap_or_default()
+            .to_owned()
+    }
+
+    #[track_caller]
+    fn await_reason(&self, id: &str, part: &str) {
+        wait_until(&format!("{part} in the reason of job {id}"), || {
+            self.reason(id).contains(part)
+        });
+    }
+
     /// Lets Slurm's own scheduler have a turn: it starts a job that is queued after all the others.
     fn let_slurm_schedule(&self) {
-        self.await_record(
-            &self.slurm.submit(&["--partition=own", "--wrap=true"]),
-            "STATE=Completed",
-        );
+        let last = self.slurm.submit(&["--partition=own", "--wrap=true"]);
+        self.await_record(&last, "STATE=Completed");
     }
 }

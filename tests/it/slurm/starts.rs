@@ -1,7 +1,7 @@
 use std::thread;
 
 use super::Site;
-use crate::support::{assert_has, wait_until};
+use crate::support::{Setup, assert_has, slurm::Slurm, wait_for};
 
 #[test]
 #[ignore = "needs Slurm"]
@@ -10,12 +10,18 @@ fn a_job_runs_where_the_scheduler_says_and_the_very_next_replies_show_it() {
     let id = site.submit(&["--ntasks=6", "--time=5", "--mem-per-cpu=50"]);
     assert_has(site.record(&id), "STATE=Idle;");
     assert_has(site.record(&id), "WCLIMIT=300;TASKS=6;DPROCS=1;");
+
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n2:n2:n2:n4:n4:n4"));
-    let (job, node) = (site.record(&id), site.gateway.ask("CMD=GETNODES ARG=0:n4"));
+    let job = site.record(&id);
     assert_has(&job, "STATE=Running;");
     assert_has(&job, "TASKLIST=n2:n2:n2:n4:n4:n4;");
-    assert_has(node, "APROC=1;AMEMORY=850;");
-    assert_eq!(site.slurm.show(&id, "%T %N %C"), "RUNNING n[2,4] 6");
+    assert_has(
+        site.gateway.ask("CMD=GETNODES ARG=0:n4"),
+        "APROC=1;AMEMORY=850;",
+    );
+
+    site.slurm
+        .await_shown(&id, "%T %N %C %Q", "RUNNING n[2,4] 6 0");
     let entry = &site.gateway.history(&format!("job={id}"))[0];
     assert_eq!(
         [&entry["actor"], &entry["action"], &entry["nodes"]],
@@ -26,10 +32,34 @@ fn a_job_runs_where_the_scheduler_says_and_the_very_next_replies_show_it() {
 
 #[test]
 #[ignore = "needs Slurm"]
+fn starts_in_quick_succession_fill_the_nodes_and_no_more() {
+    let site = Site::start();
+    let ids: Vec<_> = (0..17).map(|_| site.slurm.submit(&[])).collect();
+    site.await_record(&ids[16], "STATE=Idle");
+
+    for (index, id) in ids[..16].iter().enumerate() {
+        site.order(&format!("STARTJOB ARG={id} TASKLIST=n{}", 1 + index % 4));
+    }
+    site.refuse(
+        &format!("STARTJOB ARG={} TASKLIST=n4", ids[16]),
+        -700,
+        "n4 has room for 0",
+    );
+
+    for (index, id) in ids[..16].iter().enumerate() {
+        site.slurm
+            .await_shown(id, "%T %Q %N", &format!("RUNNING 0 n{}", 1 + index % 4));
+    }
+    assert_eq!(site.gateway.history("action=undo-start").len(), 0);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
 fn moab_gets_folded_task_lists_and_an_empty_list_lets_slurm_choose() {
     let site = Site::start();
     site.gateway
         .ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=T EPORT=0");
+
     let id = site.running(&["--ntasks=4"], "n[1-2]*2");
     assert_has(
         site.gateway
@@ -46,16 +76,18 @@ fn a_repeated_start_neither_moves_nor_shrinks_the_job() {
     let site = Site::start();
     let id = site.submit(&["--ntasks=2"]);
     let start = format!("CMD=STARTJOB ARG={id} TASKLIST=n1:n2");
+
     let mut replies = thread::scope(|scope| {
-        [(); 3]
-            .map(|()| scope.spawn(|| site.gateway.ask(&start)))
-            .map(|ask| ask.join().unwrap())
+        let askers = [(); 3].map(|()| scope.spawn(|| site.gateway.ask(&start)));
+        askers.map(|asker| asker.join().unwrap())
     });
     replies.sort();
     assert_eq!(
         replies.map(|reply| reply[..5].to_owned()),
         ["SC=-7", "SC=-7", "SC=0 "]
     );
+
+    site.slurm.await_shown(&id, "%T %Q", "RUNNING 0");
     site.refuse(
         &format!("STARTJOB ARG={id} TASKLIST=n1:n1"),
         -700,
@@ -77,7 +109,8 @@ fn one_task_of_an_array_starts_and_is_cancelled_alone() {
         -700,
         "no such job",
     );
-    site.order(&format!("STARTJOB ARG={} TASKLIST=n3", task(2)));
+
+    site.run_on(&task(2), "n3");
     site.order(&format!("CANCELJOB ARG={} TYPE=ADMIN", task(1)));
     // Slurm keeps no record of a task that never ran, so the next poll drops it.
     let record = site.record(&task(1));
@@ -85,12 +118,13 @@ fn one_task_of_an_array_starts_and_is_cancelled_alone() {
         record.contains("STATE=Removed") || record == "SC=0 ARG=0#",
         "{record}"
     );
+
     site.let_slurm_schedule();
     assert_eq!(
         [2, 3, 4].map(|number| site.slurm.show(&task(number), "%T %N")),
         ["RUNNING n3", "PENDING", "PENDING"]
     );
-    site.order(&format!("STARTJOB ARG={} TASKLIST=n4", task(3)));
+    site.run_on(&task(3), "n4");
 }
 
 #[test]
@@ -99,11 +133,12 @@ fn a_start_that_cannot_succeed_is_refused_and_touches_nothing() {
     let site = Site::start();
     site.running(&["--ntasks=4"], "n1*4");
     site.gateway.drain("n3", "fan").json();
+
     for (options, tasks, cause) in [
         (&["--ntasks=1"][..], "n1", "n1 has room for 0"),
         (&["--ntasks=1"], "n3", "n3 is in the state drained"),
         (&["--ntasks=1"], "n9", "no node n9"),
-        (&["--ntasks=1"], "n2:n4", "has 2 tasks"),
+        (&["--ntasks=3"], "n2*2:n4*2", "has 4 tasks"),
         (&["--nodes=1", "--ntasks=2"], "n2:n4", "asks for 1 to 1"),
         (&["--constraint=ib"], "n4", "lacks the features"),
         (&["--gres=fpga:1"], "n2", "fpga:1"),
@@ -121,30 +156,35 @@ fn a_start_that_cannot_succeed_is_refused_and_touches_nothing() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_start_that_slurm_turns_down_is_undone() {
+fn a_start_that_slurm_turns_down_is_undone_and_its_owner_can_see_why() {
     let site = Site::start();
-    // The nodes look free, and Slurm keeps them for a reservation that begins within the job's time.
-    site.slurm.scontrol(&[
-        "create",
-        "reservation",
-        "StartTime=now+10minutes",
-        "Duration=60",
-        "Users=root",
-        "Nodes=n[1-2]",
-        "ReservationName=soon",
-    ]);
+    // The gateway does not know which cores a reservation takes, so the nodes look free.
+    let reservation = "create reservation ReservationName=soon StartTime=now+10minutes Duration=60 Users=root Nodes=n1 CoreCnt=3";
+    site.slurm
+        .scontrol(&reservation.split(' ').collect::<Vec<_>>());
     let id = site.submit(&["--ntasks=2", "--time=60"]);
-    site.refuse(
-        &format!("STARTJOB ARG={id} TASKLIST=n1:n2"),
-        -700,
-        "Slurm did not start",
+
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1:n1"));
+    let entry = wait_for("the undoing", || {
+        site.gateway.history("action=undo-start").pop()
+    });
+    assert_has(entry["error"].as_str().unwrap(), "Slurm did not start");
+    site.await_record(&id, "STATE=Idle;");
+    assert_has(site.reason(&id), "its last start failed");
+    assert_has(
+        site.gateway.get("/metrics").text,
+        "wikigate_job_starts_undone_total{cause=",
     );
-    assert_has(site.record(&id), "STATE=Idle;");
+
     site.slurm.scontrol(&["delete", "ReservationName=soon"]);
     site.let_slurm_schedule();
     assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0");
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n4:n4"));
-    assert_eq!(site.slurm.show(&id, "%N"), "n4");
+    assert_has(
+        site.slurm.scontrol(&["show", "job", &id]),
+        "wikigate: the last start failed: Slurm did not start",
+    );
+    site.run_on(&id, "n2:n4");
+    assert_eq!(site.slurm.show(&id, "%N"), "n[2,4]");
 }
 
 #[test]
@@ -161,11 +201,12 @@ fn a_requeued_job_waits_for_the_scheduler_with_its_own_request() {
     site.order(&format!("SUSPENDJOB ARG={id}"));
     site.order(&format!("RESUMEJOB ARG={id}"));
     site.gateway.cli(&["down", "n3", "-r", "smoke"]);
-    wait_until("the requeue", || site.slurm.show(&id, "%T") == "PENDING");
+    site.slurm.await_shown(&id, "%T", "PENDING");
     site.await_record(&id, "STATE=Idle");
+
     site.let_slurm_schedule();
     assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0");
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n2:n4"));
+    site.run_on(&id, "n2:n4");
     assert_eq!(site.slurm.show(&id, "%N"), "n[2,4]");
 }
 
@@ -173,7 +214,7 @@ fn a_requeued_job_waits_for_the_scheduler_with_its_own_request() {
 #[ignore = "needs Slurm"]
 fn maui_is_asked_for_whole_nodes_for_an_exclusive_job_even_while_none_is_free() {
     let site = Site::start();
-    site.running(&["--ntasks=3"], "n1:n2:n3");
+    let other = site.running(&["--ntasks=3"], "n1:n2:n3");
     let id = site.submit(&["--exclusive", "--ntasks=6"]);
     assert_has(site.record(&id), "STATE=Idle;");
     assert_has(site.record(&id), "TASKS=2;NODES=2;DPROCS=-1;");
@@ -182,7 +223,24 @@ fn maui_is_asked_for_whole_nodes_for_an_exclusive_job_even_while_none_is_free() 
         -700,
         "n3 has other jobs",
     );
-    site.order("CANCELJOB ARG=1 TYPE=ADMIN");
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n3:n4"));
+
+    site.order(&format!("CANCELJOB ARG={other} TYPE=ADMIN"));
+    site.slurm.await_shown(&other, "%T", "CANCELLED");
+    site.run_on(&id, "n3:n4");
     assert_eq!(site.slurm.show(&id, "%T %N %C"), "RUNNING n[3-4] 8");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn where_slurm_hands_out_whole_nodes_a_small_job_is_offered_as_one() {
+    let site = Site::on(
+        Slurm::start_with("JobSubmitPlugins=lua\nSelectType=select/linear"),
+        Setup::new(),
+    );
+    let id = site.submit(&[]);
+    assert_has(site.record(&id), "TASKS=1;NODES=1;DPROCS=-1;");
+
+    site.order(&format!("STARTJOB ARG={id} TASKLIST=n2"));
+    assert_has(site.gateway.ask("CMD=GETNODES ARG=0:n2"), "APROC=0;");
+    site.slurm.await_shown(&id, "%T %C", "RUNNING 4");
 }

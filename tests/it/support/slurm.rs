@@ -1,6 +1,9 @@
+//! A real Slurm, whose nodes are all this machine.
+
 use std::{
     ffi::OsStr,
     fs::{self, Permissions},
+    net::TcpStream,
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::PathBuf,
     process::{Command, Stdio},
@@ -13,7 +16,8 @@ use super::{Process, Setup, run, spare_port, wait_until};
 
 /// The unprivileged user who owns the jobs.
 const NOBODY: u32 = 65_534;
-const HOLD_RULE: &str = include_str!("../../../deploy/slurm/job_submit.lua");
+pub const HOLD_RULE: &str = include_str!("../../../deploy/slurm/job_submit.lua");
+
 const COMMON: &str = "
 ClusterName=trial
 SlurmctldHost=localhost(127.0.0.1)
@@ -22,16 +26,21 @@ CredType=cred/none
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MailProg=/bin/true
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU_Memory
-DefMemPerCPU=100
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SchedulerParameters=batch_sched_delay=0,default_queue_depth=5000
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=2
 ";
 
-/// A real Slurm, whose nodes are all this machine.
+/// For a cluster whose own lines name no `SelectType`.
+const SELECTION: &str = "
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=100
+";
+
+pub const NODES: [&str; 4] = ["n1", "n2", "n3", "n4"];
+
 pub struct Slurm {
     pub controller: Option<Process>,
     daemons: Vec<Process>,
@@ -41,23 +50,34 @@ pub struct Slurm {
 impl Slurm {
     /// n1 to n4, with four CPUs each. `batch` and `short` are the scheduler's, and Slurm schedules `own`.
     pub fn start() -> Self {
-        let node = |(name, more)| format!("{} {more}\n", Self::local_node(name));
-        let nodes = [
-            ("n1", "Features=ib"),
-            ("n2", "Features=ib"),
-            ("n3", "Features=big"),
-            ("n4", "Gres=fpga:2"),
-        ];
-        let conf = format!(
-            "JobSubmitPlugins=lua
-GresTypes=fpga
-NodeName=DEFAULT CPUs=4 RealMemory=1000
-{}PartitionName=batch Nodes=n[1-4] Default=YES
-PartitionName=short Nodes=n[1-2] MaxTime=10
-PartitionName=own Nodes=n[3-4]",
-            nodes.map(node).concat()
+        Self::start_with("JobSubmitPlugins=lua")
+    }
+
+    /// The same nodes and partitions, with other lines in place of the hold rule's.
+    pub fn start_with(lines: &str) -> Self {
+        Self::with(&Self::usual_conf(lines), &NODES, &[])
+    }
+
+    /// The usual cluster with slurmdbd, which enforces limits. `nobody` is a user of the account `physics`.
+    pub fn with_accounting(lines: &str) -> Self {
+        let mut slurm = Self::prepare();
+        let port = slurm.start_accounting();
+        let accounting = format!(
+            "JobSubmitPlugins=lua\nAccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageHost=localhost\n\
+             AccountingStoragePort={port}\nAccountingStorageEnforce=limits,qos\n{lines}"
         );
-        Self::with(&conf, &nodes.map(|(name, _)| name), &[])
+        slurm.boot(&Self::usual_conf(&accounting), &NODES, &[]);
+
+        slurm.sacctmgr("add account physics");
+        slurm.sacctmgr("add user nobody account=physics");
+        slurm
+    }
+
+    /// `conf` adds to the common settings. Each of `daemons` gets a slurmd, and slurmctld runs under `wrapper`.
+    pub fn with(conf: &str, daemons: &[&str], wrapper: &[&str]) -> Self {
+        let mut slurm = Self::prepare();
+        slurm.boot(conf, daemons, wrapper);
+        slurm
     }
 
     /// The start of the line of a node whose slurmd runs here.
@@ -68,67 +88,153 @@ PartitionName=own Nodes=n[3-4]",
         )
     }
 
-    /// `conf` adds to the common settings. Each of `daemons` gets a slurmd, and slurmctld runs under `wrapper`.
-    pub fn with(conf: &str, daemons: &[&str], wrapper: &[&str]) -> Self {
-        let interfaces = fs::read_to_string("/proc/net/route").unwrap();
+    fn usual_conf(lines: &str) -> String {
+        let extras = ["Features=ib", "Features=ib", "Features=big", "Gres=fpga:2"];
+        let nodes = NODES
+            .iter()
+            .zip(extras)
+            .map(|(name, more)| format!("{} {more}\n", Self::local_node(name)));
+        format!(
+            "{lines}\nGresTypes=fpga\nNodeName=DEFAULT CPUs=4 RealMemory=1000\n{}\
+             PartitionName=batch Nodes=n[1-4] Default=YES\n\
+             PartitionName=short Nodes=n[1-2] MaxTime=10\n\
+             PartitionName=own Nodes=n[3-4]",
+            nodes.collect::<String>()
+        )
+    }
+
+    fn prepare() -> Self {
+        let routes = fs::read_to_string("/proc/net/route").unwrap();
         assert!(
-            interfaces
-                .lines()
-                .skip(1)
-                .all(|route| route.starts_with("lo")),
+            routes.lines().skip(1).all(|route| route.starts_with("lo")),
             "run this through tests/isolated"
         );
-        let mut slurm = Self {
+
+        let slurm = Self {
             controller: None,
             daemons: Vec::new(),
             folder: TempDir::new().unwrap(),
         };
-        let (at, port) = (slurm.folder.path().display().to_string(), spare_port());
-        let own = format!(
-            "SlurmctldPort={port}
-StateSaveLocation={at}/state
-SlurmdSpoolDir={at}/spool-%n
-SlurmctldPidFile={at}/state/slurmctld.pid
-SlurmdPidFile={at}/%n.pid
-SlurmctldLogFile={at}/state/slurmctld.log
-SlurmdLogFile={at}/%n.log"
-        );
-        fs::set_permissions(&at, Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(slurm.folder.path(), Permissions::from_mode(0o755)).unwrap();
         for name in ["state", "work"] {
             fs::create_dir(slurm.path(name)).unwrap();
             std::os::unix::fs::chown(slurm.path(name), Some(NOBODY), None).unwrap();
         }
-        fs::write(slurm.path("slurm.conf"), format!("{COMMON}{own}\n{conf}\n")).unwrap();
-        // slurmd always loads a cgroup plugin. This one does nothing unless it is asked to.
-        fs::write(slurm.path("cgroup.conf"), "CgroupPlugin=cgroup/v1\n").unwrap();
-        let rule = HOLD_RULE.replace("local EXEMPT = {}", "local EXEMPT = { \"own\" }");
-        fs::write(slurm.path("job_submit.lua"), rule).unwrap();
-        // Any command refuses a configuration that slurmctld would, and says why.
-        run(&mut slurm.command("scontrol", &["--version"]));
-        slurm.start_controller(wrapper);
-        slurm.daemons = daemons
-            .iter()
-            .map(|name| slurm.daemon(name, &["slurmd", "-D", "-N", name]))
-            .collect();
-        let idle = || run(&mut slurm.command("sinfo", &["-h", "-N", "-t", "idle", "-o", "%N %t"]));
+        slurm
+    }
+
+    fn boot(&mut self, conf: &str, daemons: &[&str], wrapper: &[&str]) {
+        self.write_settings(conf);
+        self.start_controller(wrapper);
+        for name in daemons {
+            let daemon = self.daemon(name, &["slurmd", "-D", "-N", name]);
+            self.daemons.push(daemon);
+        }
+
         wait_until("the nodes", || {
+            let idle = run(&mut self.command("sinfo", &["-h", "-N", "-t", "idle", "-o", "%N %t"]));
             daemons
                 .iter()
-                .all(|name| idle().contains(&format!("{name} idle\n")))
+                .all(|name| idle.contains(&format!("{name} idle\n")))
         });
-        slurm
+    }
+
+    fn write_settings(&self, conf: &str) {
+        let folder = self.folder.path().display();
+        let own = format!(
+            "SlurmctldPort={}\nStateSaveLocation={folder}/state\nSlurmdSpoolDir={folder}/spool-%n\n\
+             SlurmctldPidFile={folder}/state/slurmctld.pid\nSlurmdPidFile={folder}/%n.pid\n\
+             SlurmctldLogFile={folder}/state/slurmctld.log\nSlurmdLogFile={folder}/%n.log",
+            spare_port()
+        );
+        let selection = if conf.contains("SelectType=") {
+            ""
+        } else {
+            SELECTION
+        };
+        self.write("slurm.conf", &format!("{COMMON}{selection}{own}\n{conf}\n"));
+        self.write(
+            "job_submit.lua",
+            &HOLD_RULE.replace("local EXEMPT = {}", "local EXEMPT = { \"own\" }"),
+        );
+        if conf.contains("Gres=gpu:2") {
+            // A GPU needs a device file, and any will do.
+            self.write("gres.conf", "Name=gpu File=/dev/tty[1-2]\n");
+        }
+
+        // Any command refuses a configuration that slurmctld would, and says why.
+        let version = self.scontrol(&["--version"]);
+        // Before 24.05 slurmd always loads a cgroup plugin. This one does nothing unless it is asked to.
+        let plugin = if version.contains(" 22.") || version.contains(" 23.") {
+            "cgroup/v1"
+        } else {
+            "disabled"
+        };
+        self.write("cgroup.conf", &format!("CgroupPlugin={plugin}\n"));
+    }
+
+    /// Starts MariaDB and slurmdbd, and returns slurmdbd's port.
+    fn start_accounting(&mut self) -> u16 {
+        let data = format!("--datadir={}", self.path("database").display());
+        let common = [
+            "--no-defaults",
+            &data,
+            "--user=root",
+            "--innodb-log-file-size=8M",
+        ];
+        run(&mut self.command("mariadb-install-db", &common));
+
+        let database_port = spare_port();
+        let port_option = format!("--port={database_port}");
+        let socket = format!("--socket={}", self.path("database.socket").display());
+        let options = [
+            &port_option,
+            &socket,
+            "--bind-address=127.0.0.1",
+            "--skip-grant-tables",
+        ];
+        let database = self.daemon("state", &[&["mariadbd"], &common[..], &options].concat());
+        wait_until("MariaDB", || {
+            TcpStream::connect(("127.0.0.1", database_port)).is_ok()
+        });
+
+        let port = spare_port();
+        let conf = format!(
+            "AuthType=auth/none\nDbdHost=localhost\nDbdPort={port}\nSlurmUser=root\nPidFile={}\n\
+             StorageType=accounting_storage/mysql\nStorageHost=127.0.0.1\nStoragePort={database_port}\nStorageUser=root\n",
+            self.path("slurmdbd.pid").display()
+        );
+        self.write("slurm.conf", "");
+        self.write("slurmdbd.conf", &conf);
+        fs::set_permissions(self.path("slurmdbd.conf"), Permissions::from_mode(0o600)).unwrap();
+        let slurmdbd = self.daemon("state", &["slurmdbd", "-D"]);
+        wait_until("slurmdbd", || {
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+
+        self.daemons.extend([slurmdbd, database]);
+        port
     }
 
     pub fn start_controller(&mut self, wrapper: &[&str]) {
         self.controller =
             Some(self.daemon("state", &[wrapper, &["slurmctld", "-D", "-i"]].concat()));
         wait_until("slurmctld", || {
-            self.command("scontrol", &["ping"])
-                .output()
-                .unwrap()
-                .stdout
-                .ends_with(b"is UP\n")
+            let answer = self.command("scontrol", &["ping"]).output().unwrap();
+            answer.stdout.ends_with(b"is UP\n")
         });
+    }
+
+    /// Stops slurmctld, edits slurm.conf, and starts slurmctld again.
+    pub fn restart_with(&mut self, edit: impl FnOnce(String) -> String) {
+        self.scontrol(&["shutdown", "slurmctld"]);
+        self.controller.take().unwrap().0.wait().unwrap();
+
+        self.write(
+            "slurm.conf",
+            &edit(fs::read_to_string(self.path("slurm.conf")).unwrap()),
+        );
+        self.start_controller(&[]);
     }
 
     fn daemon(&self, folder: &str, words: &[&str]) -> Process {
@@ -144,11 +250,10 @@ SlurmdLogFile={at}/%n.log"
 
     /// Puts this Slurm behind a gateway.
     pub fn behind(&self, setup: Setup) -> Setup {
-        let setup = setup
+        setup
             .with_key()
             .set("slurm", true)
-            .set("slurm_conf", self.path("slurm.conf").display());
-        setup
+            .set("slurm_conf", self.path("slurm.conf").display())
             .set("poll_interval", 0.2)
             .set("exclude_partitions", "own")
     }
@@ -157,12 +262,14 @@ SlurmdLogFile={at}/%n.log"
         self.folder.path().join(name)
     }
 
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
     pub fn command(&self, program: &str, arguments: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env_clear()
-            .env("SLURM_CONF", self.path("slurm.conf"));
+        command.args(arguments).env_clear();
+        command.env("SLURM_CONF", self.path("slurm.conf"));
         command.env(
             "PATH",
             "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -180,12 +287,11 @@ SlurmdLogFile={at}/%n.log"
     /// Submits a job that runs until it is ended, unless the options hold another `--wrap`.
     #[track_caller]
     pub fn submit(&self, options: &[&str]) -> String {
-        run(&mut self.as_owner(
+        let mut sbatch = self.as_owner(
             "sbatch",
             &[&["--parsable", "--wrap=sleep 300"], options].concat(),
-        ))
-        .trim()
-        .to_owned()
+        );
+        run(&mut sbatch).trim().to_owned()
     }
 
     #[track_caller]
@@ -193,36 +299,49 @@ SlurmdLogFile={at}/%n.log"
         run(&mut self.command("scontrol", arguments))
     }
 
+    #[track_caller]
+    pub fn sacctmgr(&self, words: &str) {
+        let words: Vec<_> = words.split(' ').collect();
+        run(&mut self.command("sacctmgr", &[&["--immediate"], &words[..]].concat()));
+    }
+
     /// What Slurm itself says about a job, in the format of `squeue`.
     #[track_caller]
     pub fn show(&self, job: &str, format: &str) -> String {
-        run(&mut self.command(
+        let mut squeue = self.command(
             "squeue",
             &["-h", "-r", "-t", "all", "-j", job, "-o", format],
-        ))
-        .trim()
-        .to_owned()
+        );
+        run(&mut squeue).trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn await_shown(&self, job: &str, format: &str, wanted: &str) {
+        wait_until(
+            &format!("job {job} to show {wanted:?} for {format}"),
+            || self.show(job, format) == wanted,
+        );
     }
 }
 
 impl Drop for Slurm {
     /// Jobs outlive slurmd, so they are ended first.
     fn drop(&mut self) {
-        let ask = |arguments: &[&str]| {
-            self.command("timeout", &[&["3"], arguments].concat())
+        let ask = |words: &[&str]| {
+            self.command("timeout", &[&["3"], words].concat())
                 .output()
                 .unwrap()
                 .stdout
         };
         ask(&["scancel", "--user=nobody"]);
+
         for _ in 0..100 {
-            if ask(&[
+            let alive = ask(&[
                 "squeue",
                 "--noheader",
                 "--states=running,suspended,completing",
-            ])
-            .is_empty()
-            {
+            ]);
+            if alive.is_empty() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(50));
