@@ -54,3 +54,28 @@ fn explain(error: &ConfigError) -> anyhow::Error {
         .collect();
     anyhow!("bad settings: {}", lines.join(": "))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_explains_every_setting() {
+        // serde's refusal of an unknown name is the one list of the known ones.
+        let refusal = serde_json::from_str::<Settings>(r#"{"unknown": 0}"#)
+            .err()
+            .unwrap()
+            .to_string();
+        let (_, known) = refusal.split_once("expected one of").unwrap();
+        let names: Vec<_> = known.split('`').skip(1).step_by(2).collect();
+        assert!(names.contains(&"state_dir") && names.contains(&"topology"));
+
+        let manual = include_str!("../../docs/settings.md");
+        for name in names {
+            let is_listed = ["`", "."]
+                .iter()
+                .any(|end| manual.contains(&format!("`{name}{end}")));
+            assert!(is_listed, "docs/settings.md lacks {name}");
+        }
+    }
+}
