@@ -33,9 +33,15 @@ impl CommitGate {
     /// Comes just before a step that cannot be undone. Every commit calls it, and so must whoever
     /// changes something outside the database.
     pub fn pass(&self) -> Result<()> {
-        match self.0.get_or_init(|| Decision::Passed) {
-            Decision::Passed => Ok(()),
-            Decision::Closed => Err(Error::Abandoned),
+        self.0.get_or_init(|| Decision::Passed);
+        self.require_open()
+    }
+
+    /// Refuses work that could never pass, and decides nothing.
+    pub(super) fn require_open(&self) -> Result<()> {
+        match self.0.get() {
+            Some(Decision::Closed) => Err(Error::Abandoned),
+            _ => Ok(()),
         }
     }
 

@@ -88,6 +88,8 @@ impl Store {
 
     /// Waits for every other writer, on any replica.
     pub async fn write(&self) -> Result<Writing> {
+        CommitGate::current().require_open()?;
+
         let dialect = self.connector.dialect;
         let mut transaction = Transaction::begin(&self.writer, dialect, "BEGIN").await?;
 
