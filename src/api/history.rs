@@ -17,8 +17,10 @@ pub struct Entry {
     pub id: i64,
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
-    /// A token's name, `(startup)`, `(slurm)`, `(agents)`, or a scheduler as `AUTH@address`.
+    /// A token's name, a scheduler as `AUTH@address`, or one of `(startup)`, `(gateway)`, `(slurm)`
+    /// and `(agents)`.
     pub actor: String,
+    /// What was done, such as `drain`, `import` or `start-job`.
     pub action: String,
     /// Why, or with what.
     pub reason: Option<String>,
@@ -29,5 +31,6 @@ pub struct Entry {
     pub error: Option<String>,
     /// The hostlist of the nodes concerned.
     pub nodes: Option<String>,
+    // The HTTP reply adds the changes one by one, so they must stay the last member.
     pub changes: Vec<Change>,
 }

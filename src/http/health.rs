@@ -18,8 +18,11 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 }
 
 /// How this replica is doing
-#[utoipa::path(get, path = "/v1/status", tag = "health", operation_id = "status", security((), ("token" = [])),
-    responses((status = 200, description = "The status", body = Status)))]
+#[utoipa::path(
+    get, path = "/v1/status", tag = "health", operation_id = "status",
+    security((), ("token" = [])),
+    responses((status = 200, description = "The status", body = Status)),
+)]
 async fn status(State(app): State<App>, Visitor(caller): Visitor, _: Query) -> Json<Status> {
     Json(Status {
         caller,
@@ -28,8 +31,10 @@ async fn status(State(app): State<App>, Visitor(caller): Visitor, _: Query) -> J
 }
 
 /// Whether the process answers
-#[utoipa::path(get, path = "/healthz", tag = "health", operation_id = "live",
-    responses((status = 200, description = "It does", body = String, content_type = "text/plain")))]
+#[utoipa::path(
+    get, path = "/healthz", tag = "health", operation_id = "live",
+    responses((status = 200, description = "It does", body = String, content_type = "text/plain")),
+)]
 async fn live() -> &'static str {
     "ok\n"
 }
@@ -38,8 +43,10 @@ async fn live() -> &'static str {
 ///
 /// 503, with the cause, while this replica is behind its database or cannot write to it, and while
 /// Slurm's state is too old for a scheduler.
-#[utoipa::path(get, path = "/readyz", tag = "health", operation_id = "ready",
-    responses((status = 200, description = "It is", body = String, content_type = "text/plain")))]
+#[utoipa::path(
+    get, path = "/readyz", tag = "health", operation_id = "ready",
+    responses((status = 200, description = "It is", body = String, content_type = "text/plain")),
+)]
 async fn ready(State(app): State<App>) -> Result<&'static str> {
     app.service.database.require_ready()?;
     app.service.jobs.require_fresh()?;
@@ -47,8 +54,13 @@ async fn ready(State(app): State<App>) -> Result<&'static str> {
 }
 
 /// Metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", tag = "health", operation_id = "metrics", security((), ("token" = [])),
-    responses((status = 200, description = "The metrics", body = String, content_type = "text/plain")))]
+#[utoipa::path(
+    get, path = "/metrics", tag = "health", operation_id = "metrics",
+    security((), ("token" = [])),
+    responses((
+        status = 200, description = "The metrics", body = String, content_type = "text/plain",
+    )),
+)]
 async fn metrics(State(app): State<App>, _: Visitor) -> Response {
     let text = tokio::task::block_in_place(|| app.service.metrics_text());
     let content_type = "text/plain; version=0.0.4; charset=utf-8";

@@ -1,4 +1,5 @@
-//! The parts of the gateway that hold its state. Each owns its own, and a front end uses those that it needs.
+//! The parts of the gateway that hold its state. Each part owns its own, and a front end uses the
+//! parts that it needs.
 
 pub mod access;
 mod backup;

@@ -1,9 +1,6 @@
 //! Finds one page of the history, newest first, at a cost that does not grow with the history.
 
-use std::{
-    ops::RangeInclusive,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use sqlx::AssertSqlSafe;
 use tokio::task::block_in_place;
@@ -18,12 +15,13 @@ use crate::{
     store::{Dialect, Result, Session, Store},
 };
 
-/// A page ends once this much stored text has been read for it, or it holds this many changes.
+/// A page ends once its entries are this large as they are stored, or have this many changes.
 const PAGE_BYTES: usize = 768 << 10;
 const PAGE_CHANGES: usize = 2000;
-/// A search that has found nothing by then returns an empty page, and `next` says where to go on.
+/// By then a search returns what it has, which may be nothing, and `next` says where to go on.
 const SEARCH_WITHIN: Duration = Duration::from_secs(2);
-const BATCH_SIZES: RangeInclusive<usize> = 16..=256;
+const MIN_BATCH: usize = 16;
+const MAX_BATCH: usize = 512;
 
 /// A large entry comes as an empty text, and is read only if the page has room for it.
 const COLUMNS: &str = "id, CASE WHEN octet_length(entry) <= 8192 THEN entry ELSE '' END";
@@ -65,6 +63,14 @@ pub struct HistoryQuery {
 /// An entry's id, and its text unless that is large.
 type Row = (i64, String);
 
+/// What leads to a batch of rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Index {
+    /// The id, the actor, the action or the job.
+    Columns,
+    Nodes,
+}
+
 struct Search<'a> {
     session: Session,
     dialect: Dialect,
@@ -74,6 +80,8 @@ struct Search<'a> {
     node_keys: Option<String>,
     /// Every entry above this id has been dealt with.
     cursor: i64,
+    least_batch: usize,
+    last_index: Option<Index>,
     entries: Vec<Entry>,
     bytes_read: usize,
     changes: usize,
@@ -100,6 +108,8 @@ impl Store {
             cursor: query
                 .before
                 .map_or(i64::MAX, |before| before.saturating_sub(1)),
+            least_batch: MIN_BATCH,
+            last_index: None,
             entries: Vec::new(),
             bytes_read: 0,
             changes: 0,
@@ -137,8 +147,9 @@ impl Search<'_> {
     }
 
     fn is_full(&self) -> bool {
-        let is_large = self.bytes_read >= PAGE_BYTES || self.changes >= PAGE_CHANGES;
-        self.entries.len() >= self.query.limit || (is_large && !self.entries.is_empty())
+        self.entries.len() >= self.query.limit
+            || self.bytes_read >= PAGE_BYTES
+            || self.changes >= PAGE_CHANGES
     }
 
     /// The page that ends just before the entry `id`.
@@ -185,31 +196,34 @@ impl Search<'_> {
     async fn next_batch(&mut self, floor: i64) -> Result<(Vec<Row>, i64)> {
         // One more than the page needs tells whether there is a next page.
         let wanted = self.query.limit - self.entries.len() + 1;
-        let size = wanted.clamp(*BATCH_SIZES.start(), *BATCH_SIZES.end());
-        let floor_of = |ids: &[i64]| {
-            if ids.len() < size {
-                floor
-            } else {
-                ids[size - 1]
+        let size = wanted.max(self.least_batch).min(MAX_BATCH);
+        let floor_of = |ids: &[i64]| ids.get(size - 1).copied().unwrap_or(floor);
+
+        // A page that takes several batches is one of which most rows are turned down.
+        self.least_batch = size * 2;
+
+        match self.next_index() {
+            Index::Columns => {
+                let rows = self.by_columns(floor, size).await?;
+                let ids: Vec<_> = rows.iter().map(|(id, _)| *id).collect();
+                Ok((rows, floor_of(&ids)))
             }
+            Index::Nodes => {
+                let ids = self.by_node_keys(floor, size).await?;
+                Ok((self.by_ids(&ids).await?, floor_of(&ids)))
+            }
+        }
+    }
+
+    /// With conditions on both, the indexes take turns, so the rarer condition sets the pace.
+    fn next_index(&mut self) -> Index {
+        let index = match self.last_index {
+            _ if self.node_keys.is_none() || self.query.job.is_some() => Index::Columns,
+            Some(Index::Nodes) if !self.columns().is_empty() => Index::Columns,
+            _ => Index::Nodes,
         };
-
-        if self.node_keys.is_none() {
-            let rows = self.by_columns(floor, size).await?;
-            let ids: Vec<_> = rows.iter().map(|(id, _)| *id).collect();
-            return Ok((rows, floor_of(&ids)));
-        }
-
-        // The two indexes take turns to move the cursor, so the rarer condition sets the pace.
-        if !self.columns().is_empty() {
-            match self.by_columns(floor, 1).await?.first() {
-                Some((id, _)) => self.cursor = *id,
-                None => return Ok((Vec::new(), floor)),
-            }
-        }
-
-        let ids = self.by_node_keys(floor, size).await?;
-        Ok((self.by_ids(&ids).await?, floor_of(&ids)))
+        self.last_index = Some(index);
+        index
     }
 
     async fn by_columns(&mut self, floor: i64, size: usize) -> Result<Vec<Row>> {
@@ -221,7 +235,7 @@ impl Search<'_> {
         };
         let cursor = self.cursor;
         let tail = format!("{id} BETWEEN {floor} AND {cursor} ORDER BY {id} DESC LIMIT {size}");
-        self.select(&self.conditions(Access::ByIndex), &tail).await
+        self.select(&self.conditions(Index::Columns), &tail).await
     }
 
     async fn by_node_keys(&mut self, floor: i64, size: usize) -> Result<Vec<i64>> {
@@ -243,7 +257,7 @@ impl Search<'_> {
         }
 
         let tail = format!("id IN ({})", joined(ids.to_vec()));
-        let mut rows = self.select(&self.conditions(Access::ById), &tail).await?;
+        let mut rows = self.select(&self.conditions(Index::Nodes), &tail).await?;
         rows.sort_unstable_by_key(|(id, _)| -id);
         Ok(rows)
     }
@@ -258,7 +272,7 @@ impl Search<'_> {
     }
 
     /// The conditions on times and columns, with a parameter for each column's value.
-    fn conditions(&self, access: Access) -> String {
+    fn conditions(&self, index: Index) -> String {
         let (since, until) = self.times();
         let mut conditions = vec![format!("at + 0 BETWEEN {since} AND {until}")];
 
@@ -266,12 +280,12 @@ impl Search<'_> {
             // A job has few entries, so its index beats the others. Joining a column to an empty
             // text hides that column's index from the planner.
             let is_indexed =
-                access == Access::ByIndex && (column == "job" || self.query.job.is_none());
+                index == Index::Columns && (column == "job" || self.query.job.is_none());
             let hidden = if is_indexed { "" } else { " || ''" };
             conditions.push(format!("{column}{hidden} = ${number}"));
         }
 
-        if access == Access::ByIndex && self.query.job.is_some() {
+        if index == Index::Columns && self.query.job.is_some() {
             conditions.push("job <> ''".into());
         }
         conditions.join(" AND ")
@@ -298,6 +312,7 @@ impl Search<'_> {
 
     /// Adds the entry to the page if it concerns the wanted nodes, with only their changes.
     async fn consider(&mut self, id: i64, text: String) -> Result<()> {
+        let mut length = text.len();
         let entry = if text.is_empty() {
             let text: Option<String> =
                 sqlx::query_scalar("SELECT entry FROM history WHERE id = $1")
@@ -307,18 +322,21 @@ impl Search<'_> {
 
             // The entry may have aged out since it was listed.
             let Some(text) = text else { return Ok(()) };
+            length = text.len();
             block_in_place(|| self.read(&text))?
         } else {
             self.read(&text)?
         };
 
-        self.changes += entry.as_ref().map_or(0, |entry| entry.changes.len());
-        self.entries.extend(entry);
+        if let Some(entry) = entry {
+            self.bytes_read += length;
+            self.changes += entry.changes.len();
+            self.entries.push(entry);
+        }
         Ok(())
     }
 
-    fn read(&mut self, text: &str) -> Result<Option<Entry>> {
-        self.bytes_read += text.len();
+    fn read(&self, text: &str) -> Result<Option<Entry>> {
         let Some(matcher) = &self.matcher else {
             return Ok(Some(encoding::decode(text, |_| true)?));
         };
@@ -328,13 +346,6 @@ impl Search<'_> {
         let is_match = !entry.changes.is_empty() || entry.nodes.as_deref().is_some_and(is_wanted);
         Ok(is_match.then_some(entry))
     }
-}
-
-/// How a statement reaches its rows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Access {
-    ByIndex,
-    ById,
 }
 
 fn joined(numbers: Vec<i64>) -> String {
