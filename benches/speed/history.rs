@@ -62,10 +62,12 @@ fn fill(setup: &Setup, entries: u64) {
             SELECT CAST(1 AS BIGINT) UNION ALL SELECT id + 1 FROM ids WHERE id < {entries}
         ), made AS (
             SELECT id,
-                CASE WHEN id = 1 THEN 'founder' WHEN id % 1000 = 0 THEN 'ops' ELSE 'maui' END AS actor,
+                CASE WHEN id = 1 THEN 'founder'
+                    WHEN id % 1000 = 0 THEN 'ops' ELSE 'maui' END AS actor,
                 CASE WHEN id % 1000 = 0 THEN 'drain' ELSE 'start-job' END AS action,
                 CASE WHEN id = 1 THEN 'login'
-                    WHEN id % 1000 = 0 THEN 'n[' || (id % 99000 + 1) || '-' || (id % 99000 + 500) || ']'
+                    WHEN id % 1000 = 0
+                        THEN 'n[' || (id % 99000 + 1) || '-' || (id % 99000 + 500) || ']'
                     WHEN id % 10 = 3 THEN 'n7'
                     ELSE 'n' || (id * 7919 % {NODES} + 1) END AS nodes
             FROM ids

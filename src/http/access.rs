@@ -62,7 +62,10 @@ enum Denial {
         "the Host header does not name this server: add the name to http_hosts, or send a token"
     )]
     ForeignHost,
-    #[error("this needs the role {}, and the token {} has {}", needed.name(), caller.name, caller.role.name())]
+    #[error(
+        "this needs the role {}, and the token {} has {}",
+        needed.name(), caller.name, caller.role.name()
+    )]
     LowRole { needed: Role, caller: Caller },
 }
 
@@ -160,7 +163,8 @@ fn admit_without_token(parts: &Parts, settings: &Settings) -> Result<(), Denial>
         return Err(Denial::Forwarded);
     }
 
-    // A web page can point a name of its own at 127.0.0.1, but that name is then in the Host header.
+    // A web page can point a name of its own at 127.0.0.1, but that name is then in the Host
+    // header.
     if settings.http.ip().is_loopback() && !is_own_host(parts, &settings.http_hosts) {
         return Err(Denial::ForeignHost);
     }

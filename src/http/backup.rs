@@ -38,7 +38,9 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[utoipa::path(
     get, path = "/v1/backup", tag = "administration", operation_id = "back_up",
     security(("token" = ["admin"])),
-    responses((status = 200, description = "The backup", body = String, content_type = "text/plain")),
+    responses((
+        status = 200, description = "The backup", body = String, content_type = "text/plain",
+    )),
 )]
 async fn back_up(State(app): State<App>, _: Admin, _: Query) -> Result<Response> {
     let pieces = app.service.back_up().await?;
@@ -62,7 +64,7 @@ pub(super) struct Options {
 
 /// Restore a backup
 ///
-/// Replaces all that the database holds, in one transaction. Revoked tokens and agents stay revoked.
+/// Replaces all that the database holds, in one transaction. What was revoked stays revoked.
 #[utoipa::path(
     post, path = "/v1/restore", tag = "administration", operation_id = "restore",
     params(Options),

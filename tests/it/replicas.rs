@@ -17,7 +17,7 @@ fn revisions_etags_and_events_mean_the_same_on_every_replica() {
     let other = setup.start();
     let heard = events(&other, Some(1));
 
-    // The other replica may not have heard of the first write yet. The two are ordered all the same.
+    // The other replica may not have heard of the first write yet. They are ordered all the same.
     one.drain("tux1", "fan").json();
     let second = other.send(Method::PATCH, "/v1/nodes/tux1", r#"{"cpus": 2}"#);
     assert_eq!(second.json()["revision"], 3);

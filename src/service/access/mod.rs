@@ -33,7 +33,8 @@ enum TokenError {
     #[error("there is no named token {:?}", excerpt(.0))]
     Unknown(String),
     #[error(
-        "there is no named token \"admin\"; that one is changed in the server's settings or state folder"
+        "there is no named token \"admin\"; that one is changed in the server's \
+         settings or state folder"
     )]
     NotNamed,
 }

@@ -144,7 +144,7 @@ impl Writing {
     }
 }
 
-/// The rows of `history_nodes` as lists for `VALUES`. They are all numbers, so they need no binding.
+/// The rows of `history_nodes` as lists for `VALUES`. Numbers need no binding.
 fn key_values(rows: &[IndexRow]) -> impl Iterator<Item = String> + use<> {
     let mut pairs: Vec<(i64, i64)> = rows
         .iter()

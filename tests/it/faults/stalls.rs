@@ -32,7 +32,8 @@ fn stalled_readers_of_a_backup_hold_up_no_write(setup: Setup) {
     // The backup must be larger than what the system buffers for a reader.
     let padding = "x".repeat(4000);
     setup.execute(&format!(
-        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 2000) \
+        "WITH RECURSIVE numbers (n) AS \
+         (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 2000) \
          INSERT INTO secrets SELECT 'padding' || n, '{padding}' FROM numbers"
     ));
 

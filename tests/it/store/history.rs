@@ -66,7 +66,8 @@ impl Sample {
             nodes,
         } = self;
         let entry = json!({
-            "id": id, "at": time(*at), "actor": actor, "action": action, "nodes": nodes, "changes": [],
+            "id": id, "at": time(*at), "actor": actor, "action": action,
+            "nodes": nodes, "changes": [],
         });
         format!("({id}, {at}, '{actor}', '{action}', '{job}', '{entry}')")
     }
