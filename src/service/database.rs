@@ -182,10 +182,7 @@ impl Health {
 
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
-        match error {
-            store::Error::Refused(why) => Self::Invalid(why),
-            other => Self::Unavailable(other.to_string()),
-        }
+        Self::Unavailable(error.to_string())
     }
 }
 

@@ -95,8 +95,7 @@ async fn read_agents(pool: &Pool) -> Result<Vec<Enrolled>> {
     .await?;
 
     let agents: Option<Vec<_>> = rows.into_iter().map(read_agent).collect();
-    let mut agents = agents
-        .ok_or_else(|| Error::Refused("the database holds an agent that cannot be read".into()))?;
+    let mut agents = agents.ok_or(Error::UnreadableAgent)?;
 
     agents.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(agents)

@@ -24,8 +24,8 @@ pub enum Error {
     Record(#[from] serde_json::Error),
     #[error("the database holds nodes that cannot be read: {0}")]
     Nodes(#[from] UnreadableBatch),
-    #[error("{0}")]
-    Refused(String),
+    #[error("the database holds an agent that cannot be read")]
+    UnreadableAgent,
 }
 
 impl From<sqlx::Error> for Error {

@@ -180,9 +180,3 @@ impl From<HeadRow> for Head {
         }
     }
 }
-
-/// Gives up on a small statement that the database is slow over.
-async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let outcome = timeout(Duration::from_secs(5), work).await;
-    outcome.map_err(|_| Error::Timeout)?
-}

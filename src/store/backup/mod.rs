@@ -19,8 +19,8 @@ use super::{Error, Store, history};
 const FORMAT: u32 = 2;
 const SPOOL_MEMORY_BYTES: usize = 4 << 20;
 
-/// The tables that a backup copies row by row, apart from the history. Leases belong to running
-/// replicas, and are left out.
+/// The tables that a backup copies row by row, apart from the history. Tables that describe running
+/// programs, such as the leases, are left out, and a restore leaves them alone.
 const TABLES: &[Table] = &[
     Table::replaced("tokens", "name, hash, role, created_at, created_by"),
     Table::merged("revoked_tokens", "hash"),
