@@ -2,17 +2,21 @@
 
 mod access;
 mod agents;
+mod clusters;
 mod history;
 mod inventory;
 mod jobs;
 mod nodes;
 pub mod schemas;
 mod status;
+mod trend;
 
 pub use access::*;
 pub use agents::*;
+pub use clusters::*;
 pub use history::*;
 pub use inventory::*;
 pub use jobs::*;
 pub use nodes::*;
 pub use status::*;
+pub use trend::*;

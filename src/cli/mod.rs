@@ -1,6 +1,7 @@
 //! The command line: a folder for each subject, and a file for each command.
 
 mod admin;
+mod clusters;
 mod fleet;
 mod import;
 mod inventory;
@@ -40,6 +41,8 @@ enum Command {
     Inventory(inventory::Command),
     #[command(flatten)]
     Jobs(jobs::Command),
+    /// List the other clusters that can be read through this server
+    Clusters(clusters::Clusters),
     #[command(flatten)]
     Scheduler(scheduler::Command),
     #[command(flatten)]
@@ -75,6 +78,7 @@ impl Command {
             Self::Import(command) => command.run(),
             Self::Inventory(command) => command.run(),
             Self::Jobs(command) => command.run(),
+            Self::Clusters(command) => command.run(),
             Self::Scheduler(command) => command.run(),
             Self::Admin(command) => command.run(),
             Self::Fleet(command) => command.run(),

@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 mod backup;
+mod clusters;
 mod connection;
 mod dashboard;
 mod events;
@@ -20,6 +21,7 @@ mod problem;
 mod query;
 mod reply;
 mod tokens;
+mod trend;
 
 use std::{ops::Deref, sync::Arc};
 
@@ -75,6 +77,8 @@ fn small_routes() -> OpenApiRouter<App> {
         .merge(node_commands::routes())
         .merge(node_metrics::routes())
         .merge(jobs::routes())
+        .merge(trend::routes())
+        .merge(clusters::routes())
         .merge(history::routes())
         .merge(events::routes())
         .merge(tokens::routes())

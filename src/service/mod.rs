@@ -3,6 +3,7 @@
 
 pub mod access;
 mod backup;
+pub mod clusters;
 pub mod database;
 mod failure;
 pub mod fleet;
@@ -16,6 +17,7 @@ mod operator;
 mod selection;
 mod status;
 mod tasks;
+mod trend;
 
 use std::sync::Arc;
 
@@ -24,8 +26,8 @@ pub use failure::{Error, Result};
 pub use tasks::{TaskDied, Tasks};
 
 use self::{
-    access::Access, database::Database, fleet::Fleet, history::History, inventory::Inventory,
-    jobs::Jobs, metrics::Metrics,
+    access::Access, clusters::Clusters, database::Database, fleet::Fleet, history::History,
+    inventory::Inventory, jobs::Jobs, metrics::Metrics,
 };
 use crate::{config::Settings, store::Store};
 
@@ -40,6 +42,7 @@ pub struct Services {
     pub history: Arc<History>,
     pub fleet: Arc<Fleet>,
     pub jobs: Arc<Jobs>,
+    pub clusters: Arc<Clusters>,
 }
 
 impl Services {
@@ -52,6 +55,7 @@ impl Services {
     ) -> Result<Self> {
         let settings = Arc::new(settings);
         let metrics = Arc::new(Metrics::default());
+        let clusters = Arc::new(Clusters::new(&settings)?);
         let database = Arc::new(Database::open(store, replica, &settings).await?);
 
         let inventory = Inventory::open(&settings, database.clone()).await?;
@@ -74,6 +78,7 @@ impl Services {
             history,
             fleet,
             jobs,
+            clusters,
         };
         services.follow_once().await?;
         services.release_nodes_of_absent_slurm().await?;
@@ -91,6 +96,8 @@ impl Services {
         tasks.spawn("age the history", self.history.clone().run());
         tasks.spawn("jobs", self.jobs.clone().run());
         tasks.spawn("agents", self.fleet.clone().run());
+        tasks.spawn("check other clusters", self.clusters.clone().run());
+        tasks.spawn("record the use", self.clone().record_trend());
         Ok(tasks)
     }
 

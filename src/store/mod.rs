@@ -15,6 +15,7 @@ mod leases;
 mod notifications;
 mod open;
 mod pool;
+mod samples;
 mod starts;
 mod tokens;
 mod transaction;

@@ -16,6 +16,7 @@ mod access;
 mod agents;
 mod api;
 mod cli;
+mod clusters;
 mod dashboard;
 mod faults;
 mod formats;
@@ -29,6 +30,7 @@ mod socket;
 mod store;
 mod support;
 mod tools;
+mod trend;
 
 use proptest::test_runner::{Config, RngSeed};
 
