@@ -9,13 +9,6 @@ use wikigate_core::{
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct JobList {
-    /// How many match, before paging.
-    pub total: usize,
-    pub jobs: Vec<Job>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     #[schema(example = "12_3")]
     pub id: String,

@@ -61,8 +61,8 @@ async fn ready(State(app): State<App>) -> Result<&'static str> {
         status = 200, description = "The metrics", body = String, content_type = "text/plain",
     )),
 )]
-async fn metrics(State(app): State<App>, _: Visitor) -> Response {
-    let text = tokio::task::block_in_place(|| app.service.metrics_text());
+async fn metrics(State(app): State<App>, Visitor(caller): Visitor) -> Response {
+    let text = tokio::task::block_in_place(|| app.service.metrics_text(caller.as_ref()));
     let content_type = "text/plain; version=0.0.4; charset=utf-8";
     ([(header::CONTENT_TYPE, content_type)], text).into_response()
 }

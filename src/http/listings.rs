@@ -17,7 +17,7 @@ use wikigate_core::{
     },
 };
 
-pub(super) use super::reply::{JSON, dated};
+use super::reply::JSON;
 use super::{
     App,
     access::Visitor,

@@ -10,6 +10,7 @@ pub mod fleet;
 mod follow;
 pub mod history;
 pub mod inventory;
+pub mod job_reports;
 pub mod jobs;
 pub mod lease;
 pub mod metrics;

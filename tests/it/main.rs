@@ -20,6 +20,8 @@ mod clusters;
 mod dashboard;
 mod faults;
 mod formats;
+mod grafana;
+mod job_control;
 mod limits;
 mod replicas;
 mod route;

@@ -1,13 +1,34 @@
 use anyhow::Result;
 
-use crate::api::{Job, JobList};
-use crate::cli::{
-    Remote,
-    output::{self, TableOrJson, or_empty},
+use super::duration;
+use crate::{
+    api::{JobPage, TimedJob},
+    cli::{
+        Remote,
+        output::{self, TableOrJson, or_empty},
+        table::Table,
+    },
 };
+
+const HEADER: [&str; 11] = [
+    "JOBID",
+    "PARTITION",
+    "NAME",
+    "USER",
+    "STATE",
+    "CPUS",
+    "MINUTES",
+    "QOS",
+    "WAITING",
+    "ELAPSED",
+    "NODELIST(REASON)",
+];
 
 #[derive(clap::Args)]
 pub struct Jobs {
+    /// Only jobs that have each of these words in their id, name, user, account, partition, QOS or state
+    #[arg(short, long, value_name = "WORDS")]
+    search: Option<String>,
     /// Only jobs in one of these states; the others are completed and removed
     #[arg(
         short = 't',
@@ -19,15 +40,30 @@ pub struct Jobs {
     /// Include the jobs that have ended
     #[arg(short, long, conflicts_with = "state")]
     all: bool,
+    /// Only jobs with one of these names
+    #[arg(short, long, value_name = "NAME,...")]
+    name: Option<String>,
     /// Only these users' jobs
     #[arg(short, long, value_name = "NAME,...")]
     user: Option<String>,
+    /// Only these accounts' jobs
+    #[arg(short = 'A', long, value_name = "NAME,...")]
+    account: Option<String>,
     /// Only jobs in one of these partitions
     #[arg(short, long, value_name = "NAME,...")]
     partition: Option<String>,
+    /// Only jobs with one of these QOS
+    #[arg(short, long, value_name = "NAME,...")]
+    qos: Option<String>,
     /// Only jobs on one of these nodes
     #[arg(short = 'w', long, value_name = "HOSTLIST")]
     nodes: Option<String>,
+    /// By id, name, user, account, partition, qos, state, cpus, submitted, waiting or elapsed; -cpus puts the largest first
+    #[arg(short = 'S', long, value_name = "KEY", allow_hyphen_values = true)]
+    sort: Option<String>,
+    /// Only this many of the first jobs
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<usize>,
     #[arg(short, long, default_value = "table")]
     output: TableOrJson,
     #[command(flatten)]
@@ -36,46 +72,49 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn run(self) -> Result<()> {
-        let client = self.remote.client()?;
         let query = [
+            ("search", self.search),
             ("state", (!self.all).then_some(self.state)),
+            ("name", self.name),
             ("user", self.user),
+            ("account", self.account),
             ("partition", self.partition),
+            ("qos", self.qos),
             ("nodes", self.nodes),
+            ("sort", self.sort),
+            ("limit", self.limit.map(|limit| limit.to_string())),
         ];
-        let list: JobList = client.json(client.get(&["v1", "jobs"]).query(&query))?;
-        if self.output == TableOrJson::Json {
-            return output::json(&list);
+
+        let client = self.remote.client()?;
+        let page: JobPage = client.json(client.get(&["v1", "jobs"]).query(&query))?;
+        for message in page.unknown.messages() {
+            eprintln!("wikigate: {}", output::printable(&message));
         }
-        let cells = |job: Job| {
-            let place = job.nodes.or(job.reason.map(|reason| format!("({reason})")));
-            let (state, limit) = (
-                job.state.title().to_ascii_lowercase(),
-                or_empty(job.time_limit_minutes),
-            );
-            [
-                job.id,
-                job.partition,
-                job.name,
-                job.user,
-                state,
-                job.cpus.to_string(),
-                limit,
-                or_empty(place),
-            ]
-        };
-        output::table(
-            [
-                "JOBID",
-                "PARTITION",
-                "NAME",
-                "USER",
-                "STATE",
-                "CPUS",
-                "MINUTES",
-                "NODELIST(REASON)",
-            ],
-            list.jobs.into_iter().map(cells),
-        )
+
+        match self.output {
+            TableOrJson::Json => output::json(&page),
+            TableOrJson::Table => Table::new(HEADER, page.jobs.into_iter().map(row))
+                .dropping_if_narrow(&["MINUTES", "QOS", "WAITING", "CPUS", "ELAPSED"])
+                .print(),
+        }
     }
+}
+
+fn row(timed: TimedJob) -> [String; 11] {
+    let job = timed.job;
+    let nodes_or_reason = job.nodes.or(job.reason.map(|reason| format!("({reason})")));
+
+    [
+        job.id,
+        job.partition,
+        job.name,
+        job.user,
+        job.state.title().to_ascii_lowercase(),
+        job.cpus.to_string(),
+        or_empty(job.time_limit_minutes),
+        or_empty(job.qos),
+        duration(timed.waiting_seconds),
+        or_empty(timed.elapsed_seconds.map(duration)),
+        or_empty(nodes_or_reason),
+    ]
 }

@@ -1,0 +1,56 @@
+use anyhow::{Result, ensure};
+use reqwest::{Method, StatusCode};
+use wikigate_core::job::JobId;
+
+use crate::{
+    cli::{Remote, output},
+    client::RequestError,
+};
+
+#[derive(clap::Args)]
+pub struct Control {
+    /// Ids such as 4182, or 4183_7 for one task of an array
+    #[arg(required = true, value_name = "JOB", value_delimiter = ',')]
+    jobs: Vec<JobId>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Control {
+    /// `route` ends the path of the request, and `done` is its past participle.
+    pub fn run(self, route: &str, done: &str) -> Result<()> {
+        let client = self.remote.client()?;
+        let mut refused = 0;
+
+        for id in &self.jobs {
+            let request = client.request(Method::POST, &["v1", "jobs", &id.to_string(), route]);
+            match client.send(request) {
+                // Output that nobody reads must not keep the other jobs from their command.
+                Ok(_) => drop(output::line(format!("job {id} was {done}"))),
+                Err(error) if self.jobs.len() > 1 && concerns_one_job(&error) => {
+                    eprintln!("wikigate: {}", output::printable(&error.to_string()));
+                    refused += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+
+        ensure!(
+            refused == 0,
+            "{refused} of the {} jobs could not be {done}",
+            self.jobs.len()
+        );
+        Ok(())
+    }
+}
+
+/// Any other failure, such as a wrong token, would meet the remaining jobs too.
+fn concerns_one_job(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(RequestError::Refused {
+            status: StatusCode::NOT_FOUND | StatusCode::CONFLICT,
+            ..
+        })
+    )
+}

@@ -1,0 +1,114 @@
+//! What an operator can have done to a job.
+
+use axum::{
+    extract::{Path, State},
+    response::Response,
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+use wikigate_core::job::Command;
+
+use super::{dated_json, find, parse_id};
+use crate::{
+    api::TimedJob,
+    http::{App, access::Operator, problem::Result, query::Query},
+    service::Error,
+};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(cancel))
+        .routes(routes!(hold))
+        .routes(routes!(release))
+        .routes(routes!(requeue))
+}
+
+/// End a job for good
+#[utoipa::path(
+    post,
+    path = "/v1/jobs/{id}/cancel",
+    tag = "jobs",
+    operation_id = "cancel_job",
+    params(("id" = String, Path, example = "12_3")),
+    security(("token" = ["operate"])),
+    responses((status = 200, description = "The job afterwards", body = TimedJob))
+)]
+async fn cancel(
+    State(app): State<App>,
+    operator: Operator,
+    Path(id): Path<String>,
+    _: Query,
+) -> Result<Response> {
+    let command = Command::Cancel {
+        timed_out: false,
+        comment: None,
+    };
+    run(&app, operator, &id, command).await
+}
+
+/// Keep a waiting job from starting
+#[utoipa::path(
+    post,
+    path = "/v1/jobs/{id}/hold",
+    tag = "jobs",
+    operation_id = "hold_job",
+    params(("id" = String, Path, example = "12_3")),
+    security(("token" = ["operate"])),
+    responses((status = 200, description = "The job afterwards", body = TimedJob))
+)]
+async fn hold(
+    State(app): State<App>,
+    operator: Operator,
+    Path(id): Path<String>,
+    _: Query,
+) -> Result<Response> {
+    run(&app, operator, &id, Command::Hold).await
+}
+
+/// Lift a job's hold
+#[utoipa::path(
+    post,
+    path = "/v1/jobs/{id}/release",
+    tag = "jobs",
+    operation_id = "release_job",
+    params(("id" = String, Path, example = "12_3")),
+    security(("token" = ["operate"])),
+    responses((status = 200, description = "The job afterwards", body = TimedJob))
+)]
+async fn release(
+    State(app): State<App>,
+    operator: Operator,
+    Path(id): Path<String>,
+    _: Query,
+) -> Result<Response> {
+    run(&app, operator, &id, Command::Release).await
+}
+
+/// End a running job's processes, and put it back in the queue
+#[utoipa::path(
+    post,
+    path = "/v1/jobs/{id}/requeue",
+    tag = "jobs",
+    operation_id = "requeue_job",
+    params(("id" = String, Path, example = "12_3")),
+    security(("token" = ["operate"])),
+    responses((status = 200, description = "The job afterwards", body = TimedJob))
+)]
+async fn requeue(
+    State(app): State<App>,
+    operator: Operator,
+    Path(id): Path<String>,
+    _: Query,
+) -> Result<Response> {
+    run(&app, operator, &id, Command::Requeue).await
+}
+
+async fn run(app: &App, operator: Operator, id: &str, command: Command) -> Result<Response> {
+    let id = parse_id(id)?;
+    let jobs = &app.service.jobs;
+    jobs.command(operator.0, id, command)
+        .await
+        .map_err(Error::from)?;
+
+    let list = jobs.jobs()?;
+    dated_json(app, &find(&list, id)?)
+}

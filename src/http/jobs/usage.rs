@@ -1,0 +1,63 @@
+//! Who uses the cluster, and what is set aside.
+
+use axum::{extract::State, response::Response};
+use tokio::task::block_in_place;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::dated_json;
+use crate::{
+    api::{LicenseList, ReservationList, Usage},
+    http::{App, access::Reader, problem::Result, query::Query},
+    service::job_reports,
+};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(usage))
+        .routes(routes!(reservations))
+        .routes(routes!(licenses))
+}
+
+/// Use by user, account and QOS, and waiting jobs by reason
+#[utoipa::path(
+    get,
+    path = "/v1/usage",
+    tag = "jobs",
+    operation_id = "show_usage",
+    security(("token" = ["read"])),
+    responses((status = 200, description = "The sums", body = Usage))
+)]
+async fn usage(State(app): State<App>, _: Reader, _: Query) -> Result<Response> {
+    let list = app.service.jobs.jobs()?;
+    dated_json(&app, &block_in_place(|| job_reports::usage(&list)))
+}
+
+/// List Slurm's reservations
+#[utoipa::path(
+    get,
+    path = "/v1/reservations",
+    tag = "jobs",
+    operation_id = "list_reservations",
+    security(("token" = ["read"])),
+    responses((status = 200, description = "The reservations", body = ReservationList))
+)]
+async fn reservations(State(app): State<App>, _: Reader, _: Query) -> Result<Response> {
+    let list = app.service.jobs.jobs()?;
+    let reservations = list.reservations.iter().map(Into::into).collect();
+    dated_json(&app, &ReservationList { reservations })
+}
+
+/// List Slurm's licences
+#[utoipa::path(
+    get,
+    path = "/v1/licenses",
+    tag = "jobs",
+    operation_id = "list_licenses",
+    security(("token" = ["read"])),
+    responses((status = 200, description = "The licences", body = LicenseList))
+)]
+async fn licenses(State(app): State<App>, _: Reader, _: Query) -> Result<Response> {
+    let list = app.service.jobs.jobs()?;
+    let licenses = list.licences.iter().map(Into::into).collect();
+    dated_json(&app, &LicenseList { licenses })
+}
