@@ -1,98 +1,120 @@
-// The server's API. openapi/openapi.json describes it in full.
+// Requests to the gateway, and the token that goes with them.
 
-/**
- * @typedef {"idle" | "running" | "busy" | "draining" | "drained" | "down" | "unknown" | "future"} State
- * @typedef {{ name: string, type: string | null, count: number }} Gres
- * @typedef {{ total: number, usable: number, allocated: number, free: number }} Amounts
- * @typedef {{ nodes: number, states: Record<State, number>, cpus: Amounts, memory_mb: Amounts,
- *   gpus: (Amounts & { type: string | null })[] }} Totals
- * @typedef {{ cluster: Totals, partitions: (Totals & { name: string })[] }} Partitions
- * @typedef {{ state: State, reason: string | null, cpus: number | null, memory_mb: number | null,
- *   features: string[], partitions: string[], gres: Gres[] }} Description
- * @typedef {{ total: number, groups: (Description & { nodes: string, count: number })[] }} Groups
- * @typedef {Description & { name: string, flags: string[], reason_by: string | null, reason_at: string | null,
- *   cpus_allocated: number | null, memory_allocated_mb: number | null, disk_mb: number | null, arch: string | null,
- *   os: string | null, gres_allocated: Gres[] | null, load: number | null, free_memory_mb: number | null,
- *   updated_at: string }} ClusterNode
- * @typedef {{ total: number, jobs: { id: string, name: string, user: string, partition: string, state: string,
- *   reason: string | null, cpus: number, nodes: string | null, submitted_at: string }[] }} Jobs
- * @typedef {{ kind: string, fields: Record<string, { from: unknown, to: unknown }> }} Change
- * @typedef {{ at: string, actor: string, action: string, reason: string | null, job: string | null,
- *   error: string | null, changes: Change[] }} Entry
- * @typedef {{ replica: string, revision: number, age_seconds: number, stale: string | null,
- *   slurm_replica: string | null, caller: { name: string, role: string } | null }} Status
- */
+import { parameter } from "./address.js";
 
-/** @type {State[]} */
-export const STATES = ["idle", "running", "busy", "draining", "drained", "down", "unknown", "future"];
+/** @import { Query } from "./types.js" */
 
-const TOKEN = "wikigate-token";
-const SILENCE_MS = 40_000;
+const TOKEN_KEY = "wikigate-token";
+const READ_TIMEOUT_MS = 15_000;
 
+/** The gateway answered, and said no. */
 export class Refusal extends Error {
-  /** @param {number} status @param {string} detail */
+  /**
+   * @param {number} status
+   * @param {string} detail
+   */
   constructor(status, detail) {
     super(detail);
     this.status = status;
   }
 }
 
+/** The gateway could not be reached, or its answer was cut off. */
+export class NoAnswer extends Error {
+  /** @param {unknown} cause */
+  constructor(cause) {
+    super("the gateway does not answer", { cause });
+  }
+}
+
+export function storedToken() {
+  return sessionStorage.getItem(TOKEN_KEY);
+}
+
 /** @param {string | null} token */
-export function setToken(token) {
-  if (token === null) sessionStorage.removeItem(TOKEN);
-  else sessionStorage.setItem(TOKEN, token);
-}
-
-export function hasToken() {
-  return sessionStorage.getItem(TOKEN) !== null;
-}
-
-/** @param {string} path @param {RequestInit} options */
-async function request(path, options) {
-  const headers = new Headers(options.headers);
-  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
-  const response = await fetch(path, { signal: AbortSignal.timeout(20_000), ...options, headers });
-  if (response.ok) return response;
-  const problem = await response.json().catch(() => ({ detail: `the server answered ${response.status}` }));
-  throw new Refusal(response.status, problem.detail);
-}
-
-/** @template T @param {string} path @param {Record<string, string>} query @returns {Promise<T>} */
-export async function get(path, query = {}) {
-  const search = new URLSearchParams(query).toString();
-  return (await request(search ? `${path}?${search}` : path, {})).json();
-}
-
-/** @param {string} nodes @param {string} verb @param {string} reason @returns {Promise<{ changed: number }>} */
-export async function act(nodes, verb, reason) {
-  const body = JSON.stringify({ reason });
-  return (await request(`v1/nodes/${encodeURIComponent(nodes)}/${verb}`, { method: "POST", body })).json();
+export function storeToken(token) {
+  if (token === null) {
+    sessionStorage.removeItem(TOKEN_KEY);
+  } else {
+    sessionStorage.setItem(TOKEN_KEY, token);
+  }
 }
 
 /**
- * Calls back on every event, for ever. EventSource cannot send a token, so the stream is read here.
- * @param {() => void} changed
+ * Reads a route of the cluster that is shown, such as `nodes`.
+ * @template T
+ * @param {string} route
+ * @param {Query} query
+ * @returns {Promise<T>}
  */
-export async function follow(changed) {
-  for (;;) {
-    const abort = new AbortController();
-    let watchdog = 0;
-    try {
-      const reader = (await request("v1/events", { signal: abort.signal })).body?.getReader();
-      for (let part; (part = await reader?.read()) && !part.done;) {
-        clearTimeout(watchdog);
-        watchdog = setTimeout(() => abort.abort(), SILENCE_MS);
-        // A keep-alive is a colon and two newlines.
-        if (part.value.length > 3) changed();
-      }
-    } catch {
-      // The status check tells the user.
-    }
-    await new Promise((resolve) => setTimeout(resolve, 2000));
+export function get(route, query = {}) {
+  const cluster = parameter("cluster");
+  const prefix = cluster ? `clusters/${encodeURIComponent(cluster)}/` : "";
+  const search = new URLSearchParams(query).toString();
+
+  return getOwn(prefix + route + (search && `?${search}`));
+}
+
+/**
+ * Reads a route of the gateway that serves this page, whichever cluster is shown.
+ * @template T
+ * @param {string} route
+ * @returns {Promise<T>}
+ */
+export function getOwn(route, token = storedToken()) {
+  return request(route, token, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+}
+
+/**
+ * A write has no time limit here, since giving up would not stop it.
+ * @template T
+ * @param {string} route
+ * @param {object} body
+ * @returns {Promise<T>}
+ */
+export function post(route, body) {
+  return request(route, storedToken(), { method: "POST", body: JSON.stringify(body) });
+}
+
+/**
+ * @template T
+ * @param {string} route
+ * @param {string | null} token
+ * @param {RequestInit} options
+ * @returns {Promise<T>}
+ */
+async function request(route, token, options) {
+  const headers = new Headers(token === null ? {} : { Authorization: `Bearer ${token}` });
+
+  let response;
+  try {
+    response = await fetch(`v1/${route}`, { ...options, headers });
+    if (response.ok) return await response.json();
+  } catch (error) {
+    throw new NoAnswer(error);
+  }
+
+  // A proxy in front of the gateway may answer with something other than JSON.
+  const problem = await response.json().catch(() => null);
+  throw new Refusal(response.status, problem?.detail ?? `the gateway answered ${response.status}`);
+}
+
+/**
+ * For a part of a view that can be refused by itself: gives the cause in place of the data.
+ * @template T
+ * @param {Promise<T>} reply
+ * @returns {Promise<T | string>}
+ */
+export async function orRefusal(reply) {
+  try {
+    return await reply;
+  } catch (error) {
+    if (error instanceof Refusal && error.status !== 401) return `Not available: ${error.message}.`;
+    throw error;
   }
 }
 
 /** @param {unknown} error */
 export function explain(error) {
-  return error instanceof Refusal ? error.message : "the server does not answer";
+  return error instanceof Error ? error.message : String(error);
 }

@@ -1,82 +1,73 @@
-// One node, and what has been done to it.
+// The frame of a dialog that shows one node or one job, and is open while the URL names it.
 
-import { actionButtons } from "./actions.js";
-import { explain, get, hasToken } from "./api.js";
-import { el, find, gres, number, render, size, time } from "./dom.js";
-import { navigate, parameter } from "./filters.js";
-import { badge } from "./map.js";
+import { navigate, parameter } from "./address.js";
+import { openDialog } from "./dialog.js";
+import { button, el } from "./dom.js";
+import { HistoryList } from "./history.js";
 
-/** @typedef {import("./api.js").ClusterNode} ClusterNode @typedef {import("./api.js").Entry} Entry */
+/** @import { Query } from "./types.js" */
 
-const dialog = find("#detail", HTMLDialogElement);
-dialog.addEventListener("close", () => parameter("node") && navigate({ node: "" }));
+/**
+ * @typedef {object} Detail
+ * @property {string} name The node's name, or the job's id.
+ * @property {HTMLElement} actions
+ * @property {HTMLElement} facts
+ * @property {HTMLElement} related A node's jobs.
+ * @property {HistoryList} history
+ */
 
-/** @param {ClusterNode} node */
-function facts(node) {
-  const used = (/** @type {string} */ total, /** @type {string | null} */ part) =>
-    part ? `${total} (${part} in use)` : total;
-  const author = [node.reason_by, node.reason_at && time(node.reason_at)].filter(Boolean).join(", ");
-  /** @type {[string, import("./dom.js").Child][]} */
-  const rows = [
-    ["State", badge(node.state)],
-    ["Reason", node.reason && (author ? `${node.reason} (${author})` : node.reason)],
-    ["Flags", node.flags.join(", ")],
-    ["Partitions", node.partitions.join(", ")],
-    ["CPUs", used(number(node.cpus), node.cpus_allocated ? number(node.cpus_allocated) : null)],
-    ["Memory", used(size(node.memory_mb), node.memory_allocated_mb ? size(node.memory_allocated_mb) : null)],
-    ["Resources", used(gres(node.gres), gres(node.gres_allocated ?? []))],
-    ["Load", node.load === null ? null : String(node.load)],
-    ["Free memory", node.free_memory_mb === null ? null : size(node.free_memory_mb)],
-    ["Disk", size(node.disk_mb)],
-    ["Features", node.features.join(", ")],
-    ["System", [node.os, node.arch].filter(Boolean).join(", ")],
-    ["Changed", time(node.updated_at)],
-  ];
-  return el(
-    "dl",
-    {},
-    ...rows.filter(([, value]) => value).flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
-  );
+/**
+ * Gives the function that returns the open dialog's parts, or null while it is closed.
+ * @param {"node" | "job"} kind The parameter that opens it.
+ * @param {(name: string) => { title: string, history: Query }} describe
+ */
+export function followParameter(kind, describe) {
+  /** @type {{ key: string, dialog: HTMLDialogElement, detail: Detail } | null} */
+  let open = null;
+
+  const follow = () => {
+    const name = parameter(kind);
+    const key = JSON.stringify([parameter("cluster"), name]);
+    if (open?.key === key) return;
+
+    const previous = open;
+    open = null;
+    previous?.dialog.close();
+    if (name === "") return;
+
+    const { dialog, detail } = openDetail(kind, name, describe(name));
+    open = { key, dialog, detail };
+    dialog.addEventListener("close", () => {
+      if (open?.dialog === dialog) navigate({ [kind]: "" });
+    });
+  };
+
+  addEventListener("popstate", follow);
+  return () => {
+    follow();
+    return open?.detail ?? null;
+  };
 }
 
-/** @param {unknown} value @returns {string} */
-function print(value) {
-  if (Array.isArray(value)) return value.map(print).join(", ") || "none";
-  if (value === null) return "none";
-  return typeof value === "object" ? gres([/** @type {import("./api.js").Gres} */ (value)]) : String(value);
-}
+/**
+ * @param {string} kind
+ * @param {string} name
+ * @param {{ title: string, history: Query }} description
+ */
+function openDetail(kind, name, { title, history }) {
+  const detail = {
+    name,
+    actions: el("span", { class: "actions" }),
+    facts: el("div", { class: "facts stack" }, el("p", { class: "quiet" }, "Loading…")),
+    related: el("div", { class: "related table" }),
+    history: new HistoryList(history),
+  };
 
-/** @param {Entry} entry */
-function item({ at, actor, action, job, reason, error, changes: [change] }) {
-  const fields = Object.entries(change?.fields ?? {}).filter(([name]) => !["base_state", "reason"].includes(name));
-  const changed = fields.map(([name, { from, to }]) => `${name}: ${print(from)} → ${print(to)}`).join("; ");
-  const what = error ? `failed: ${error}` : change?.kind === "changed" ? changed : change?.kind;
-  return el(
-    "li",
-    {},
-    el("strong", {}, job ? `${action} ${job}` : action),
-    reason && ` ${reason}`,
-    el("p", { class: "quiet" }, [time(at), actor, what].filter(Boolean).join(" · ")),
-  );
-}
+  const close = button("close", "Close", () => dialog.close(), { autofocus: "" });
+  const controls = el("span", { class: "actions" }, detail.actions, close);
+  const related = kind === "node" ? [el("h3", {}, "Jobs"), detail.related] : [];
+  const content = [detail.facts, ...related, el("h3", {}, "History"), detail.history.element];
 
-/** @param {boolean} mayOperate */
-export async function showDetail(mayOperate) {
-  const name = parameter("node");
-  if (!name) return dialog.close();
-  /** @type {Promise<{ entries: Entry[] }> | string} */
-  const past = hasToken() ? get("v1/history", { nodes: name, limit: "30" }) : "Sign in to see the history.";
-  const [node, history] = await Promise.all([
-    /** @type {Promise<ClusterNode>} */ (get(`v1/nodes/${encodeURIComponent(name)}`)).catch(explain),
-    Promise.resolve(past).catch(explain),
-  ]);
-  if (name !== parameter("node")) return;
-  find("#detail-title", HTMLElement).textContent = name;
-  render("#detail-actions", [name, mayOperate], () => (mayOperate ? actionButtons(name, ["drain", "resume"]) : []));
-  render("#detail-body", [node, history], () => [
-    typeof node === "string" ? el("p", { class: "error" }, node) : facts(node),
-    el("h3", {}, "History"),
-    typeof history === "string" ? el("p", { class: "quiet" }, history) : el("ol", {}, ...history.entries.map(item)),
-  ]);
-  if (!dialog.open) dialog.showModal();
+  const dialog = openDialog(kind, title, [controls], ...content);
+  return { dialog, detail };
 }

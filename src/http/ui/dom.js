@@ -1,28 +1,46 @@
-// Building the page. Text from the server only ever becomes text nodes, never markup.
+// Building the page. Text from the gateway only ever becomes text nodes, never markup.
 
 /** @typedef {Node | string | null} Child */
 
 /**
- * @template {keyof HTMLElementTagNameMap} K
- * @param {K} tag @param {Record<string, string>} attributes @param {Child[]} children
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string>} attributes
+ * @param {Child[]} children
  */
 export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children.filter((child) => child !== null));
+  element.append(...present(children));
   return element;
 }
 
-/** @template {Element} T @param {string} selector @param {new () => T} type */
-export function find(selector, type) {
+/** @param {Child[]} children */
+export function present(children) {
+  return children.filter((child) => child !== null).filter((child) => child !== "");
+}
+
+/**
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} type
+ */
+export function findAs(selector, type) {
   const element = document.querySelector(selector);
   if (!(element instanceof type)) throw new Error(`the page has no ${selector}`);
   return element;
 }
 
+/** @param {string} selector */
+export function find(selector) {
+  return findAs(selector, HTMLElement);
+}
+
 /**
- * `key` names the button, so that it keeps the focus when its part of the page is drawn again.
- * @param {string} key @param {Child} label @param {() => unknown} action @param {Record<string, string>} attributes
+ * @param {string} key Names the button, so that it keeps the focus when it is drawn again.
+ * @param {Child} label
+ * @param {() => unknown} action
+ * @param {Record<string, string>} attributes
  */
 export function button(key, label, action, attributes = {}) {
   const element = el("button", { type: "button", "data-key": key, ...attributes }, label);
@@ -30,79 +48,108 @@ export function button(key, label, action, attributes = {}) {
   return element;
 }
 
-/** @type {Map<string, string>} */
-const drawnFrom = new Map();
+/**
+ * @param {string} label
+ * @param {() => unknown} action
+ */
+export function link(label, action) {
+  return button(label, label, action, { class: "link" });
+}
+
+/** @param {Child[]} children */
+export function quiet(...children) {
+  return el("span", { class: "quiet" }, ...children);
+}
+
+/**
+ * A list of names and values, without those that have no value.
+ * @param {[name: string, value: Child][]} rows
+ */
+export function facts(rows) {
+  const known = rows.filter(([, value]) => value);
+  return el(
+    "dl",
+    {},
+    ...known.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
+}
+
+/**
+ * Shows a text, and hides the element while there is none.
+ * @param {HTMLElement} element
+ * @param {string} text
+ */
+export function setText(element, text) {
+  element.hidden = text === "";
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/**
+ * @param {HTMLSelectElement} select
+ * @param {[value: string, label: string][]} options
+ * @param {string} chosen
+ */
+export function setOptions(select, options, chosen) {
+  // Touching a list that is open would close it, so it is left alone while nothing differs.
+  const key = JSON.stringify(options);
+  if (select.dataset.options !== key) {
+    select.dataset.options = key;
+    select.replaceChildren(...options.map(([value, label]) => el("option", { value }, label)));
+  }
+  if (select.value !== chosen) select.value = chosen;
+}
+
+/** @type {WeakMap<HTMLElement, string>} */
+const drawnFrom = new WeakMap();
+
+/**
+ * A click is lost if its button is replaced between the press and the release, so the part under
+ * the pointer is drawn only after the release.
+ * @type {{ target: Node, postponed: Map<HTMLElement, () => void> } | null}
+ */
+let press = null;
 
 /**
  * Draws a part of the page, unless it already shows this data.
- * @param {string} selector @param {unknown} data @param {() => Child[]} draw
+ * @param {HTMLElement} part
+ * @param {unknown} data
+ * @param {() => Child[]} draw
  */
-export function render(selector, data, draw) {
+export function render(part, data, draw) {
+  if (press && part.contains(press.target)) {
+    press.postponed.set(part, () => render(part, data, draw));
+    return;
+  }
+
   const key = JSON.stringify([data, document.documentElement.dataset.theme]);
-  if (drawnFrom.get(selector) === key) return;
-  drawnFrom.set(selector, key);
-  const part = find(selector, HTMLElement);
-  const focused = part.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
-  part.replaceChildren(...draw().filter((child) => child !== null));
-  const buttons = [...part.querySelectorAll("button")];
-  if (focused) (buttons.find((other) => other.dataset.key === focused) ?? buttons[0])?.focus({ preventScroll: true });
-}
+  if (drawnFrom.get(part) === key) return;
+  drawnFrom.set(part, key);
 
-/** A header that starts with # is over numbers. @param {string[]} headers @param {Child[][]} rows */
-export function table(headers, rows) {
-  const kind = (/** @type {number} */ column) => ({ class: headers[column]?.startsWith("#") ? "number" : "" });
-  const head = headers.map((text, column) => el("th", { scope: "col", ...kind(column) }, text.replace(/^#/, "")));
-  const body = rows.map((cells) => el("tr", {}, ...cells.map((cell, column) => el("td", kind(column), cell))));
-  return el("table", {}, el("thead", {}, el("tr", {}, ...head)), el("tbody", {}, ...body));
-}
+  const focused = part.contains(document.activeElement) ? document.activeElement : null;
+  part.replaceChildren(...present(draw()));
 
-/** @param {string} nodes */
-export function hostlist(nodes) {
-  const attributes = { class: "hostlist", title: "Copy this hostlist" };
-  return button(`copy ${nodes}`, nodes.slice(0, 200), () => copy(nodes), attributes);
-}
-
-/** @param {string} text */
-export async function copy(text) {
-  try {
-    await navigator.clipboard.writeText(text);
-    toast("Copied");
-  } catch {
-    // Browsers keep the clipboard from pages without TLS.
-    prompt("Copy this hostlist:", text);
+  if (focused instanceof HTMLElement) {
+    const buttons = [...part.querySelectorAll("button")];
+    const successor = buttons.find((other) => other.dataset.key === focused.dataset.key);
+    successor?.focus({ preventScroll: true });
   }
 }
 
-let toastTimer = 0;
+addEventListener("pointerdown", ({ target, button: pressed }) => {
+  if (pressed === 0 && target instanceof Element && target.closest("button")) {
+    press = { target, postponed: press?.postponed ?? new Map() };
+  }
+});
 
-/** @param {string} text */
-export function toast(text) {
-  const element = find("#toast", HTMLElement);
-  element.textContent = text;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => element.replaceChildren(), 2500);
-}
+for (const type of ["pointerup", "pointercancel"]) {
+  addEventListener(type, () => {
+    const ended = press;
 
-/** @param {number | null} value */
-export function number(value) {
-  return value === null ? "–" : value.toLocaleString("en");
-}
-
-/** @param {number | null} megabytes */
-export function size(megabytes) {
-  if (megabytes === null) return "–";
-  const power = Math.min(3, Math.floor(Math.log2(Math.max(megabytes, 1)) / 10));
-  const value = megabytes / 1024 ** power;
-  const unit = ["MiB", "GiB", "TiB", "PiB"][power];
-  return `${value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 })} ${unit}`;
-}
-
-/** @param {string} timestamp */
-export function time(timestamp) {
-  return new Date(timestamp).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-}
-
-/** @param {import("./api.js").Gres[]} list */
-export function gres(list) {
-  return list.map(({ name, type, count }) => [name, type, count].filter((part) => part !== null).join(":")).join(", ");
+    // The click comes after this event.
+    setTimeout(() => {
+      if (press !== ended) return;
+      press = null;
+      ended?.postponed.forEach((draw) => draw());
+    });
+  });
 }

@@ -1,68 +1,72 @@
-// What the page shows is in its URL, so that a view can be bookmarked and shared.
+// The form and the chips above a list, and the warning about names that a filter got wrong.
 
-import { STATES } from "./api.js";
-import { button, el, find, number, render } from "./dom.js";
-import { badge } from "./map.js";
+import { listParameter, navigate, parameter } from "./address.js";
+import { button, el } from "./dom.js";
+import { shorten } from "./format.js";
 
-const NAMES = ["nodes", "state", "partition", "feature"];
-const form = find("#filters", HTMLFormElement);
+/** @import { Child } from "./dom.js" */
+/** @import { Unknown } from "./types.js" */
 
-/** @param {string} name */
-export function parameter(name) {
-  return new URLSearchParams(location.search).get(name) ?? "";
-}
+/**
+ * Keeps a form and the URL level with each other.
+ * @param {HTMLFormElement} form
+ * @param {string[]} filters The parameters that Clear removes.
+ */
+export function bindForm(form, filters) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    navigate({});
+  });
 
-/** The query for a listing. @returns {Record<string, string>} */
-export function filters() {
-  return Object.fromEntries(NAMES.map((name) => [name, parameter(name)]).filter(([, value]) => value));
-}
+  form.addEventListener("reset", (event) => {
+    event.preventDefault();
+    navigate(Object.fromEntries([...filters, "page"].map((name) => [name, ""])));
+  });
 
-/** @param {Record<string, string>} changes */
-export function navigate(changes) {
-  const url = new URL(location.href);
-  for (const [name, value] of Object.entries(changes)) {
-    if (value) url.searchParams.set(name, value);
-    else url.searchParams.delete(name);
-  }
-  if (url.href !== location.href) history.pushState(null, "", url);
-  dispatchEvent(new PopStateEvent("popstate"));
-}
-
-export function fillForm() {
-  for (const input of form.querySelectorAll("input")) input.value = parameter(input.name);
-  find("#filters select", HTMLSelectElement).value = parameter("partition");
-}
-
-/** @param {string[]} partitions */
-export function showPartitionChoices(partitions) {
-  const chosen = parameter("partition");
-  const names = [...new Set([...partitions, chosen])].filter(Boolean);
-  const option = (/** @type {string} */ name) => el("option", { value: name }, name || "All");
-  render("#filters select", names, () => ["", ...names].map(option));
-  find("#filters select", HTMLSelectElement).value = chosen;
-}
-
-/** The legend of the map, which is also the filter by state. @param {Record<string, number>} counts */
-export function showStates(counts) {
-  const chosen = parameter("state").split(",").filter(Boolean);
-  const chip = (/** @type {import("./api.js").State} */ state) => {
-    const isOn = chosen.includes(state);
-    const next = isOn ? chosen.filter((other) => other !== state) : [...chosen, state];
-    const label = badge(state);
-    label.append(el("span", { class: "quiet" }, number(counts[state] ?? 0)));
-    return button(state, label, () => navigate({ state: next.join(",") }), { "aria-pressed": String(isOn) });
+  const fill = () => {
+    for (const input of form.querySelectorAll("input")) input.value = parameter(input.name);
   };
-  render("#states", [counts, chosen], () =>
-    STATES.filter((state) => counts[state] || chosen.includes(state)).map(chip),
-  );
+  addEventListener("popstate", fill);
+  fill();
 }
 
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  navigate(Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()])));
-});
-find("#filters select", HTMLSelectElement).addEventListener("change", () => form.requestSubmit());
-form.addEventListener("reset", (event) => {
-  event.preventDefault();
-  navigate(Object.fromEntries(NAMES.map((name) => [name, ""])));
-});
+/**
+ * A button that adds a state to the filter, or takes it out.
+ * @param {string} state
+ * @param {Child} label
+ */
+export function stateChip(state, label) {
+  // The URL is read at the click, since another chip may have changed it since this was drawn.
+  const toggle = () => {
+    const chosen = chosenStates();
+    const next = chosen.includes(state)
+      ? chosen.filter((other) => other !== state)
+      : [...chosen, state];
+    navigate({ state: next.join(","), page: "" });
+  };
+
+  const isChosen = chosenStates().includes(state);
+  return button(state, label, toggle, { "aria-pressed": String(isChosen) });
+}
+
+/** @param {string[]} defaults The states that count while the URL names none. */
+export function chosenStates(defaults = []) {
+  const chosen = listParameter("state");
+  return chosen.length > 0 ? chosen : defaults;
+}
+
+/** @param {Unknown} reply */
+export function unknownWarning({
+  unknown,
+  unknown_partitions: partitions,
+  unknown_features: features,
+}) {
+  const sentences = [
+    unknown && `These nodes are not in the inventory: ${shorten(unknown, 200)}.`,
+    partitions?.length && `No node is in the partition ${partitions.join(" or ")}.`,
+    features?.length && `No node has the feature ${features.join(" or ")}.`,
+  ];
+
+  const text = sentences.filter(Boolean).join(" ");
+  return text ? el("p", { class: "warning" }, text) : null;
+}

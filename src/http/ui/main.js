@@ -1,165 +1,212 @@
-// Keeps the page level with the server, and says when it is not.
+// Keeps the page level with the gateway.
+//
+// Each update reads the status, loads what the view and the open dialog need, and then draws it all
+// at once. The page polls and holds no event stream: a browser allows six connections to a server,
+// so six tabs with streams would hang each other.
 
-import { operate, signIn } from "./actions.js";
-import { Refusal, explain, follow, get, hasToken, setToken } from "./api.js";
-import { showDetail } from "./detail.js";
-import { button, copy, find, render, toast } from "./dom.js";
-import { fillForm, filters, navigate, showPartitionChoices, showStates } from "./filters.js";
-import { showMap, startMap } from "./map.js";
-import { showGroups, showJobs, showPartitions, showProblems } from "./tables.js";
-import { showTotals } from "./totals.js";
+import { ignoredParameters, openView, parameter } from "./address.js";
+import { Refusal, explain, get, getOwn, storedToken } from "./api.js";
+import { loadClustersView, showClusterSwitch, startClusterSwitch } from "./clusters-view.js";
+import { find, setText } from "./dom.js";
+import { markCurrent, markEmpty, markFailed, markUpdating, watchFreshness } from "./freshness.js";
+import { loadJobDialog } from "./job-dialog.js";
+import { JOB_PARAMETERS, loadJobsView, startJobsView } from "./jobs-view.js";
+import { loadNodeDialog } from "./node-dialog.js";
+import { NODE_PARAMETERS, forgetNodes, loadNodesView, startNodesView } from "./nodes-view.js";
+import { showCaller, signOut, startSession } from "./session.js";
+import { startTheme } from "./theme.js";
+import { USE_PARAMETERS, loadUseView } from "./use-view.js";
 
-/** @typedef {import("./api.js").Partitions} Partitions @typedef {import("./api.js").Groups} Groups */
+/** @import { Cluster, Context, Loader, Status } from "./types.js" */
 
-const CHECK_MS = 3000;
-const PAGE = 100;
-const OUT_OF_SERVICE = ["draining", "drained", "down"];
+/** @typedef {{ name: string, load: Loader, parameters: Record<string, string[] | null> }} View */
 
-const limits = { groups: PAGE, problems: PAGE, jobs: PAGE };
-/** What the listings were last drawn from. */
-let drawn = "";
-let heardAt = new Date();
-let [isWanted, isBusy] = [false, false];
+/** @type {View} */
+const NODES = { name: "nodes", load: loadNodesView, parameters: NODE_PARAMETERS };
 
-/** @param {keyof typeof limits} list */
-function more(list) {
-  return () => {
-    limits[list] += 4 * PAGE;
-    refresh();
-  };
-}
+/** @type {View[]} */
+const VIEWS = [
+  NODES,
+  { name: "jobs", load: loadJobsView, parameters: JOB_PARAMETERS },
+  { name: "use", load: loadUseView, parameters: USE_PARAMETERS },
+  { name: "clusters", load: loadClustersView, parameters: {} },
+];
 
-/** @param {string} selector @param {string} text */
-function say(selector, text) {
-  const element = find(selector, HTMLElement);
-  element.hidden = text === "";
-  if (element.textContent !== text) element.textContent = text;
-}
+/** The filter has an error, names a job that is unknown or has no nodes, or is too long. */
+const BAD_FILTER_STATUSES = [400, 404, 409, 414, 431];
 
-/** @param {string} word @param {string} warning */
-function showFreshness(word, warning) {
-  say("#live", word);
-  find("#live", HTMLElement).classList.toggle("fresh", warning === "");
-  say("#banner", warning);
-}
+const SHORTEST_PAUSE_MS = 1000;
+const LONGEST_PAUSE_MS = 2000;
 
-/** @param {(nodes: string) => unknown} use */
-async function withShownNodes(use) {
-  try {
-    const [all] = /** @type {Groups} */ (await get("v1/groups", { ...filters(), fields: "nodes" })).groups;
-    if (all) use(all.nodes);
-    else toast("No node matches");
-  } catch (error) {
-    toast(explain(error));
+/** Counts updates. One that is overtaken by a later one draws nothing. */
+let latestUpdate = 0;
+let timer = 0;
+
+/** The view and the cluster whose data is on screen. */
+let shown = "";
+
+function start() {
+  startTheme(refresh);
+  startSession();
+  startClusterSwitch();
+  startNodesView();
+  startJobsView();
+  watchFreshness();
+
+  for (const tab of find("#views").querySelectorAll("button")) {
+    tab.addEventListener("click", () =>
+      openView(tab.value, tab.value === "clusters" ? { cluster: "" } : {}),
+    );
   }
+  addEventListener("popstate", followAddress);
+  addEventListener("written", refresh);
+  document.addEventListener("visibilitychange", refresh);
+
+  followAddress();
 }
 
-/** @param {boolean} mayOperate */
-async function showListings(mayOperate) {
-  const query = filters();
-  const { state, ...anyState } = query;
-  const troubled = OUT_OF_SERVICE.filter((name) => !state || state.split(",").includes(name)).join(",");
-  const fields = "state,partitions,cpus,memory_mb,gres,features";
-  /** @type {[Partitions, Partitions, Partitions, { nodes: Parameters<typeof showMap>[0] }, Groups, Groups]} */
-  const [all, counted, shown, cells, groups, problems] = await Promise.all([
-    get("v1/partitions"),
-    get("v1/partitions", anyState),
-    get("v1/partitions", query),
-    get("v1/nodes", { ...query, fields: "state" }),
-    get("v1/groups", { ...query, fields, limit: String(limits.groups) }),
-    troubled
-      ? get("v1/groups", { ...query, state: troubled, fields: "state,reason", limit: String(limits.problems) })
-      : { total: 0, groups: [] },
-  ]);
-  showPartitionChoices(all.partitions.map(({ name }) => name));
-  showStates(counted.cluster.states);
-  showTotals(shown.cluster);
-  showMap(cells.nodes);
-  showPartitions(shown.partitions);
-  showProblems(problems, mayOperate, more("problems"));
-  showGroups(groups, mayOperate, more("groups"));
-  render("#selection", mayOperate, () => [
-    button("copy", "Copy hostlist", () => withShownNodes(copy)),
-    mayOperate ? button("drain", "Drain…", () => withShownNodes((nodes) => operate(nodes, "drain"))) : null,
-    mayOperate ? button("resume", "Resume…", () => withShownNodes((nodes) => operate(nodes, "resume"))) : null,
-  ]);
-}
+function followAddress() {
+  const view = currentView();
 
-/** @param {boolean} followsSlurm */
-async function loadJobs(followsSlurm) {
-  if (!followsSlurm) return "This gateway follows no Slurm, so it knows no jobs.";
-  if (!hasToken()) return "Sign in to see jobs.";
-  const { nodes, partition } = filters();
-  const query = { state: "idle,hold,running,suspended", limit: String(limits.jobs) };
-  /** @type {Promise<import("./api.js").Jobs>} */
-  const jobs = get("v1/jobs", { ...query, ...(nodes && { nodes }), ...(partition && { partition }) });
-  return jobs.catch(explain);
-}
-
-async function update() {
-  try {
-    /** @type {import("./api.js").Status} */
-    const { replica, revision, stale, age_seconds: age, caller, slurm_replica: slurm } = await get("v1/status");
-    const mayOperate = caller !== null && caller.role !== "read";
-    say("#replica", `${replica} · revision ${revision}`);
-    say("#sign", caller ? `Sign out ${caller.name}` : "Sign in");
-    const source = JSON.stringify([revision, filters(), limits, mayOperate, document.documentElement.dataset.theme]);
-    if (source !== drawn) await showListings(mayOperate);
-    [drawn, heardAt] = [source, new Date()];
-    say("#filter-error", "");
-    showFreshness(stale ? "Stale" : "Live", stale ? `This data is ${age} s old: ${stale}.` : "");
-    await Promise.all([showDetail(mayOperate), loadJobs(slurm !== null).then((jobs) => showJobs(jobs, more("jobs")))]);
-  } catch (error) {
-    const code = error instanceof Refusal ? error.status : 0;
-    if (code === 400) return say("#filter-error", `This filter is not applied: ${explain(error)}.`);
-    if (code !== 401)
-      return showFreshness("Stale", `Not updated since ${heardAt.toLocaleTimeString()}: ${explain(error)}.`);
-    setToken(null);
-    say("#sign", "Sign in");
-    showFreshness("Signed out", "Sign in to see this cluster.");
+  for (const { name } of VIEWS) {
+    find(`#${name}-view`).hidden = name !== view.name;
+    find(`#views [value=${name}]`).ariaCurrent = name === view.name ? "page" : null;
   }
+
+  const known = { ...view.parameters, view: VIEWS.map(({ name }) => name) };
+  setText(find("#ignored"), ignoredParameters(known).join(" "));
+
+  // One cluster's data must never stand under another's name, even for a moment.
+  if (shown !== subject()) hideData("");
+
+  markUpdating();
+  refresh();
 }
 
-/** Updates one at a time, and rests for longer after a slow one. */
+/** Updates now, and then again and again, with a longer pause after a slow update. */
 async function refresh() {
-  isWanted = true;
-  if (isBusy) return;
-  isBusy = true;
-  while (isWanted && !document.hidden) {
-    isWanted = false;
-    const started = performance.now();
-    await update();
-    await new Promise((resolve) => setTimeout(resolve, Math.min(2000, 100 + 2 * (performance.now() - started))));
+  clearTimeout(timer);
+  if (document.hidden) return;
+
+  latestUpdate += 1;
+  const thisUpdate = latestUpdate;
+  const isLatest = () => thisUpdate === latestUpdate;
+  const startedAt = performance.now();
+
+  try {
+    await update(isLatest);
+  } catch (error) {
+    if (isLatest()) showFailure(error);
   }
-  isBusy = false;
+
+  if (isLatest()) {
+    const pause = SHORTEST_PAUSE_MS + performance.now() - startedAt;
+    timer = setTimeout(refresh, Math.min(pause, LONGEST_PAUSE_MS));
+  }
 }
 
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+/** @param {() => boolean} isLatest */
+async function update(isLatest) {
+  /** @type {[Status, { clusters: Cluster[] }]} */
+  const [own, { clusters }] = await Promise.all([getOwn("status"), getOwn("clusters")]);
+  if (!isLatest()) return;
+  showCaller(own.caller);
+  showClusterSwitch(clusters);
 
-function applyTheme() {
-  const theme = localStorage.getItem("wikigate-theme") ?? (prefersDark.matches ? "dark" : "light");
-  document.documentElement.dataset.theme = theme;
-  say("#theme", theme === "dark" ? "Light" : "Dark");
-  refresh();
+  const isOwn = parameter("cluster") === "";
+  /** @type {Context} */
+  const context = {
+    status: isOwn ? own : await get("status"),
+    clusters,
+    signedIn: own.caller !== null,
+    mayOperate: isOwn && own.caller !== null && own.caller.role !== "read",
+  };
+  if (!isLatest()) return;
+
+  const [drawView, ...drawDialogs] = await Promise.all([
+    loadView(context),
+    loadNodeDialog(context),
+    loadJobDialog(context),
+  ]);
+  if (!isLatest()) return;
+
+  setText(find("#replica"), `${context.status.replica} · revision ${context.status.revision}`);
+  drawDialogs.forEach((draw) => draw());
+  drawView();
 }
 
-prefersDark.addEventListener("change", applyTheme);
-find("#theme", HTMLElement).addEventListener("click", () => {
-  localStorage.setItem("wikigate-theme", document.documentElement.dataset.theme === "dark" ? "light" : "dark");
-  applyTheme();
-});
-find("#sign", HTMLElement).addEventListener("click", () => {
-  if (!hasToken()) return signIn(refresh);
-  setToken(null);
-  location.reload();
-});
-addEventListener("popstate", () => {
-  fillForm();
-  refresh();
-});
-document.addEventListener("visibilitychange", refresh);
-startMap((node) => navigate({ node }));
-fillForm();
-applyTheme();
-setInterval(refresh, CHECK_MS);
-follow(refresh);
+/**
+ * A view that is refused shows why in place of its data, and dialogs go on being updated.
+ * @type {Loader}
+ */
+async function loadView(context) {
+  const view = currentView();
+  if (view.name === "jobs" && !context.signedIn)
+    return () => showNoData("Signed out", "Sign in to see jobs.");
+
+  try {
+    const draw = await view.load(context);
+    return () => {
+      revealData();
+      draw();
+      markCurrent(context.status);
+    };
+  } catch (error) {
+    if (!(error instanceof Refusal && BAD_FILTER_STATUSES.includes(error.status))) throw error;
+    return () => showNoData("No data", `This filter cannot be applied: ${error.message}.`);
+  }
+}
+
+/** @param {unknown} error */
+function showFailure(error) {
+  const status = error instanceof Refusal ? error.status : null;
+
+  if (status === 401 && storedToken() !== null) {
+    signOut(
+      "You were signed out, because the gateway no longer knows your token. It may have been revoked.",
+    );
+  } else if (status === 401) {
+    showNoData("Signed out", "Sign in to see this cluster.");
+    document
+      .querySelectorAll("dialog")
+      .forEach((dialog) => dialog.matches(".sign-in") || dialog.close());
+  } else {
+    markFailed(explain(error));
+    if (shown !== subject()) setText(find("#refusal"), `Nothing to show: ${explain(error)}.`);
+  }
+}
+
+/**
+ * @param {string} word For the header.
+ * @param {string} why
+ */
+function showNoData(word, why) {
+  hideData(why);
+  markEmpty(word);
+}
+
+/** @param {string} why */
+function hideData(why) {
+  shown = "";
+  for (const { name } of VIEWS) find(`#${name}-view .results`).hidden = true;
+
+  forgetNodes();
+  setText(find("#replica"), "");
+  setText(find("#refusal"), why);
+}
+
+function revealData() {
+  shown = subject();
+  find(`#${currentView().name}-view .results`).hidden = false;
+  setText(find("#refusal"), "");
+}
+
+function subject() {
+  return `${currentView().name} of ${parameter("cluster")}`;
+}
+
+function currentView() {
+  return VIEWS.find(({ name }) => name === parameter("view")) ?? NODES;
+}
+
+start();

@@ -1,153 +1,239 @@
-// One cell for each node. Only the rows in view are drawn, so the number of nodes does not matter.
+// One cell for each node. Only the lines in view are drawn, so the number of nodes does not matter.
 
-import { el, find } from "./dom.js";
+import { navigate } from "./address.js";
+import { find, findAs, setText } from "./dom.js";
+import { shorten, sum } from "./format.js";
+import { BY_STATE, describe, lookOf } from "./map-colours.js";
+import { layOut } from "./map-layout.js";
+import { resolveColour, sprite } from "./states.js";
 
-/** @typedef {import("./api.js").State} State */
+/** @import { Colouring } from "./map-colours.js" */
+/** @import { Block, Run } from "./map-layout.js" */
 
-/** Each state but idle has a mark, in a box of 12 units, so that colour is never the only sign. */
-const MARKS = {
-  idle: "",
-  running: "M4.5 3.6v4.8l4-2.4z",
-  busy: "M4.3 3.5v5M7.7 3.5v5",
-  draining: "M3.2 4.6 6 7.6l2.8-3",
-  drained: "M3 6h6",
-  down: "M3.6 3.6l4.8 4.8M8.4 3.6 3.6 8.4",
-  unknown: "M6 5.8v.4",
-  future: "M1.5 1.5h9v9h-9z",
+/** @typedef {{ line: number, column: number }} Position `column` counts the cells of a line. */
+
+const HINT = "Point at a node, or use the arrow keys. A click or Enter opens it.";
+const LABEL_GAP = 6;
+
+/** How far each key moves, in lines and in cells. @type {Record<string, [number, number]>} */
+const MOVES = {
+  ArrowLeft: [0, -1],
+  ArrowRight: [0, 1],
+  ArrowUp: [-1, 0],
+  ArrowDown: [1, 0],
+  PageUp: [-10, 0],
+  PageDown: [10, 0],
+  Home: [-Infinity, -Infinity],
+  End: [Infinity, Infinity],
 };
-const SMALLEST = 9;
-const LARGEST = 24;
-const PREFERRED_HEIGHT = 280;
 
-const map = find("#map", HTMLElement);
-const canvas = find("#map canvas", HTMLCanvasElement);
-const label = find("#map-label", HTMLElement);
+const map = find("#map");
+const canvas = findAs("#map canvas", HTMLCanvasElement);
 
-/** @type {{ name: string, state: State }[]} */
-let nodes = [];
-let [cell, columns, cursor, isScheduled] = [LARGEST, 1, -1, false];
-/** @type {Map<string, HTMLCanvasElement>} */
-const sprites = new Map();
+/** @type {Block[]} */
+let blocks = [];
+let colouring = BY_STATE;
+let layout = layOut([], 0);
+/** @type {Position | null} */
+let cursor = null;
+let isDrawScheduled = false;
 
-/** A canvas cannot read a variable or light-dark(), so the page resolves them. @param {string} name */
-function colour(name) {
-  canvas.style.color = `var(--${name})`;
-  return getComputedStyle(canvas).color;
+export function startMap() {
+  new ResizeObserver(() => requestAnimationFrame(arrange)).observe(map);
+  map.addEventListener("scroll", scheduleDraw);
+  map.addEventListener("mousemove", (event) => moveCursor(positionOf(event)));
+  map.addEventListener("mouseleave", () => moveCursor(null));
+  map.addEventListener("click", (event) => openNode(positionOf(event)));
+  map.addEventListener("keydown", handleKey);
 }
 
-/** @param {State} state @param {number} pixels */
-function sprite(state, pixels) {
-  const key = `${state} ${pixels} ${document.documentElement.dataset.theme}`;
-  const image = sprites.get(key) ?? el("canvas", { width: String(pixels), height: String(pixels) });
-  const pen = sprites.has(key) ? null : image.getContext("2d");
-  if (pen) {
-    pen.scale(pixels / 12, pixels / 12);
-    pen.fillStyle = colour(state);
-    pen.roundRect(0, 0, 12, 12, 2.2);
-    pen.fill();
-    const isPale = ["draining", "drained", "unknown"].includes(state);
-    pen.strokeStyle = pen.fillStyle = state === "future" ? colour("unknown") : isPale ? "#18202b" : colour("panel");
-    pen.lineWidth = state === "unknown" ? 2.6 : state === "future" ? 0.7 : 1.5;
-    pen.lineCap = pen.lineJoin = "round";
-    if (state === "running") pen.fill(new Path2D(MARKS[state]));
-    else pen.stroke(new Path2D(MARKS[state]));
-    sprites.set(key, image);
-  }
-  return image;
+/**
+ * @param {Block[]} newBlocks
+ * @param {Colouring} newColouring
+ */
+export function showMap(newBlocks, newColouring) {
+  blocks = newBlocks;
+  colouring = newColouring;
+  arrange();
 }
 
-/** A state's cell and its name. @param {State} state */
-export function badge(state) {
-  const icon = el("canvas", { width: "39", height: "39", "aria-hidden": "true" });
-  icon.getContext("2d")?.drawImage(sprite(state, 39), 0, 0);
-  return el("span", { class: "state" }, icon, state);
+function arrange() {
+  if (map.clientWidth === 0) return;
+
+  layout = layOut(blocks, map.clientWidth);
+  find("#map-extent").style.height = `${layout.lines.length * layout.cell}px`;
+  moveCursor(cursor);
 }
 
-function layOut() {
-  const width = map.clientWidth;
-  const fitting = Math.floor(Math.sqrt((width * PREFERRED_HEIGHT) / Math.max(nodes.length, 1)));
-  cell = Math.min(LARGEST, Math.max(SMALLEST, fitting));
-  columns = Math.max(1, Math.floor(width / cell));
-  find("#map-extent", HTMLElement).style.height = `${Math.ceil(nodes.length / columns) * cell}px`;
-  redraw();
-}
+/** @param {KeyboardEvent} event */
+function handleKey(event) {
+  const move = MOVES[event.key];
 
-function redraw() {
-  if (!isScheduled) requestAnimationFrame(draw);
-  isScheduled = true;
-}
+  if (event.key === "Enter" || event.key === " ") {
+    event.preventDefault();
+    openNode(cursor);
+  } else if (move) {
+    event.preventDefault();
+    const next = moved(cursor ?? { line: 0, column: -1 }, move);
+    moveCursor(next);
 
-function draw() {
-  isScheduled = false;
-  const [scale, top, height] = [devicePixelRatio, map.scrollTop, map.clientHeight];
-  [canvas.width, canvas.height] = [Math.round(columns * cell * scale), Math.round(height * scale)];
-  [canvas.style.width, canvas.style.height] = [`${columns * cell}px`, `${height}px`];
-  const pen = canvas.getContext("2d");
-  if (!pen) return;
-  const pixels = Math.round((cell - (cell > 12 ? 2 : 1)) * scale);
-  const y = (/** @type {number} */ row) => Math.round((row * cell - top) * scale);
-  const x = (/** @type {number} */ column) => Math.round(column * cell * scale);
-  /** @type {Partial<Record<State, HTMLCanvasElement>>} */
-  const images = {};
-  const end = Math.min(nodes.length, Math.ceil((top + height) / cell) * columns);
-  for (let index = Math.floor(top / cell) * columns; index < end; index++) {
-    const state = nodes[index]?.state ?? "unknown";
-    pen.drawImage((images[state] ??= sprite(state, pixels)), x(index % columns), y(Math.floor(index / columns)));
-  }
-  if (nodes[cursor]) {
-    [pen.strokeStyle, pen.lineWidth] = [colour("text"), 2 * scale];
-    pen.strokeRect(x(cursor % columns), y(Math.floor(cursor / columns)), pixels, pixels);
+    const top = next.line * layout.cell;
+    map.scrollTop = clamp(map.scrollTop, top + layout.cell - map.clientHeight, top);
   }
 }
 
-/** @param {number} index */
-function point(index) {
-  cursor = index;
-  const node = nodes[index];
-  const hint =
-    nodes.length > 0 ? "Point at a node, or use the arrow keys. A click or Enter opens it." : "No node to show.";
-  const text = node ? `${node.name} is ${node.state}` : hint;
-  if (label.textContent !== text) label.textContent = text;
-  redraw();
+/**
+ * @param {Position} from
+ * @param {[lines: number, cells: number]} move
+ * @returns {Position}
+ */
+function moved(from, [lines, cells]) {
+  const line = clamp(from.line + lines, 0, layout.lines.length - 1);
+  const column = from.column + cells;
+
+  // Left and right go on into the line before or after.
+  if (lines === 0 && column < 0 && line > 0) {
+    return { line: line - 1, column: cellsOn(line - 1) - 1 };
+  }
+  if (lines === 0 && column >= cellsOn(line) && line + 1 < layout.lines.length) {
+    return { line: line + 1, column: 0 };
+  }
+  return { line, column: clamp(column, 0, cellsOn(line) - 1) };
+}
+
+/** @param {Position | null} position */
+function moveCursor(position) {
+  cursor = position;
+
+  const cell = cellAt(position);
+  const hint = blocks.length > 0 ? HINT : "No node to show.";
+  setText(find("#map-label"), cell ? `${cell.label}: ${describe(cell.node, colouring)}` : hint);
+  scheduleDraw();
+}
+
+/** @param {Position | null} position */
+function openNode(position) {
+  const cell = cellAt(position);
+  if (cell) navigate({ node: cell.node.name });
 }
 
 /** @param {MouseEvent} event */
-function indexAt({ offsetX, offsetY, target }) {
-  const index = Math.floor((offsetY + map.scrollTop) / cell) * columns + Math.floor(offsetX / cell);
-  return target === canvas && index < nodes.length ? index : -1;
+function positionOf({ offsetX, offsetY, target }) {
+  if (target !== canvas) return null;
+
+  const line = Math.floor((offsetY + map.scrollTop) / layout.cell);
+  let before = 0;
+  for (const run of layout.lines[line] ?? []) {
+    const index = Math.floor((offsetX - run.x) / layout.cell);
+    if (index >= 0 && index < run.length) return { line, column: before + index };
+    before += run.length;
+  }
+  return null;
 }
 
-/** @param {typeof nodes} shown */
-export function showMap(shown) {
-  nodes = shown;
-  layOut();
-  point(cursor < nodes.length ? cursor : -1);
+/** @param {Position | null} position */
+function cellAt(position) {
+  if (position === null) return null;
+
+  let index = position.column;
+  for (const { block, first, length, x } of layout.lines[position.line] ?? []) {
+    const node = index < length ? block.nodes[first + index] : undefined;
+    if (node)
+      return {
+        node,
+        label: block.label,
+        x: x + index * layout.cell,
+        y: position.line * layout.cell,
+      };
+    index -= length;
+  }
+  return null;
 }
 
-/** @param {(name: string) => void} open */
-export function startMap(open) {
-  const openAt = (/** @type {number} */ index) => nodes[index] && open(nodes[index].name);
-  new ResizeObserver(layOut).observe(map);
-  map.addEventListener("scroll", redraw);
-  map.addEventListener("mousemove", (event) => point(indexAt(event)));
-  map.addEventListener("mouseleave", () => point(-1));
-  map.addEventListener("click", (event) => openAt(indexAt(event)));
-  map.addEventListener("keydown", (event) => {
-    /** @type {Record<string, number>} */
-    const steps = {
-      ArrowLeft: -1,
-      ArrowRight: 1,
-      ArrowUp: -columns,
-      ArrowDown: columns,
-      Home: -Infinity,
-      End: Infinity,
-    };
-    const step = { ...steps, PageUp: -10 * columns, PageDown: 10 * columns }[event.key];
-    if (event.key === "Enter" || event.key === " ") openAt(cursor);
-    else if (step === undefined) return;
-    else point(Math.min(nodes.length - 1, Math.max(0, cursor + step)));
-    event.preventDefault();
-    const top = Math.floor(cursor / columns) * cell;
-    map.scrollTop = Math.min(top, Math.max(map.scrollTop, top + cell - map.clientHeight));
+/** @param {number} line */
+function cellsOn(line) {
+  return sum((layout.lines[line] ?? []).map((run) => run.length));
+}
+
+function scheduleDraw() {
+  if (!isDrawScheduled) requestAnimationFrame(draw);
+  isDrawScheduled = true;
+}
+
+function draw() {
+  isDrawScheduled = false;
+
+  const { clientWidth: width, scrollTop: top } = map;
+  const { cell, lines } = layout;
+  const height = Math.min(map.clientHeight, lines.length * cell);
+  canvas.width = toPixels(width);
+  canvas.height = toPixels(height);
+  canvas.style.width = `${width}px`;
+  canvas.style.height = `${height}px`;
+
+  const pen = canvas.getContext("2d");
+  if (!pen) return;
+  pen.font = `${toPixels(11)}px ui-monospace, monospace`;
+  pen.fillStyle = resolveColour("var(--quiet)");
+  pen.textAlign = "right";
+  pen.textBaseline = "middle";
+
+  const side = toPixels(cell - 2);
+  const firstLine = Math.floor(top / cell);
+  const visible = lines.slice(firstLine, Math.ceil((top + height) / cell));
+  visible.forEach((runs, offset) => {
+    const y = toPixels((firstLine + offset) * cell - top);
+    for (const run of runs) {
+      // A block that has scrolled partly out of view keeps its label on the top line.
+      if (run.first === 0 || offset === 0) drawLabel(pen, run, y + side / 2);
+      drawCells(pen, run, y, side);
+    }
   });
+
+  const pointed = cellAt(cursor);
+  if (pointed) {
+    pen.strokeStyle = resolveColour("var(--text)");
+    pen.lineWidth = toPixels(2);
+    pen.strokeRect(toPixels(pointed.x), toPixels(pointed.y - top), side, side);
+  }
+}
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Run} run
+ * @param {number} middle
+ */
+function drawLabel(pen, { block, x }, middle) {
+  const room = Math.floor(toPixels(layout.labelWidth - LABEL_GAP) / pen.measureText("0").width);
+  const text = block.label.length > room ? shorten(block.label, room - 1) : block.label;
+  pen.fillText(text, toPixels(x - LABEL_GAP), middle);
+}
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Run} run
+ * @param {number} y
+ * @param {number} side
+ */
+function drawCells(pen, { block, first, length, x }, y, side) {
+  block.nodes.slice(first, first + length).forEach((node, index) => {
+    pen.drawImage(sprite(lookOf(node, colouring), side), toPixels(x + index * layout.cell), y);
+  });
+}
+
+/**
+ * From the page's units to the screen's, rounded so that cells stay sharp.
+ * @param {number} length
+ */
+function toPixels(length) {
+  return Math.round(length * devicePixelRatio);
+}
+
+/**
+ * @param {number} value
+ * @param {number} least
+ * @param {number} most
+ */
+function clamp(value, least, most) {
+  return Math.max(least, Math.min(most, value));
 }

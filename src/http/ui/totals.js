@@ -1,18 +1,24 @@
-import { STATES } from "./api.js";
-import { el, number, render, size } from "./dom.js";
+// The cards that sum up nodes, CPUs, memory and GPUs.
 
-/** @typedef {import("./api.js").Totals} Totals */
+import { el, quiet } from "./dom.js";
+import { number, size, sum } from "./format.js";
+import { IN_SERVICE, STATES } from "./states.js";
+import { whole } from "./table.js";
 
-/** @param {[colour: string, amount: number, label: string][]} parts */
-function bar(parts) {
-  const shown = parts.filter(([, amount]) => amount > 0);
-  const segments = shown.map(([colour, amount]) => {
-    const segment = el("span");
-    [segment.style.flex, segment.style.background] = [`${amount} 0 0`, `var(--${colour})`];
-    return segment;
-  });
-  const text = shown.map(([, , label]) => label).join(", ");
-  return el("div", { class: "bar", role: "img", "aria-label": text, title: text }, ...segments);
+/** @import { Amounts, Totals } from "./types.js" */
+
+/** @param {Totals} totals */
+export function totalCards(totals) {
+  const gpuCards = totals.gpus.map((gpus) =>
+    capacityCard(gpus.type ? `GPUs: ${gpus.type}` : "GPUs", gpus, number),
+  );
+
+  return [
+    nodesCard(totals),
+    capacityCard("CPUs", totals.cpus, number),
+    capacityCard("Memory", totals.memory_mb, size),
+    ...gpuCards,
+  ];
 }
 
 /** @param {Totals} totals */
@@ -20,39 +26,65 @@ export function stateBar({ states }) {
   return bar(STATES.map((state) => [state, states[state], `${number(states[state])} ${state}`]));
 }
 
-/** @param {string} title @param {string} figure @param {string} after @param {Node} picture @param {string[]} notes */
-function card(title, figure, after, picture, ...notes) {
-  const line = el("p", {}, el("strong", {}, figure), el("span", { class: "quiet" }, ` ${after}`));
-  const small = el("div", { class: "quiet" }, ...notes.map((note) => el("p", {}, note)));
-  return el("div", { class: "card" }, el("h2", {}, title), line, picture, small);
+/**
+ * Every state that is not in service is named, so the card adds up, and agrees with the chips.
+ * @param {Totals} totals
+ */
+function nodesCard(totals) {
+  const { states } = totals;
+  const inService = sum(IN_SERVICE.map((state) => states[state]));
+  const others = STATES.filter((state) => !IN_SERVICE.includes(state) && states[state] > 0);
+  const othersText = others.map((state) => `${number(states[state])}\u00a0${state}`).join(", ");
+
+  const notes = [othersText || "None out of service", `${number(totals.nodes)} in all`];
+  return card("Nodes", number(inService), "in service", stateBar(totals), notes);
 }
 
-/** @param {string} title @param {import("./api.js").Amounts} amounts @param {(value: number) => string} print */
-function capacity(title, { total, usable, allocated, free }, print) {
-  const rest = total - allocated - free;
+/**
+ * @param {string} title
+ * @param {Amounts} amounts
+ * @param {(value: number) => string} print
+ */
+function capacityCard(title, { total, usable, allocated, free }, print) {
+  const unavailable = total - allocated - free;
   const picture = bar([
     ["running", allocated, `${print(allocated)} allocated`],
     ["idle", free, `${print(free)} free`],
-    ["unknown", rest, `${print(rest)} not available`],
+    ["unknown", unavailable, `${print(unavailable)} not available`],
   ]);
-  return card(
-    title,
-    print(free),
-    "free",
+
+  const notes = [`${print(allocated)} in use`, `${print(usable)} usable of ${print(total)}`];
+  return card(title, print(free), "free", picture, notes);
+}
+
+/**
+ * @param {string} title
+ * @param {string} figure
+ * @param {string} meaning
+ * @param {Node} picture
+ * @param {string[]} notes
+ */
+function card(title, figure, meaning, picture, notes) {
+  return el(
+    "div",
+    { class: "card" },
+    el("h3", {}, title),
+    el("p", {}, el("strong", {}, whole(figure)), " ", quiet(meaning)),
     picture,
-    `${print(allocated)} in use`,
-    `${print(usable)} usable of ${print(total)}`,
+    el("div", { class: "quiet" }, ...notes.map((note) => el("p", {}, note))),
   );
 }
 
-/** @param {Totals} totals */
-export function showTotals(totals) {
-  const { idle, running, busy, draining, drained, down } = totals.states;
-  const notes = [`${number(draining + drained)} drained · ${number(down)} down`, `${number(totals.nodes)} in all`];
-  render("#totals", totals, () => [
-    card("Nodes", number(idle + running + busy), "in service", stateBar(totals), ...notes),
-    capacity("CPUs", totals.cpus, number),
-    capacity("Memory", totals.memory_mb, size),
-    ...totals.gpus.map((gpus) => capacity(gpus.type ? `GPUs: ${gpus.type}` : "GPUs", gpus, number)),
-  ]);
+/** @param {[colour: string, amount: number, label: string][]} parts */
+function bar(parts) {
+  const shown = parts.filter(([, amount]) => amount > 0);
+  const segments = shown.map(([colour, amount]) => {
+    const segment = el("span");
+    segment.style.flex = `${amount} 0 0`;
+    segment.style.background = `var(--${colour})`;
+    return segment;
+  });
+
+  const text = shown.map(([, , label]) => label).join(", ");
+  return el("div", { class: "bar", role: "img", "aria-label": text, title: text }, ...segments);
 }

@@ -1,0 +1,210 @@
+// Draining and resuming. The dialog lists the nodes as they are now, and acts on the rows that are
+// ticked. It sends those rows' hostlists, so it can never reach a node that it did not show.
+
+import { explain, get, post } from "./api.js";
+import { openRequest, submitButton } from "./dialog.js";
+import { button, el, quiet } from "./dom.js";
+import { unknownWarning } from "./filters.js";
+import { count, number, shorten, sum } from "./format.js";
+import { hostlist } from "./hostlist.js";
+import { IN_SERVICE, badge } from "./states.js";
+import { figure, showTable } from "./table.js";
+
+/** @import { Column } from "./table.js" */
+/** @import { Group, Groups, Outcome, Query } from "./types.js" */
+
+/**
+ * @typedef {"drain" | "resume"} Verb
+ *
+ * @typedef {object} Target The nodes that a button stands for.
+ * @property {Query} query Selects them, perhaps with others.
+ * @property {Partial<Group>} [like] The values that tell them from those others.
+ * @property {(groups: Group[]) => Group[]} ticked Which rows are ticked at first.
+ */
+
+const TITLES = { drain: "Drain", resume: "Resume" };
+
+/**
+ * @param {Verb} verb
+ * @param {string} nodes Names the nodes for a screen reader.
+ * @param {Target} target
+ */
+export function actionButton(verb, nodes, target) {
+  const name = `${TITLES[verb]} ${shorten(nodes, 80)}`;
+  return button(name, `${TITLES[verb]}…`, () => openAction(verb, target), {
+    "aria-label": name,
+    "data-verb": verb,
+  });
+}
+
+/**
+ * @param {Verb} verb
+ * @param {Target} target
+ */
+export async function openAction(verb, target) {
+  /** @type {Set<Group>} */
+  const ticked = new Set();
+
+  const summary = el("div", { class: "stack summary" }, el("p", {}, "Reading the nodes…"));
+  const choices = el("div", { class: "table choices" });
+  const reason = el("input", {
+    name: "reason",
+    maxlength: "1024",
+    autocomplete: "off",
+    autofocus: "",
+  });
+  reason.required = verb === "drain";
+
+  const submit = submitButton(TITLES[verb]);
+  const showTicked = () => {
+    submit.disabled = ticked.size === 0;
+    submit.textContent = `${TITLES[verb]} ${count(nodesIn([...ticked]), "node")}`;
+  };
+  showTicked();
+
+  const reasonLabel = verb === "drain" ? "Reason" : "Note for the history (optional)";
+  openRequest({
+    kind: "action",
+    title: TITLES[verb],
+    fields: [summary, choices, el("label", {}, reasonLabel, reason)],
+    submit,
+    send: () => (verb === "drain" ? drain : resume)([...ticked], reason.value),
+  });
+
+  let listing;
+  try {
+    listing = await readTarget(target);
+  } catch (error) {
+    summary.replaceChildren(
+      el("p", { class: "error" }, `The nodes cannot be read: ${explain(error)}.`),
+    );
+    return;
+  }
+
+  const offered = listing.groups.filter(
+    ({ state }) => verb === "drain" || !IN_SERVICE.includes(state),
+  );
+  target.ticked(offered).forEach((group) => ticked.add(group));
+
+  summary.replaceChildren(
+    unknownWarning(listing) ?? "",
+    el("p", {}, summarise(verb, listing.groups, offered)),
+  );
+  showTable(choices, choiceColumns(ticked, showTicked), offered, "");
+  showTicked();
+}
+
+/**
+ * The target's nodes by state and reason, largest group first.
+ * @param {Target} target
+ */
+async function readTarget({ query, like = {} }) {
+  const fields = [...new Set(["state", "reason", ...Object.keys(like)])].join(",");
+  /** @type {Groups} */
+  const listing = await get("groups", { ...query, fields });
+
+  const isAlike = (/** @type {Record<string, unknown>} */ group) =>
+    Object.entries(like).every(
+      ([name, value]) => JSON.stringify(group[name]) === JSON.stringify(value),
+    );
+  const groups = listing.groups.filter(isAlike).sort((a, b) => b.count - a.count);
+  return { ...listing, groups };
+}
+
+/**
+ * @param {Verb} verb
+ * @param {Group[]} selected
+ * @param {Group[]} offered
+ */
+function summarise(verb, selected, offered) {
+  if (selected.length === 0) return "No node matches now.";
+
+  const total = count(nodesIn(selected), "node");
+  if (verb === "drain") return `${total} selected. Tick those to drain. Their running jobs go on.`;
+  if (offered.length === 0) return `${total} selected, and all in service.`;
+  return `${total} selected, ${number(nodesIn(offered))} not in service. Tick the reasons that no longer hold.`;
+}
+
+/**
+ * @param {Set<Group>} ticked
+ * @param {() => void} changed
+ * @returns {Column<Group>[]}
+ */
+function choiceColumns(ticked, changed) {
+  /** @param {Group} group */
+  const checkbox = (group) => {
+    const label = `${count(group.count, "node")}, ${group.state}: ${group.reason ?? "no reason"}`;
+    const box = el("input", { type: "checkbox", "aria-label": label });
+    box.checked = ticked.has(group);
+
+    box.addEventListener("change", () => {
+      if (box.checked) {
+        ticked.add(group);
+      } else {
+        ticked.delete(group);
+      }
+      changed();
+    });
+    return box;
+  };
+
+  return [{ title: "", kind: "word", cell: checkbox }, ...reasonColumns()];
+}
+
+/** @returns {Column<Group>[]} */
+export function reasonColumns() {
+  return [
+    { title: "Reason", cell: (group) => group.reason ?? quiet("No reason") },
+    { title: "State", kind: "word", cell: (group) => badge(group.state) },
+    figure("Count", (group) => number(group.count)),
+    { title: "Nodes", cell: (group) => hostlist(group.nodes) },
+  ];
+}
+
+/**
+ * @param {Group[]} groups
+ * @param {string} reason
+ */
+async function drain(groups, reason) {
+  const nodes = groups.map((group) => group.nodes).join(",");
+  return report("Drain", [await post("drain", { nodes, reason })]);
+}
+
+/**
+ * Each request names its reason, so a node that has since gone out for another one stays out.
+ * @param {Group[]} groups
+ * @param {string} note
+ */
+async function resume(groups, note) {
+  /** @type {Outcome[]} */
+  const outcomes = [];
+
+  for (const { nodes, reason } of groups) {
+    try {
+      outcomes.push(
+        await post("resume", { nodes, reason: note || undefined, only_reason: reason ?? "" }),
+      );
+    } catch (error) {
+      if (error instanceof Error && outcomes.length > 0) {
+        error.message += ` (after ${outcomes.length} of the ${groups.length} ticked rows were resumed)`;
+      }
+      throw error;
+    }
+  }
+  return report("Resume", outcomes);
+}
+
+/**
+ * @param {string} title
+ * @param {Outcome[]} outcomes
+ */
+function report(title, outcomes) {
+  const changed = count(sum(outcomes.map((outcome) => outcome.changed)), "node");
+  const kept = nodesIn(outcomes.flatMap((outcome) => outcome.kept ?? []));
+  return `${title}: ${changed} changed${kept > 0 ? `, ${number(kept)} left with their own reason` : ""}`;
+}
+
+/** @param {{ count: number }[]} groups */
+export function nodesIn(groups) {
+  return sum(groups.map((group) => group.count));
+}
