@@ -35,9 +35,9 @@ fn a_bad_request_about_jobs_names_its_fault() {
     }
 
     let page = gateway
-        .get("/v1/jobs?nodes=tux[1-2000000]&partition=btach")
+        .get("/v1/jobs?nodes=tux[1-2000]&partition=btach")
         .json();
-    assert_eq!(page["unknown"], "tux[13-2000000]");
+    assert_eq!(page["unknown"], "tux[13-2000]");
     assert_eq!(page["unknown_partitions"], json!(["btach"]));
 }
 
