@@ -31,6 +31,32 @@ groups:
         annotations:
           summary: No scheduler has asked any replica for nodes in five minutes
 
+      # A scheduler that keeps CPUs free for a large job can cause this too. `wikigate why JOB` tells the cases apart.
+      - alert: WikigateNothingStarts
+        expr: |
+          max by (job) (wikigate_jobs{state="idle"}) > 0
+            and max by (job) (wikigate_cpus{status="free"}) / max by (job) (wikigate_cpus{status="usable"}) > 0.25
+            and sum by (job) (increase(wikigate_job_starts_total[15m])) == 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: Jobs wait, a quarter of the CPUs are free, and nothing starts
+
+      - alert: WikigateStartsFail
+        expr: |
+          sum by (job, cause) (increase(wikigate_job_starts_undone_total[30m])) > 10
+            or sum by (job, cause) (increase(wikigate_job_starts_refused_total[30m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "Starts keep failing ({{ $labels.cause }}); the history has each job and its error"
+
+      - alert: WikigateMauiFull
+        expr: max by (job, what) (wikigate_maui_left_out{what!~"jobs|task_lists"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Maui has no room for {{ $value }} {{ $labels.what }}"
+
       - alert: WikigateWikiRefusals
         expr: sum by (instance, code) (increase(wikigate_refusals_total{frontend="wiki", code=~"-350|-420|-422"}[10m])) > 0
         labels: { severity: warning }

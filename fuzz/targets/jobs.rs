@@ -1,15 +1,67 @@
+//! From squeue's JSON to both dialects: no input panics, and no user's text adds a record.
+
 #![no_main]
 
-use wikigate_core::{inventory::Snapshot, wiki::{Dialect, HostFormat, jobs::Printer}};
-use wikigate_slurm::{Partitions, jobs::read};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
+
+use wikigate_core::{
+    import::{self, Format},
+    inventory::{Owner, Planner, Pool, Snapshot},
+    job::JobList,
+    time::UnixSeconds,
+    wiki::{HostFormat, JobQuery, Ledger, maui, moab},
+};
+use wikigate_slurm::{Conditions, Queue};
+
+const NOW: UnixSeconds = UnixSeconds(1000);
+const MAX_JOBS: usize = 20;
+
+static NODES: LazyLock<Snapshot> = LazyLock::new(|| {
+    let line = |name, more| {
+        format!("NodeName={name} CPUTot=8 RealMemory=1000 State=IDLE Partitions=batch {more}\n")
+    };
+    let text =
+        line("n1", "ThreadsPerCore=2 Gres=gpu:a:2") + &line("n2", "Sockets=2 AvailableFeatures=ib");
+    let import = import::read_live(&text, Format::Scontrol).unwrap();
+
+    let empty = Snapshot::default();
+    let mut pool = Pool::default();
+    let mut planner = Planner::new(&empty, &mut pool, NOW);
+    for row in &import.rows {
+        planner.set(&row.name, None, row.edit as usize, |info, _| {
+            import.edits[row.edit as usize].apply(info);
+            info.owner = Owner::Slurm;
+        });
+    }
+    empty.after(&planner.finish().unwrap().steps, 1)
+});
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let Ok(mut jobs) = read(text, &Partitions::new(), 1000) else { return };
-    jobs.retain(|job| job.shape.tasks <= 10_000);
-    for dialect in [Dialect::Maui, Dialect::Moab] {
-        let printer = Printer { dialect, host_format: HostFormat::Tasks, brief: false, nodes: &Snapshot::default() };
-        let (reply, count) = printer.reply(jobs.iter().take(20));
-        let unquoted = reply.split('"').step_by(2);
-        assert_eq!(unquoted.map(|text| text.matches('#').count()).sum::<usize>(), count.max(1));
+    let Ok(mut read) = wikigate_slurm::jobs::read(text) else {
+        return;
+    };
+    read.truncate(MAX_JOBS);
+
+    let mut queue = Queue::default();
+    queue.merge(read, |_| true, Instant::now());
+    let assessed = queue.assess(&Conditions::default(), &NODES, NOW);
+    let all = assessed
+        .into_iter()
+        .map(|job| (job.id, Arc::new(job)))
+        .collect();
+    let jobs = JobList {
+        all,
+        ..JobList::default()
+    };
+
+    let query = JobQuery::all(&jobs, NOW);
+    let view = maui::View::new(NODES.nodes(), &[], maui::Limits::default());
+    let for_maui = view.jobs(&query, &Ledger::default()).text;
+    let (for_moab, _) = moab::jobs(&query, HostFormat::Tasks, &Ledger::default());
+    for reply in [for_maui, for_moab] {
+        assert_eq!(reply.matches('#').count(), jobs.all.len().max(1));
     }
 });

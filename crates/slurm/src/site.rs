@@ -62,6 +62,8 @@ fn partition(line: Line<'_>, config: &Config) -> Partition {
         Granularity::Node
     } else if selection.contains("CR_SOCKET") {
         Granularity::Socket
+    } else if selection.contains("CR_CPU") {
+        Granularity::Cpu
     } else {
         Granularity::Core
     };

@@ -8,6 +8,7 @@ mod confirm;
 mod modify;
 mod nodes;
 mod poll;
+mod reconcile;
 mod start;
 
 use std::{

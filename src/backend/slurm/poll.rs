@@ -1,22 +1,21 @@
-//! Polling Slurm's jobs, and putting right what a poll shows to be wrong.
+//! Polling Slurm's jobs.
 
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use tokio::{task::block_in_place, time::sleep};
-use wikigate_core::job::{JobId, Phase};
+
 use wikigate_host::{lock, now};
-use wikigate_slurm::{
-    self as slurm, Conditions, Config, Digests, IN_PROLOG, Queue, SlurmJob, Version,
-    start::{Stage, Start},
-};
+use wikigate_slurm::{self as slurm, Conditions, Config, Digests, Queue, SlurmJob, Version};
 
 use super::{LONG_PATIENCE, SHORT_PATIENCE, SlurmBackend, within};
 use crate::service::Result;
 
 const INSTALLATION_LIFETIME: Duration = Duration::from_secs(60);
+/// For partitions, reservations and licences, when polls of the jobs follow each other closely.
+const CONDITIONS_LIFETIME: Duration = Duration::from_secs(1);
 const LIMITS_LIFETIME: Duration = Duration::from_secs(10);
 /// A queue with fewer jobs is read in full at every poll.
 const LARGE_QUEUE: usize = 500;
@@ -28,7 +27,7 @@ pub(super) const MAX_NAMED_JOBS: usize = 1000;
 /// What changes only when Slurm is reconfigured or upgraded.
 pub(super) struct Installation {
     pub version: Version,
-    config: Config,
+    pub config: Config,
     read_at: Instant,
 }
 
@@ -36,6 +35,7 @@ pub(super) struct Installation {
 #[derive(Default)]
 struct Memory {
     term: u64,
+    conditions_read_at: Option<Instant>,
     limits_read_at: Option<Instant>,
     fully_read_at: Option<Instant>,
     digests: Option<Digests>,
@@ -75,8 +75,14 @@ impl SlurmBackend {
         }
 
         let installation = self.installation().await?;
-        let conditions = Arc::new(self.read_conditions(&installation.config, memory).await?);
-        self.conditions.store(conditions.clone());
+        if memory
+            .conditions_read_at
+            .is_none_or(|at| at.elapsed() > CONDITIONS_LIFETIME)
+        {
+            let conditions = self.read_conditions(&installation.config, memory).await?;
+            self.conditions.store(Arc::new(conditions));
+            memory.conditions_read_at = Some(began);
+        }
         self.read_jobs(installation.version, memory).await?;
 
         // Whether a job can run depends on the nodes.
@@ -85,6 +91,7 @@ impl SlurmBackend {
         }
 
         let before = self.board.jobs();
+        let conditions = self.conditions.load_full();
         block_in_place(|| {
             let jobs = lock(&self.queue).assess(&conditions, &self.nodes.snapshot(), now());
             self.board.publish_site(
@@ -209,140 +216,6 @@ impl SlurmBackend {
                 "Slurm has spread job {id} over its nodes in another way than was foreseen"
             );
         }
-    }
-
-    async fn reconcile(&self, polled_at: Instant) {
-        self.resume_starts(polled_at);
-        if let Err(error) = self.forget_starts(polled_at).await {
-            tracing::warn!("the starts of jobs that are gone are still stored: {error}");
-        }
-        if let Err(error) = self.hold_slipped_jobs(polled_at).await {
-            tracing::warn!("some jobs could not be kept for the scheduler: {error}");
-        }
-    }
-
-    fn resume_starts(&self, polled_at: Instant) {
-        let ids: Vec<JobId> = {
-            let queue = lock(&self.queue);
-            queue
-                .records
-                .keys()
-                .copied()
-                .filter(|id| unfinished_start(&queue, *id).is_some())
-                .collect()
-        };
-
-        for claim in ids
-            .into_iter()
-            .filter_map(|id| self.board.claim_as_of(id, polled_at))
-        {
-            self.resume_start(claim.id);
-            self.start_begun.notify_one();
-        }
-    }
-
-    /// Takes up a start that was cut off, or the restoring of a requeued job. The caller has the job's claim.
-    pub(super) fn resume_start(&self, id: JobId) {
-        let mut queue = lock(&self.queue);
-        if let Some(start) = unfinished_start(&queue, id) {
-            queue.starts.insert(id, start);
-        }
-    }
-
-    async fn forget_starts(&self, polled_at: Instant) -> Result<()> {
-        let ids: Vec<JobId> = {
-            let queue = lock(&self.queue);
-            let is_gone = |id: &JobId| {
-                queue
-                    .get(*id)
-                    .and_then(|known| queue.record_of(known))
-                    .is_none()
-            };
-            queue
-                .records
-                .keys()
-                .copied()
-                .filter(|id| is_gone(id) && !queue.starts.contains_key(id))
-                .collect()
-        };
-        let claims: Vec<_> = ids
-            .into_iter()
-            .filter_map(|id| self.board.claim_as_of(id, polled_at))
-            .collect();
-        if claims.is_empty() {
-            return Ok(());
-        }
-
-        let mut writing = self.journal.write().await?;
-        for claim in &claims {
-            writing.remove_start(claim.id).await?;
-        }
-        writing.commit().await?;
-
-        let mut queue = lock(&self.queue);
-        for claim in &claims {
-            queue.records.remove(&claim.id);
-        }
-        Ok(())
-    }
-
-    /// Holds again the jobs that Slurm could start, or restart, by itself.
-    async fn hold_slipped_jobs(&self, polled_at: Instant) -> Result<()> {
-        // Where Slurm still schedules by itself, holding its jobs would stop the cluster.
-        let has_lua = self.installation().await?.config.has_lua();
-        let guards_all = has_lua && self.has_scheduler.load(Ordering::Relaxed);
-
-        let mut slipped: Vec<SlurmJob> = {
-            let queue = lock(&self.queue);
-            let has_slipped = |known: &&SlurmJob| {
-                let id = known.job.id;
-                let is_loose = !known.is_held
-                    && known.reason != IN_PROLOG
-                    && matches!(known.job.phase, Phase::Pending | Phase::Running);
-                is_loose
-                    && (guards_all || queue.records.contains_key(&id))
-                    && !queue.starts.contains_key(&id)
-                    && self.is_managed(&known.job)
-            };
-            queue
-                .jobs()
-                .filter(has_slipped)
-                .take(MAX_NAMED_JOBS)
-                .cloned()
-                .collect()
-        };
-        let claims: Vec<_> = slipped
-            .iter()
-            .filter_map(|known| self.board.claim_as_of(known.job.id, polled_at))
-            .collect();
-        let ids: Vec<JobId> = claims.iter().map(|claim| claim.id).collect();
-        if ids.is_empty() {
-            return Ok(());
-        }
-
-        self.journal.require_term()?;
-        within(SHORT_PATIENCE, self.slurm.hold_for_scheduler(&ids)).await?;
-        drop(claims);
-
-        slipped.retain(|known| ids.contains(&known.job.id) && !known.is_adopted());
-        for known in &slipped {
-            within(SHORT_PATIENCE, self.slurm.mark_adopted(known)).await?;
-        }
-        Ok(())
-    }
-}
-
-/// What remains to be done for a job's stored start, unless that is under way.
-fn unfinished_start(queue: &Queue, id: JobId) -> Option<Start> {
-    let known = queue.get(id).filter(|_| !queue.starts.contains_key(&id))?;
-    let record = queue.record_of(known)?;
-
-    match (record.stage, known.job.phase) {
-        (Stage::Starting, _) => Some(Start::recover(record.clone())),
-        (Stage::Started, Phase::Pending) => {
-            Some(Start::after_requeue(record.clone(), known.has_failed))
-        }
-        _ => None,
     }
 }
 

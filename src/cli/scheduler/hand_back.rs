@@ -160,7 +160,9 @@ async fn hand_job_back(
         record.stage != Stage::Restored && known.job.phase == Phase::Pending && known.is_held
     };
     if let Some(record) = record.filter(is_tied) {
-        slurm.update(id, &record.shape.fields()).await?;
+        slurm
+            .update(id, &record.restoring_fields(known.job.restarts))
+            .await?;
     }
 
     // An owner's hold is a user's hold in Slurm too, which the owner can release once the mark is gone.

@@ -80,8 +80,15 @@ impl Site {
 
     #[track_caller]
     fn await_record(&self, id: &str, part: &str) -> String {
+        let mut last = String::new();
         wait_for(&format!("{part} in the record of job {id}"), || {
-            Some(self.record(id)).filter(|text| text.contains(part))
+            let record = self.record(id);
+            // The output of a test is shown only if it fails.
+            if record != last {
+                println!("{record} ({})", self.reason(id));
+                last.clone_from(&record);
+            }
+            record.contains(part).then_some(record)
         })
     }
 

@@ -71,11 +71,11 @@ fn a_large_queue_follows_each_change_to_a_job() {
     let site = Site::on(Slurm::start(), Setup::new().set("maui_max_jobs", 100));
     site.slurm.submit(&["--array=1-600"]);
     let id = site.submit(&["--time=5"]);
-    assert_eq!(site.poll().len(), 100);
+    assert_eq!(site.poll().len(), 99);
     site.await_reason(&id, "place in the scheduler's queue");
     assert_has(
         site.gateway.get("/metrics").text,
-        "wikigate_maui_left_out{what=\"jobs\"} 501",
+        "wikigate_maui_left_out{what=\"jobs\"} 502",
     );
 
     for minutes in 6..9 {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     import,
-    inventory::{Gres, Planner, Pool, Snapshot},
+    inventory::{Gres, Info, Planner, Pool, Snapshot},
     time::UnixSeconds,
     wiki::request,
 };
@@ -19,6 +19,18 @@ pub const NOW: UnixSeconds = UnixSeconds(1000);
 
 /// The nodes of some lines of slurm.conf. All are idle and in the partition `batch`.
 pub fn nodes(lines: &str) -> Snapshot {
+    nodes_with(lines, |_| ())
+}
+
+/// n1 to n4, each with two GPUs, and two sockets of two cores of two threads.
+pub fn threaded_nodes() -> Snapshot {
+    nodes_with("NodeName=n[1-4] CPUs=8 Gres=gpu:2", |info| {
+        info.sockets = Some(2);
+        info.threads_per_core = Some(2);
+    })
+}
+
+fn nodes_with(lines: &str, change: impl Fn(&mut Info)) -> Snapshot {
     let conf = format!(
         "NodeName=DEFAULT State=IDLE RealMemory=1000\n{lines}\nPartitionName=batch Nodes=ALL"
     );
@@ -27,7 +39,12 @@ pub fn nodes(lines: &str) -> Snapshot {
     let empty = Snapshot::default();
     let mut pool = Pool::default();
     let mut planner = Planner::new(&empty, &mut pool, NOW);
-    import.plan(&mut planner, |_| true);
+    for row in &import.rows {
+        planner.set(&row.name, None, row.edit as usize, |info, _| {
+            import.edits[row.edit as usize].apply(info);
+            change(info);
+        });
+    }
     empty.after(&planner.finish().unwrap().steps, 1)
 }
 

@@ -20,6 +20,8 @@ impl Site {
 /// The least that a job takes of a node. Two jobs never share a core.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Granularity {
+    /// The job keeps whole cores from others, but only the CPUs that it wants count as its own.
+    Cpu,
     Core,
     Socket,
     Node,

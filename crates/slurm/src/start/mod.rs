@@ -195,10 +195,8 @@ impl Start {
             return self.tie.clone();
         }
 
-        // Slurm makes a requeued job wait for two minutes.
-        let mut fields = self.record.shape.fields();
-        fields.extend(self.was_requeued().then(|| "StartTime=now".to_owned()));
-        fields
+        let restarts = self.last_seen.as_ref().map_or(0, |probe| probe.restarts);
+        self.record.restoring_fields(restarts)
     }
 
     /// What the start comes to once the present [`Action::Save`] is done, if that is its last step.

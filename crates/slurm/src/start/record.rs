@@ -29,6 +29,14 @@ pub enum Stage {
 }
 
 impl Record {
+    /// The arguments of `scontrol update` that give the pending job its own request back. `restarts` is its present count.
+    pub fn restoring_fields(&self, restarts: u64) -> Vec<String> {
+        let mut fields = self.shape.fields();
+        // Slurm makes a requeued job wait for two minutes.
+        fields.extend((restarts > self.restarts).then(|| "StartTime=now".to_owned()));
+        fields
+    }
+
     /// A requeue gives a job a new time of submission.
     pub fn is_of(&self, job: &Job) -> bool {
         self.submitted_at == job.submitted_at || self.restarts < job.restarts

@@ -154,13 +154,17 @@ impl<'a> Demand<'a> {
             .request
             .threads_per_core
             .map_or(threads, |own| own.clamp(1, threads));
-        let cores = self.cores(
-            kind,
-            portion.tasks,
-            self.cpus(portion.tasks, gpus, memory),
-            used_threads,
-        )?;
+        let wanted_cpus = self.cpus(portion.tasks, gpus, memory);
+        let cores = self.cores(kind, portion.tasks, wanted_cpus, used_threads)?;
         resources.cpus = cores * threads;
+
+        let counts_single_cpus =
+            self.rules.granularity == Granularity::Cpu && !self.takes_whole_nodes();
+        let own_cpus = if counts_single_cpus {
+            wanted_cpus
+        } else {
+            cores * used_threads
+        };
 
         let cap = self.rules.max_cpus_per_node;
         if cap.is_some_and(|cap| resources.cpus > cap) {
@@ -169,7 +173,7 @@ impl<'a> Demand<'a> {
 
         let min_memory_mb = match memory {
             Memory::Unset | Memory::WholeNode => 0,
-            Memory::PerCpu(each) => each.saturating_mul(cores * used_threads),
+            Memory::PerCpu(each) => each.saturating_mul(own_cpus),
             Memory::PerNode(each) => each,
             Memory::PerGpu(each) => each.saturating_mul(gpus),
         };
@@ -263,7 +267,13 @@ impl<'a> Demand<'a> {
             .tasks_per_core
             .or(self.rules.one_task_per_core.then_some(1));
         if let Some(each) = tasks_per_core.filter(|_| !request.overcommit) {
-            cores = cores.max(tasks.div_ceil(each.max(1)));
+            // A core gives no more CPUs than its tasks use, and a task that is alone on its cores shares none.
+            let usable = each
+                .max(1)
+                .saturating_mul(request.cpus_per_task)
+                .clamp(1, used_threads);
+            let alone = tasks.saturating_mul(request.cpus_per_task.div_ceil(used_threads));
+            cores = cpus.div_ceil(usable).max(if each == 1 { alone } else { 0 });
         }
         if cores > all_cores {
             return None;

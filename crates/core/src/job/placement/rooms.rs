@@ -124,6 +124,11 @@ fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
                 continue;
             };
             uses[index].resources.add(&share.resources);
+
+            // No other job gets the rest of a core.
+            let threads = nodes[index].info.threads_per_core.unwrap_or(1).max(1);
+            let cpus = &mut uses[index].resources.cpus;
+            *cpus = cpus.div_ceil(threads).saturating_mul(threads);
             uses[index].has_exclusive_job |= is_exclusive;
             if is_capped {
                 uses[index]

@@ -3,10 +3,8 @@ use std::sync::Arc;
 use super::{Misfit, Rooms, When};
 use crate::job::{
     Constraint, Granularity, Hold, Job, JobList, Memory, Partition, Request, Reservation, Site,
-    examples::{NOW, check, gres, job, list, nodes, running},
+    examples::{NOW, check, gres, job, list, nodes, running, threaded_nodes},
 };
-
-const THREADED: &str = "NodeName=n[1-4] Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 Gres=gpu:2";
 
 /// The CPUs, memory and GPUs on each node.
 fn taken(rules: Partition, tasks: &str, change: impl FnOnce(&mut Request)) -> Vec<(u64, u64, u64)> {
@@ -22,7 +20,7 @@ fn taken(rules: Partition, tasks: &str, change: impl FnOnce(&mut Request)) -> Ve
         change(request);
     });
 
-    let layout = check(&job, tasks, &nodes(THREADED), &jobs).unwrap();
+    let layout = check(&job, tasks, &threaded_nodes(), &jobs).unwrap();
     let resources = layout.allocation.iter().map(|share| &share.resources);
     resources
         .map(|taken| (taken.cpus, taken.memory_mb, taken.gpus()))
@@ -122,6 +120,25 @@ fn a_sites_rules_can_make_a_small_job_large() {
         ),
         [(2, 0, 0)]
     );
+
+    let by_cpu = Partition {
+        granularity: Granularity::Cpu,
+        ..rules()
+    };
+    assert_eq!(
+        taken(by_cpu, "n1*3", |request| request.tasks = 3),
+        [(4, 30, 0)]
+    );
+
+    let one_task = Partition {
+        one_task_per_core: true,
+        ..rules()
+    };
+    let wide_tasks = |request: &mut Request| {
+        request.tasks = 2;
+        request.cpus_per_task = 3;
+    };
+    assert_eq!(taken(one_task, "n1*2", wide_tasks), [(8, 80, 0)]);
 
     let per_gpu = Partition {
         default_cpus_per_gpu: Some(3),

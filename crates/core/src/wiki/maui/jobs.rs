@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use super::{
     Excess, View,
     active::Tasks,
-    limits::short_word,
-    offer::{Offer, Offers, Task},
+    limits::{MAX_TASKS, short_word},
+    offer::{Offer, Task},
+    shapes::Offers,
 };
 use crate::{
-    hostlist::Name,
     job::{Job, JobId, JobState, Omission, Phase, placement::Rooms},
     wiki::{
         JobQuery, Ledger,
@@ -51,8 +51,8 @@ impl View<'_> {
             .collect();
         let idle = in_turns(in_state(JobState::Idle));
 
-        let kept_places = idle.len().min(self.limits.jobs / WAITING_SHARE);
-        writer.add_active(&active[..active.len().min(self.limits.jobs - kept_places)]);
+        let kept_places = idle.len().min(self.limits.places() / WAITING_SHARE);
+        writer.add_active(&active[..active.len().min(self.limits.places() - kept_places)]);
         writer.add_idle(&idle, &mut offers);
 
         // Jobs that cannot start are listed only for the administrator's sake, so they take what places are left.
@@ -153,8 +153,8 @@ impl<'w> Writer<'w> {
                 }
             };
 
-            let places_left = self.view.limits.jobs - self.records.len();
-            let hosts = some_hosts(&offer, hosts_listed, budget / later.min(places_left));
+            let places_left = self.view.limits.places() - self.records.len();
+            let hosts = offer.some_hosts(hosts_listed, budget / later.min(places_left));
             hosts_listed += hosts.len();
             budget = budget.saturating_sub(hosts.iter().map(|name| name.len() + 1).sum());
 
@@ -182,7 +182,7 @@ impl<'w> Writer<'w> {
     }
 
     fn is_full(&self) -> bool {
-        self.records.len() >= self.view.limits.jobs || self.bytes_left < 1024
+        self.records.len() >= self.view.limits.places() || self.bytes_left < 1024
     }
 
     /// Lists a job, unless the reply has no room for its record.
@@ -291,7 +291,7 @@ impl<'w> Writer<'w> {
             cpus: Some(job.request.cpus_per_task),
             ..Task::default()
         };
-        self.plain_offer(job, task, job.request.tasks.min(super::limits::MAX_TASKS))
+        self.plain_offer(job, task, job.request.tasks.min(MAX_TASKS))
     }
 
     fn plain_offer(&self, job: &Job, task: Task, tasks: u64) -> Offer<'static> {
@@ -350,29 +350,6 @@ impl<'w> Writer<'w> {
         record.maybe("QOS", short_word(&job.qos));
         record
     }
-}
-
-/// Enough of an offer's hosts for the job, and more up to `room` bytes.
-///
-/// Short lists start at different hosts, so that many jobs can start in one round.
-fn some_hosts<'a>(offer: &Offer<'a>, skipped: usize, room: usize) -> Vec<&'a Name> {
-    let rotated = offer
-        .hosts
-        .iter()
-        .cycle()
-        .skip(skipped % offer.hosts.len().max(1));
-
-    let mut hosts = Vec::new();
-    let mut bytes = 0;
-    for name in rotated.take(offer.hosts.len()) {
-        bytes += name.len() + 1;
-        if bytes > room && hosts.len() as u64 >= offer.tasks {
-            break;
-        }
-        hosts.push(*name);
-    }
-    hosts.sort();
-    hosts
 }
 
 fn describe(job: &Job, offer: &Offer<'_>) -> Description {

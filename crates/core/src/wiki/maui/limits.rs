@@ -46,6 +46,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Maui keeps one entry of its table of jobs for the head of their list.
+    pub(super) fn places(self) -> usize {
+        self.jobs.saturating_sub(1)
+    }
+
     /// A Maui that is built for more jobs or nodes is taken to read larger replies in proportion.
     pub fn reply_bytes(self) -> usize {
         let times = self

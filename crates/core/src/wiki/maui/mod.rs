@@ -7,6 +7,7 @@ mod active;
 mod jobs;
 mod limits;
 mod offer;
+mod shapes;
 #[cfg(test)]
 mod tests;
 

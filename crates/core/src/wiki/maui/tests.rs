@@ -5,7 +5,7 @@ use crate::{
     inventory::Snapshot,
     job::{
         Constraint, Hold, Job, JobList, Memory, Omission, Phase, Request,
-        examples::{NOW, gres, job, list, nodes, running},
+        examples::{NOW, gres, job, list, nodes, running, threaded_nodes},
     },
     wiki::{JobQuery, Ledger, nodes::Level},
 };
@@ -75,7 +75,7 @@ fn a_job_whose_cost_grows_with_its_tasks_is_left_for_maui_to_spread() {
         "TASKS=2 DPROCS=1 RFEATURES=ib"
     );
 
-    let threaded = nodes("NodeName=n1 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2");
+    let threaded = threaded_nodes();
     let three = list([job(1, |request| request.tasks = 3)]);
     assert_eq!(
         placing(&reply(&threaded, &three, &Ledger::default()).text),
@@ -229,9 +229,9 @@ fn one_users_flood_leaves_places_for_the_others() {
         &Ledger::default(),
     );
 
-    assert_eq!(states(&reply).len(), 4096);
+    assert_eq!(states(&reply).len(), 4095);
     assert!(reply.ledger.was_offered(7000.into()));
-    assert!(reply.left_out.contains(&(Excess::Jobs, 1905)));
+    assert!(reply.left_out.contains(&(Excess::Jobs, 1906)));
     assert_eq!(reply.omitted[&6000.into()], Omission::QueueFull);
 }
 

@@ -1,0 +1,344 @@
+//! Choosing the shape in which a pending job is offered.
+//!
+//! An offer has one of two forms. In the elastic form each task costs the same wherever it goes, and Maui spreads the
+//! tasks as it likes. In the other, the gateway chooses a number of nodes, and each task is all that the job takes on one.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::{
+    SWAP_PER_GPU, Vocabulary,
+    limits::{MAX_JOB_NODES, MAX_LIST_BYTES},
+    offer::{Offer, Task},
+};
+use crate::{
+    hostlist::Name,
+    inventory::Gres,
+    job::{
+        Job, Omission, Request, Resources,
+        placement::{Demand, Fit, Kind, Portion, Rooms, When},
+    },
+    time::UnixSeconds,
+    wiki::record::feature,
+};
+
+/// How many nodes one reply may look at to find the shapes that fit now. After that, a job gets its best shape.
+const SEARCH_BUDGET: usize = 10_000_000;
+
+type Decision<'a> = Result<Rc<Offer<'a>>, Omission>;
+
+/// Makes the offers of one reply. Jobs with equal requests share one.
+pub(super) struct Offers<'r, 'a> {
+    rooms: &'r Rooms<'a>,
+    vocabulary: &'r Vocabulary,
+    now: UnixSeconds,
+    /// The most tasks that Maui can name in one STARTJOB.
+    max_tasks: u64,
+    made: HashMap<(&'a Request, Option<u64>), Decision<'a>>,
+    budget: usize,
+}
+
+impl<'r, 'a> Offers<'r, 'a> {
+    pub fn new(rooms: &'r Rooms<'a>, vocabulary: &'r Vocabulary, now: UnixSeconds) -> Self {
+        let longest_name = rooms
+            .all()
+            .map(|(_, room)| room.name.len())
+            .max()
+            .unwrap_or(0);
+        Self {
+            rooms,
+            vocabulary,
+            now,
+            max_tasks: MAX_JOB_NODES.min((MAX_LIST_BYTES / (longest_name + 1)) as u64),
+            made: HashMap::default(),
+            budget: SEARCH_BUDGET,
+        }
+    }
+
+    pub fn of(&mut self, job: &'a Job) -> Decision<'a> {
+        let key = (&*job.request, job.limit_minutes);
+        if let Some(decision) = self.made.get(&key) {
+            return decision.clone();
+        }
+
+        let decision = self.choose(job).map(Rc::new);
+        self.made.insert(key, decision.clone());
+        decision
+    }
+
+    /// The first shape that has room now, or else the first that Maui can reserve nodes for.
+    fn choose(&mut self, job: &'a Job) -> Result<Offer<'a>, Omission> {
+        let demands = Demand::of(job, self.rooms.jobs, self.now);
+        let mut shapes = Vec::new();
+        let mut omission = Omission::NoRoom;
+        for demand in &demands {
+            let elastic = self
+                .elastic(demand)
+                .filter(|offer| self.has_room(demand, offer, When::Empty));
+            if let Some(offer) = elastic {
+                shapes.push((demand, Shape::Elastic(offer)));
+                continue;
+            }
+            for nodes in self.rooms.node_counts(demand) {
+                if nodes <= self.max_tasks {
+                    shapes.push((demand, Shape::Nodes(nodes)));
+                } else {
+                    omission = Omission::TooLarge;
+                }
+            }
+        }
+
+        if shapes.len() > 1 {
+            for (demand, shape) in &shapes {
+                if self.budget == 0 {
+                    break;
+                }
+                if let Some(offer) = self.in_shape(demand, shape, When::Now) {
+                    return Ok(offer);
+                }
+                let searched = self.rooms.kinds.iter().map(|kind| kind.rooms.len()).sum();
+                self.budget = self.budget.saturating_sub(searched);
+            }
+        }
+
+        let reservable = shapes
+            .iter()
+            .find_map(|(demand, shape)| self.in_shape(demand, shape, When::Empty));
+        let uneven = || demands.iter().find_map(|demand| self.uneven(demand));
+        reservable.or_else(uneven).ok_or(omission)
+    }
+
+    fn in_shape(&self, demand: &Demand<'_>, shape: &Shape<'a>, when: When) -> Option<Offer<'a>> {
+        match shape {
+            Shape::Elastic(offer) => self.has_room(demand, offer, when).then(|| offer.clone()),
+            Shape::Nodes(nodes) => self.per_node(demand, *nodes, when),
+        }
+    }
+
+    /// The elastic form, if the job's cost is in proportion to its tasks and Maui can tell its nodes by itself.
+    fn elastic(&self, demand: &Demand<'_>) -> Option<Offer<'a>> {
+        let request = demand.request;
+        let is_free_to_spread = demand.min_nodes() == 1
+            && !(request.spread
+                || request.overcommit
+                || request.tasks_follow_nodes && request.tasks > 1)
+            && request
+                .tasks_per_node
+                .or(request.tasks_per_socket)
+                .is_none()
+            && request.gres_per_job.is_empty();
+        if !is_free_to_spread {
+            return None;
+        }
+
+        let mut kinds = self.rooms.kinds.iter().filter(|kind| demand.admits(kind));
+        let mut units = kinds
+            .by_ref()
+            .filter(|kind| demand.fit(kind, portion(1)).is_some());
+        let (tasks_each, fit) = unit(demand, units.next()?)?;
+        let is_alike = |kind| {
+            unit(demand, kind).is_some_and(|(tasks, other)| {
+                tasks == tasks_each && other.resources == fit.resources
+            })
+        };
+        if !units.all(is_alike) {
+            return None;
+        }
+
+        let tasks = request.tasks.div_ceil(tasks_each);
+        let offer = self.offer(demand, &[fit], tasks, false);
+        let is_allowed = tasks <= demand.max_nodes().min(self.max_tasks);
+        (is_allowed && !self.needs_hosts(demand, &offer, portion(tasks_each))).then_some(offer)
+    }
+
+    /// Whether the nodes have room for all the tasks of an elastic offer.
+    fn has_room(&self, demand: &Demand<'_>, offer: &Offer<'_>, when: When) -> bool {
+        let mut missing = offer.tasks;
+        self.rooms
+            .fitting(demand, portion(1), when)
+            .any(|(kind, room)| {
+                missing = missing.saturating_sub(offer.tasks_fitting(kind, room, when));
+                missing == 0
+            })
+    }
+
+    fn per_node(&self, demand: &Demand<'_>, nodes: u64, when: When) -> Option<Offer<'a>> {
+        let portion = demand.portion(nodes);
+        let kinds = self.rooms.kinds.iter().filter(|kind| demand.admits(kind));
+        let fits: Vec<_> = kinds.filter_map(|kind| demand.fit(kind, portion)).collect();
+        let mut offer = self.offer(demand, &fits, nodes, true);
+
+        let usable = |when| {
+            let fitting = self.rooms.fitting(demand, portion, when);
+            let offer = &offer;
+            fitting.filter(move |(kind, room)| offer.tasks_fitting(kind, room, when) > 0)
+        };
+        let is_memory_exact = fits
+            .iter()
+            .all(|fit| fit.min_memory_mb <= offer.memory_needed());
+        if is_memory_exact && !self.needs_hosts(demand, &offer, portion) {
+            usable(when).nth(nodes as usize - 1)?;
+            return Some(offer);
+        }
+
+        // A busy node is listed only if Maui too can see that it is busy.
+        let visibly_busy = || {
+            usable(When::Empty)
+                .filter(|(kind, room)| offer.tasks_fitting(kind, room, When::Now) == 0)
+        };
+        let busy_wanted = if when == When::Now { 0 } else { usize::MAX };
+        let candidates = || usable(When::Now).chain(visibly_busy().take(busy_wanted));
+
+        // Maui cannot be told that some hosts are a must, so a job that names nodes is given no choice.
+        let named = demand.named_nodes(candidates)?;
+        let mut hosts: Vec<&Name> = named.iter().map(|(_, room)| room.name).collect();
+        let most = if hosts.is_empty() {
+            self.max_tasks
+        } else {
+            nodes
+        };
+        let others = candidates()
+            .map(|(_, room)| room.name)
+            .filter(|name| !hosts.contains(name));
+        let others: Vec<_> = others
+            .take((most as usize).checked_sub(hosts.len())?)
+            .collect();
+        hosts.extend(others);
+
+        offer.hosts = hosts;
+        (offer.hosts.len() as u64 >= nodes).then_some(offer)
+    }
+
+    /// For a job that no even spread can hold: the very nodes that have room now.
+    fn uneven(&self, demand: &Demand<'_>) -> Option<Offer<'a>> {
+        let layout = self.rooms.place_demand(demand, When::Now)?;
+        let allocation = &layout.allocation;
+        let least = |amount: fn(&Resources) -> u64| {
+            allocation
+                .iter()
+                .map(|share| amount(&share.resources))
+                .min()
+        };
+
+        let mut offer = self.offer(demand, &[], allocation.len() as u64, true);
+        offer.task = Task {
+            cpus: least(|resources| resources.cpus),
+            memory_mb: least(|resources| resources.memory_mb)?,
+            swap: least(Resources::gpus)?.saturating_mul(SWAP_PER_GPU),
+        };
+        offer.hosts = self
+            .rooms
+            .all()
+            .map(|(_, room)| room.name)
+            .filter(|name| allocation.has(name))
+            .collect();
+        (offer.tasks <= self.max_tasks).then_some(offer)
+    }
+
+    /// An offer whose task covers what the job takes on each kind of node.
+    fn offer(
+        &self,
+        demand: &Demand<'_>,
+        fits: &[Fit<'_>],
+        tasks: u64,
+        is_per_node: bool,
+    ) -> Offer<'a> {
+        let most = |amount: fn(&Fit<'_>) -> u64| fits.iter().map(amount).max().unwrap_or(0);
+        // A job that takes all of a node's memory leaves it of no use to any other.
+        let is_whole = fits
+            .iter()
+            .any(|fit| fit.takes_all_cpus || fit.takes_all_memory);
+
+        Offer {
+            class: self.vocabulary.class(demand.partition),
+            features: self
+                .vocabulary
+                .job_features(&demand.constraint.all_of().unwrap_or_default()),
+            task: Task {
+                cpus: (!is_whole).then(|| most(|fit| fit.resources.cpus)),
+                memory_mb: if is_whole {
+                    0
+                } else {
+                    most(|fit| fit.resources.memory_mb)
+                },
+                swap: most(|fit| fit.resources.gpus()).saturating_mul(SWAP_PER_GPU),
+            },
+            tasks,
+            is_per_node,
+            min_memory_mb: fits.iter().map(|fit| fit.min_memory_mb).min().unwrap_or(0),
+            min_disk_mb: demand.request.disk_mb,
+            hosts: Vec::new(),
+        }
+    }
+
+    /// Whether Maui, going by the offer's attributes, could choose a node that the job cannot use.
+    fn needs_hosts(&self, demand: &Demand<'_>, offer: &Offer<'_>, portion: Portion) -> bool {
+        let names_nodes = !(demand.required.is_empty()
+            && demand.barred.is_empty()
+            && demand.constraint.quotas().is_empty());
+        if names_nodes || demand.rules.max_cpus_per_node.is_some() {
+            return true;
+        }
+
+        self.rooms.kinds.iter().any(|kind| {
+            let has_feature = |wanted: &String| {
+                kind.info
+                    .features
+                    .iter()
+                    .any(|name| feature(name).as_ref() == Some(wanted))
+            };
+            let maui_would_use = (offer.class.is_none() || demand.is_in_partition(kind))
+                && offer.tasks_fitting(kind, &kind.best, When::Empty) > 0
+                && offer.features.iter().all(has_feature);
+
+            let is_right = || {
+                demand.admits(kind)
+                    && demand.request.gres().all(|gres| is_counted(gres, kind))
+                    && demand.fit(kind, portion).is_some()
+            };
+            maui_would_use && !is_right()
+        })
+    }
+}
+
+enum Shape<'a> {
+    Elastic(Offer<'a>),
+    Nodes(u64),
+}
+
+fn portion(tasks: u64) -> Portion {
+    Portion { tasks, job_gres: 0 }
+}
+
+/// The tasks that share the cores of one, and their cost, if more such groups cost as much again.
+fn unit<'d>(demand: &Demand<'d>, kind: &Kind<'_>) -> Option<(u64, Fit<'d>)> {
+    let fit = demand.fit(kind, portion(1))?;
+    if fit.takes_all_cpus || fit.takes_all_memory {
+        return None;
+    }
+
+    let cost = |tasks| demand.fit(kind, portion(tasks)).map(|fit| fit.resources);
+    let sharing = (2..=kind.threads_per_core)
+        .take_while(|&tasks| cost(tasks).as_ref() == Some(&fit.resources));
+    let tasks_each = sharing.last().unwrap_or(1);
+
+    let mut expected = fit.resources.clone();
+    for groups in 2..=demand.request.tasks.div_ceil(tasks_each).min(3) {
+        expected.add(&fit.resources);
+        let is_as_expected = match cost(groups * tasks_each) {
+            Some(actual) => actual == expected,
+            None => expected.cpus > kind.cpus || expected.gpus() > kind.gpus(),
+        };
+        if !is_as_expected {
+            return None;
+        }
+    }
+    Some((tasks_each, fit))
+}
+
+/// Whether the swap of this kind of node counts exactly the resource that is wanted.
+fn is_counted(wanted: &Gres, kind: &Kind<'_>) -> bool {
+    wanted.name == Gres::GPU
+        && Gres::total(&kind.info.gres, Gres::GPU, wanted.kind.as_deref()) == kind.gpus()
+}
