@@ -33,6 +33,8 @@ const PARTS: &[(&str, fn())] = &[
     ("slurm-jobs", slurm::jobs),
     ("starts", slurm::starts),
     ("broadcast", agents::broadcast),
+    ("limited-links", agents::limited_links),
+    ("stragglers", agents::stragglers),
     ("reports", agents::reports),
 ];
 

@@ -10,11 +10,20 @@ use wikigate_wire as wire;
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Invitation {
-    /// The hostlist of the nodes that may use it, once each.
+    /// The nodes that may use it, once each, as a hostlist or a selection.
     #[schema(example = "tux[001-128]")]
     pub nodes: String,
     #[schema(minimum = 1, maximum = 2_592_000, example = 3600)]
     pub expires_in_seconds: u32,
+}
+
+/// A request to stop trusting agents.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Revocation {
+    /// A hostlist or a selection.
+    #[schema(example = "tux004")]
+    pub nodes: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -50,6 +59,9 @@ pub struct BroadcastFile {
     pub force: bool,
     /// Create the folder that it goes into.
     pub make_folder: bool,
+    /// In place of the query's `nodes`, for a hostlist that is too long for a URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<String>,
 }
 
 /// All that is needed to broadcast one file to some nodes, and nothing more.

@@ -1,25 +1,28 @@
 use axum::{
     Json,
-    extract::{Path, State},
+    extract::{DefaultBodyLimit, Path, State},
     http::StatusCode,
 };
 use bytes::Bytes;
 use utoipa_axum::{router::OpenApiRouter, routes};
+use wikigate_core::inventory::Filter;
 
 use super::{
     App,
     access::{Admin, Holder, Reader},
-    problem::Result,
-    query::{NodeFilter, Query, json_body},
+    problem::{Problem, Result},
+    query::{MAX_SELECTION_BYTES, NodeFilter, Query, json_body},
 };
-use crate::api::{AgentList, BroadcastFile, Invitation, Outcome, Permit, Secret};
+use crate::api::{AgentList, BroadcastFile, Invitation, Outcome, Permit, Revocation, Secret};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list))
         .routes(routes!(revoke))
+        .routes(routes!(revoke_in_body))
         .routes(routes!(invite))
         .routes(routes!(permit))
+        .layer(DefaultBodyLimit::max(MAX_SELECTION_BYTES))
 }
 
 /// List enrolled agents
@@ -43,7 +46,7 @@ async fn list(State(app): State<App>, _: Reader, _: Query) -> Result<Json<AgentL
     tag = "agents",
     operation_id = "revoke_agents",
     security(("token" = ["admin"])),
-    params(("nodes" = String, Path, description = "A hostlist", example = "tux004")),
+    params(("nodes" = String, Path, description = "A hostlist or a selection", example = "tux004")),
     responses(
         (status = 200, description = "Revoked; the nodes are not responding", body = Outcome),
     ),
@@ -54,8 +57,30 @@ async fn revoke(
     Path(nodes): Path<String>,
     _: Query,
 ) -> Result<Json<Outcome>> {
-    let nodes = nodes.parse()?;
+    let nodes = app.service.select(&nodes)?;
     Ok(Json(app.service.fleet.revoke_agents(&actor, nodes).await?))
+}
+
+/// Revoke agents that are named in the body
+#[utoipa::path(
+    post,
+    path = "/v1/revocations",
+    tag = "agents",
+    operation_id = "revoke_agents_in_body",
+    security(("token" = ["admin"])),
+    request_body = Revocation,
+    responses(
+        (status = 200, description = "Revoked; the nodes are not responding", body = Outcome),
+    ),
+)]
+async fn revoke_in_body(
+    app: State<App>,
+    admin: Admin,
+    query: Query,
+    body: Bytes,
+) -> Result<Json<Outcome>> {
+    let Revocation { nodes } = json_body(&body)?;
+    revoke(app, admin, Path(nodes), query).await
 }
 
 /// Make an enrolment token
@@ -74,7 +99,13 @@ async fn invite(
     _: Query,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Secret>)> {
-    let token = app.service.fleet.invite(&actor, json_body(&body)?).await?;
+    let invitation: Invitation = json_body(&body)?;
+    let nodes = app.service.select(&invitation.nodes)?;
+
+    let fleet = &app.service.fleet;
+    let token = fleet
+        .invite(&actor, &nodes, invitation.expires_in_seconds)
+        .await?;
     Ok((StatusCode::CREATED, Json(Secret { token })))
 }
 
@@ -97,9 +128,22 @@ async fn permit(
     Query(filter, _): Query<NodeFilter>,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Permit>)> {
-    let filter = filter.parse()?;
-    let file = json_body(&body)?;
+    let mut filter = filter.parse()?;
+    let mut file: BroadcastFile = json_body(&body)?;
 
+    if let Some(nodes) = file.nodes.take() {
+        if filter.goes_by_name() {
+            return Err(Problem::bad_request(
+                "give `nodes` in the query or in the body, not in both",
+            ));
+        }
+
+        let named = Filter::of_nodes(&nodes).map_err(Problem::bad_request)?;
+        filter.nodes = named.nodes;
+        filter.expression = named.expression;
+    }
+
+    let filter = app.service.with_jobs_nodes(filter)?;
     let permit = app.service.fleet.permit(&actor, &filter, file).await?;
     Ok((StatusCode::CREATED, Json(permit)))
 }

@@ -1,7 +1,12 @@
+//! Broadcasts beside sbcast, and the cost of reports.
+
+mod links;
+mod network;
 mod reports;
 
 use std::{fmt::Write, fs, path::PathBuf, process::Command};
 
+pub use links::{limited_links, stragglers};
 pub use reports::reports;
 
 use crate::{

@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::{TcpStream, ToSocketAddrs};
-use tokio_rustls::TlsStream;
 
 use crate::{
     Acceptor, Connector, Endpoint, Error, MAX_REQUEST_BYTES, Receiver, Refusal, Result, Role,
@@ -67,7 +66,7 @@ impl Connection {
         Ok(connection)
     }
 
-    async fn exchange_versions(stream: TlsStream<TcpStream>) -> Result<Self> {
+    async fn exchange_versions(stream: tls::Stream) -> Result<Self> {
         let (_, session) = stream.get_ref();
         let states_version = tls::peer_states_its_version(session);
         let (role, public_key) =

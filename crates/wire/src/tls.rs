@@ -6,7 +6,7 @@ use rustls::{
     server::WebPkiClientVerifier,
     version::TLS13,
 };
-use tokio::net::TcpStream;
+use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use wikigate_host::net::crypto;
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
@@ -15,6 +15,11 @@ use crate::{Credentials, Error, Result, Role};
 
 /// Offered in the handshake by every release that states its version, which 0.1 does not.
 const APPLICATION_PROTOCOL: &[u8] = b"wikigate";
+
+/// rustls asks for 4 KiB at a time, which would be four system calls for each record of a file.
+const READ_BUFFER_BYTES: usize = 32 << 10;
+
+pub(crate) type Stream = TlsStream<BufReader<TcpStream>>;
 
 /// The calling side of TLS.
 #[derive(Clone)]
@@ -51,13 +56,9 @@ impl Connector {
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub(crate) async fn handshake(
-        &self,
-        stream: TcpStream,
-        expected: &Role,
-    ) -> Result<TlsStream<TcpStream>> {
+    pub(crate) async fn handshake(&self, stream: TcpStream, expected: &Role) -> Result<Stream> {
         let name = ServerName::try_from(expected.to_string()).map_err(Error::bad_certificate)?;
-        Ok(self.0.connect(name, stream).await?.into())
+        Ok(self.0.connect(name, buffered(stream)).await?.into())
     }
 }
 
@@ -82,9 +83,13 @@ impl Acceptor {
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub(crate) async fn handshake(&self, stream: TcpStream) -> Result<TlsStream<TcpStream>> {
-        Ok(self.0.accept(stream).await?.into())
+    pub(crate) async fn handshake(&self, stream: TcpStream) -> Result<Stream> {
+        Ok(self.0.accept(buffered(stream)).await?.into())
     }
+}
+
+fn buffered(stream: TcpStream) -> BufReader<TcpStream> {
+    BufReader::with_capacity(READ_BUFFER_BYTES, stream)
 }
 
 pub(crate) fn peer_states_its_version(session: &CommonState) -> bool {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use reqwest::Method;
 
 use crate::{
-    api::{AgentList, Invitation, Secret},
+    api::{AgentList, Invitation, Revocation, Secret},
     cli::{Remote, output},
     client::Client,
 };
@@ -13,7 +13,7 @@ use crate::{
 pub enum Agents {
     /// Print a token with which each of these nodes can enrol once
     Invite {
-        /// A hostlist
+        /// A hostlist, or a selection such as '@batch'
         nodes: String,
         /// How long it lasts, such as 10m or 2d
         #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
@@ -25,7 +25,7 @@ pub enum Agents {
     List(Remote),
     /// Stop trusting these nodes' agents
     Revoke {
-        /// A hostlist
+        /// A hostlist, or a selection such as '@batch'
         nodes: String,
         #[command(flatten)]
         remote: Remote,
@@ -41,7 +41,7 @@ impl Agents {
                 remote,
             } => invite(&remote.client()?, nodes, expires),
             Self::List(remote) => list(&remote.client()?),
-            Self::Revoke { nodes, remote } => revoke(&remote.client()?, &nodes),
+            Self::Revoke { nodes, remote } => revoke(&remote.client()?, nodes),
         }
     }
 }
@@ -68,7 +68,8 @@ fn list(client: &Client) -> Result<()> {
     output::table(["ENROLLED", "ADDRESS", "NODE"], rows)
 }
 
-fn revoke(client: &Client, nodes: &str) -> Result<()> {
-    let request = client.request(Method::DELETE, &["v1", "agents", nodes]);
+fn revoke(client: &Client, nodes: String) -> Result<()> {
+    let request = client.request(Method::POST, &["v1", "revocations"]);
+    let request = request.json(&Revocation { nodes });
     output::outcome(&client.json(request)?, false)
 }

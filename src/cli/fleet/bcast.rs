@@ -143,8 +143,14 @@ impl Bcast {
         let file = open_regular(&copy.source)?;
         let described = self.describe(&file, copy).with_context(cannot_read)?;
 
+        // The names are in the body, which holds more than a URL does.
+        let query = [
+            ("state", &self.filter.state),
+            ("partition", &self.filter.partition),
+            ("feature", &self.filter.feature),
+        ];
         let request = client.request(Method::POST, &["v1", "broadcasts"]);
-        let permit: api::Permit = client.json(request.query(&self.filter).json(&described))?;
+        let permit: api::Permit = client.json(request.query(&query).json(&described))?;
         let without_agent = match &permit.without_agent {
             Some(nodes) => nodes.parse::<Hostlist>()?.names(),
             None => Vec::new(),
@@ -189,6 +195,7 @@ impl Bcast {
             modified: modified.filter(|_| self.preserve),
             force: self.force,
             make_folder: copy.make_folder,
+            nodes: self.filter.nodes.clone(),
         })
     }
 }

@@ -19,7 +19,7 @@ use wikigate_wire::{
 
 use super::{Fleet, FleetError, node, roster::Now};
 use crate::{
-    api::{self, Entry, Invitation, Outcome},
+    api::{self, Entry, Outcome},
     service::{
         Result,
         database::{Cause, detached},
@@ -31,9 +31,8 @@ const INVITATION_SECONDS: RangeInclusive<u32> = 1..=30 * 86_400;
 
 impl Fleet {
     /// Returns the enrolment token, of which only a hash is stored.
-    pub async fn invite(&self, actor: &Actor, invitation: Invitation) -> Result<String> {
-        invitation.nodes.parse::<Hostlist>()?;
-        if !INVITATION_SECONDS.contains(&invitation.expires_in_seconds) {
+    pub async fn invite(&self, actor: &Actor, nodes: &Hostlist, seconds: u32) -> Result<String> {
+        if !INVITATION_SECONDS.contains(&seconds) {
             return Err(FleetError::TokenLifetime.into());
         }
 
@@ -45,9 +44,9 @@ impl Fleet {
         let mut writing = self.database.store.write().await?;
         let created_at = now_micros();
         let invited = Invited {
-            nodes: invitation.nodes,
+            nodes: nodes.as_str().into(),
             created_at,
-            expires_at: created_at.plus_seconds(invitation.expires_in_seconds.into()),
+            expires_at: created_at.plus_seconds(seconds.into()),
         };
         writing.invite(&hash_of(&token.secret), &invited).await?;
 

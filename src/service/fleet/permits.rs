@@ -16,7 +16,7 @@ use wikigate_wire::{
 use super::{Fleet, FleetError};
 use crate::{
     api::{self, BroadcastFile, Entry, Permit},
-    service::{Result, database::Cause, inventory::existing},
+    service::{Result, database::Cause, inventory::require_known},
     store::Enrolled,
 };
 
@@ -73,8 +73,8 @@ impl Fleet {
         }
 
         let snapshot = self.inventory.snapshot();
-        if let Some(nodes) = &filter.nodes {
-            existing(&snapshot, nodes)?;
+        if filter.goes_by_name() {
+            require_known(&snapshot, filter)?;
         }
 
         let selection = Selection::new(&snapshot, filter);

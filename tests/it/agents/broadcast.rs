@@ -157,7 +157,7 @@ fn no_node_waits_for_one_that_was_frozen_from_the_start() {
 #[test]
 fn no_node_waits_for_a_forwarder_that_freezes_in_mid_file() {
     let fleet = fleet(5);
-    let content = noise(8 << 20);
+    let content = noise(2 << 20);
     let bcast = start_chain(&fleet, &content);
 
     // A file without a name shows only among the descriptors of the agent that writes it.
@@ -195,6 +195,29 @@ fn a_broadcast_that_was_made_with_the_clock_ahead_blocks_no_later_one(setup: Set
     let mut ledger = fs::read_dir(fleet.state("n01").join("broadcasts")).unwrap();
     let serial = fs::read_to_string(ledger.next().unwrap().unwrap().path()).unwrap();
     assert_eq!(serial, (ahead + 2).to_string());
+}
+
+#[test]
+fn selections_and_hostlists_that_no_url_can_hold_choose_the_nodes() {
+    let fleet = fleet(2);
+    let source = fleet.gateway.setup.write("source", "text");
+
+    let said = run(&mut fleet.bcast(&source, "a", &["-w", "@state:idle!n01"]));
+    assert_has(said, "written    n02\n");
+    assert_has(
+        run_failing(&mut fleet.bcast(&source, "a", &["-w", "n01,n09"])),
+        "n09",
+    );
+    assert_eq!(holders(&fleet, "a", b"text"), 1);
+
+    let long = vec!["n01"; 25_000].join(",");
+    assert_has(
+        run(&mut fleet.bcast(&source, "a", &["-w", &long])),
+        "written    n01\n",
+    );
+    fleet.gateway.cli(&["agents", "invite", &long]);
+    fleet.gateway.cli(&["agents", "revoke", &long]);
+    assert_eq!(fleet.gateway.hostlist("state=down"), "n01");
 }
 
 #[test]

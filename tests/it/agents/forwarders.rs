@@ -119,6 +119,7 @@ pub(super) fn permit(fleet: &Fleet, node: &str, content: &[u8]) -> Permit {
         modified: None,
         force: true,
         make_folder: false,
+        nodes: None,
     };
 
     let path = format!("/v1/broadcasts?nodes={node}");

@@ -18,9 +18,13 @@ use wikigate_wire::{
 
 use crate::support::{Setup, agents::Fleet};
 
-/// With 32 nodes, n01 is the collector of n02 to n08, and n02 of n03.
 fn fleet(count: usize) -> Fleet {
-    let setup = Setup::new().set("report_interval", 1).set("tree_width", 4);
+    Fleet::start(Setup::new().set("tree_width", 4), count)
+}
+
+/// A fleet that reports every second. With 12 nodes, n01 is the collector of n02 to n06.
+fn reporting_fleet(count: usize) -> Fleet {
+    let setup = Setup::new().set("report_interval", 1).set("tree_width", 2);
     Fleet::start(setup, count)
 }
 

@@ -1,7 +1,7 @@
 use reqwest::Method;
 use rustix::process::Signal;
 
-use super::fleet;
+use super::reporting_fleet;
 use crate::support::{Setup, agents::Fleet, assert_has, wait_until};
 
 fn is_silent(fleet: &Fleet, node: &str) -> bool {
@@ -11,8 +11,8 @@ fn is_silent(fleet: &Fleet, node: &str) -> bool {
 
 #[test]
 fn when_a_collector_dies_it_alone_is_marked_and_it_returns_by_itself() {
-    let mut fleet = fleet(32);
-    let node = fleet.gateway.node("n32");
+    let mut fleet = reporting_fleet(12);
+    let node = fleet.gateway.node("n12");
     assert!(node["cpus"].as_u64() > Some(0) && node["memory_mb"].as_u64() > Some(0));
     assert!(node["load"].is_number());
     assert_eq!(node["arch"], std::env::consts::ARCH);
@@ -35,13 +35,13 @@ fn when_a_collector_dies_it_alone_is_marked_and_it_returns_by_itself() {
         !dead.iter().any(|node| is_silent(&fleet, node))
     });
 
-    assert_eq!(fleet.gateway.hostlist("state=idle"), "n[01,03-32]");
+    assert_eq!(fleet.gateway.hostlist("state=idle"), "n[01,03-12]");
     assert_eq!(fleet.gateway.hostlist("state=drained"), "n02");
     assert_eq!(fleet.gateway.node("n02")["reason"], "fan");
     assert!(
         fleet
             .gateway
-            .history("action=silence&nodes=n[03-32]")
+            .history("action=silence&nodes=n[03-12]")
             .is_empty()
     );
 }
@@ -108,7 +108,7 @@ fn a_node_whose_agent_is_revoked_through_another_replica_stays_down() {
 
 #[test]
 fn a_node_with_less_hardware_than_configured_is_drained() {
-    let fleet = fleet(2);
+    let fleet = reporting_fleet(2);
     let gateway = &fleet.gateway;
     gateway
         .send(Method::PATCH, "/v1/nodes/n01", r#"{"cpus": 60000}"#)

@@ -9,7 +9,7 @@ use wikigate_wire::{
     report::{Epoch, Hardware, Report, SealedReport, Sequence},
 };
 
-use super::{check_in, endpoint_of, fleet, holders, take_over};
+use super::{check_in, endpoint_of, holders, reporting_fleet, take_over};
 use crate::support::{
     agents::{Fleet, converse},
     assert_has, run, run_failing, wait_until,
@@ -47,7 +47,7 @@ fn connect(caller: &Connector, agent: &Endpoint) -> Result<()> {
 
 #[test]
 fn an_agent_cannot_pose_as_another() {
-    let mut fleet = fleet(3);
+    let mut fleet = reporting_fleet(3);
     let thief = fleet.enrolment("n01");
 
     let posing = fleet.call_as::<Assignment>(&thief, &check_in("n02", 1));
@@ -75,7 +75,7 @@ fn an_agent_cannot_pose_as_another() {
 
 #[test]
 fn a_collector_cannot_replay_a_report_after_a_restart_of_the_gateway_or_of_its_node() {
-    let mut fleet = fleet(2);
+    let mut fleet = reporting_fleet(2);
     let collector = fleet.enrolment("n01");
     let sequence = Sequence::at(wikigate_host::now_micros());
     let saved = [harmful_report("n02", &fleet.enrolment("n02"), sequence)];
@@ -105,7 +105,7 @@ fn a_collector_cannot_replay_a_report_after_a_restart_of_the_gateway_or_of_its_n
 
 #[test]
 fn a_token_expires_and_a_revoked_agent_is_not_heard() {
-    let mut fleet = fleet(2);
+    let mut fleet = reporting_fleet(2);
     fleet.token = fleet
         .gateway
         .cli(&["agents", "invite", "n03", "--expires=1s"]);
@@ -126,7 +126,7 @@ fn a_token_expires_and_a_revoked_agent_is_not_heard() {
 
 #[test]
 fn an_agent_that_is_revoked_or_replaced_opens_no_connection_to_the_others() {
-    let mut fleet = fleet(5);
+    let mut fleet = reporting_fleet(5);
     let other = endpoint_of(&fleet, "n03");
     let expect_shut_out = |caller: &Connector| {
         wait_until("the new generation", || {

@@ -198,7 +198,7 @@ impl Branch {
         let mut ticks = interval(HEARTBEAT);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
-        loop {
+        while !self.without_receipt.is_empty() {
             // Events go first, so that a pause of this process is not taken for the head's.
             let event = tokio::select! {
                 biased;
@@ -228,6 +228,8 @@ impl Branch {
                 _ => {}
             }
         }
+
+        LinkEnd::Done
     }
 
     async fn on_progress(&mut self, head: &mut Head, progress: Progress) -> Verdict {

@@ -12,7 +12,7 @@
 //! | `source` | The top: survey the nodes, send to those that lack the file, retry |
 //! | `relay` | An agent's end of a link |
 //! | `fan`, `branch` | The sending end of links, at the source and at forwarders |
-//! | `tree`, `pace` | The rules, without I/O: a tree's shape, and when a node is a straggler |
+//! | `schedule`, `tree`, `pace` | The rules, without I/O: retries, shapes and stragglers |
 //! | `block`, `blocks` | The form of a block; the blocks that are ready to be sent |
 //! | `download`, `destination`, `ledger` | Write the file safely, and never replay it |
 
@@ -26,6 +26,7 @@ mod ledger;
 mod libraries;
 mod pace;
 mod relay;
+mod schedule;
 mod source;
 mod tree;
 

@@ -166,6 +166,7 @@ impl Relay {
             () = link.cancelled() => Err(Error::Closed),
         };
 
+        // The next upstream may need this node to go on, or to forward what it has.
         if ended.is_err() {
             tokio::spawn(async move {
                 sleep(RESUME_WITHIN).await;

@@ -2,7 +2,7 @@
 
 use std::{
     cell::Cell,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io,
     num::NonZeroU32,
@@ -11,8 +11,11 @@ use std::{
 };
 
 use foldhash::HashMap;
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, SelectAll},
+};
 use tokio::time::{sleep, timeout};
-use tracing::debug;
 use wikigate_core::{
     hostlist::Name,
     route::{Route, Topology},
@@ -28,13 +31,13 @@ use super::{
     brief,
     fan::Fan,
     pace::{FIRST_WINDOW, HEARTBEAT},
+    schedule::{Schedule, Stage},
     tree,
 };
 
-/// The file sets out once no answer to the survey has come for this long. It covers the time in
-/// which the nodes behind a frozen forwarder are asked another way.
-const SURVEY_PAUSE: Duration = FIRST_WINDOW.saturating_add(Duration::from_millis(100));
-const SURVEYED_AT_ONCE: usize = 256;
+/// Nodes set out on their next stage once no result has come for this long, so that they share a
+/// tree. It covers the time in which the nodes behind a frozen forwarder are reached another way.
+const GATHER_FOR: Duration = FIRST_WINDOW.saturating_add(Duration::from_millis(100));
 
 /// What the gateway gives out for one broadcast.
 pub struct Permit {
@@ -62,7 +65,7 @@ pub struct SendOptions {
 }
 
 pub struct Summary {
-    pub deliveries: Deliveries,
+    pub deliveries: BTreeMap<Name, Delivery>,
     /// The bytes of blocks that left this machine.
     pub sent: u64,
 }
@@ -77,7 +80,6 @@ pub enum SendError {
     Read(io::Error),
 }
 
-type Deliveries = BTreeMap<Name, Delivery>;
 type Result<T> = std::result::Result<T, SendError>;
 
 /// Broadcasts a file. `show_progress` is told how much of it has left this machine.
@@ -116,9 +118,9 @@ struct Source {
 /// One trip down a tree.
 struct Pass<'a> {
     permit: &'a Permit,
-    mode: Mode,
+    stage: Stage,
     fan: Fan,
-    deliveries: Deliveries,
+    without_result: BTreeSet<Name>,
 }
 
 impl Source {
@@ -147,81 +149,63 @@ impl Source {
         })
     }
 
-    async fn run(&self) -> Result<Deliveries> {
-        let mut names: Vec<_> = self.permit.recipients.keys().cloned().collect();
-        names.sort();
+    /// Runs passes side by side, so that no node waits for the time-out of another.
+    async fn run(&self) -> Result<BTreeMap<Name, Delivery>> {
+        let names = self.permit.recipients.keys().cloned().collect();
+        let mut schedule = Schedule::new(names, self.widest().get() as usize);
+        let mut passes = SelectAll::new();
 
-        let width = self.chosen_width.unwrap_or(self.permit.width);
-        let mut survey = self.start_pass(self.tree(names, width), Mode::Survey);
-        survey.collect_until_pause().await?;
+        loop {
+            for (stage, names) in schedule.start_passes() {
+                passes.push(Box::pin(self.start_pass(stage, names).into_stream()));
+            }
 
-        // The nodes that have answered do not wait for those that have not.
-        let prompt = take_lacking(&mut survey.deliveries);
-        let (mut deliveries, others) =
-            tokio::try_join!(self.deliver(prompt), self.serve_latecomers(survey))?;
+            if passes.is_empty() {
+                return Ok(schedule.into_deliveries());
+            }
 
-        deliveries.extend(others);
-        Ok(deliveries)
-    }
-
-    async fn serve_latecomers(&self, survey: Pass<'_>) -> Result<Deliveries> {
-        let mut deliveries = survey.finish().await?;
-        self.retry_directly(&mut deliveries, Mode::Survey, SURVEYED_AT_ONCE)
-            .await?;
-
-        let late = take_lacking(&mut deliveries);
-        deliveries.extend(self.deliver(late).await?);
-        Ok(deliveries)
-    }
-
-    async fn deliver(&self, names: Vec<Name>) -> Result<Deliveries> {
-        let mut deliveries = self.transfer(names).await?;
-
-        // In reverse order, the forwarders that failed become leaves.
-        let mut left = missed(&deliveries);
-        if left.len() > 1 {
-            left.reverse();
-            deliveries.extend(self.transfer(left).await?);
+            while let Ok(Some(result)) = timeout(GATHER_FOR, passes.next()).await {
+                let (stage, name, delivery) = result?;
+                schedule.record(stage, name, delivery);
+            }
         }
-
-        let at_once = self.chosen_width.unwrap_or(self.permit.width).get() as usize;
-        self.retry_directly(&mut deliveries, Mode::Direct, at_once)
-            .await?;
-        Ok(deliveries)
     }
 
-    async fn transfer(&self, names: Vec<Name>) -> Result<Deliveries> {
-        let width = self.chosen_width.unwrap_or_else(|| {
-            let size = self.feed.blocks.size();
-            tree::best_width(
-                size,
-                self.options.block_bytes,
-                names.len(),
-                self.permit.width,
-            )
-        });
+    fn start_pass(&self, stage: Stage, names: Vec<Name>) -> Pass<'_> {
+        let number = self.passes.get();
+        self.passes.set(number + 1);
 
-        let pass = self.start_pass(self.tree(names, width), Mode::Transfer);
-        pass.finish().await
-    }
+        let without_result = names.iter().cloned().collect();
+        let plan = Plan {
+            options: Options {
+                mode: stage.mode(),
+                ..self.options
+            },
+            precedence: Precedence::default().then(number),
+            below: self.tree(stage, names),
+        };
 
-    /// With no forwarder in between, what happens is the node's own doing.
-    async fn retry_directly(
-        &self,
-        deliveries: &mut Deliveries,
-        mode: Mode,
-        at_once: usize,
-    ) -> Result<()> {
-        for names in missed(deliveries).chunks(at_once) {
-            let leaves = names.iter().filter_map(|name| self.target(name, 0));
-            let pass = self.start_pass(leaves.collect(), mode);
-            deliveries.extend(pass.finish().await?);
+        Pass {
+            permit: &self.permit,
+            stage,
+            fan: Fan::open(&self.feed, plan),
+            without_result,
         }
-
-        Ok(())
     }
 
-    fn tree(&self, names: Vec<Name>, width: NonZeroU32) -> Vec<Target> {
+    fn tree(&self, stage: Stage, names: Vec<Name>) -> Vec<Target> {
+        let width = match (stage, self.chosen_width) {
+            (Stage::DirectSurvey | Stage::DirectTransfer, _) => {
+                let leaves = names.iter().filter_map(|name| self.target(name, 0));
+                return leaves.collect();
+            }
+            (Stage::Transfer | Stage::SecondTransfer, None) => {
+                let size = self.feed.blocks.size();
+                tree::best_width(size, self.options.block_bytes, names.len(), self.widest())
+            }
+            _ => self.widest(),
+        };
+
         let mut depths: Vec<u32> = Vec::new();
         let mut targets = Vec::new();
 
@@ -232,6 +216,10 @@ impl Source {
         }
 
         targets
+    }
+
+    fn widest(&self) -> NonZeroU32 {
+        self.chosen_width.unwrap_or(self.permit.width)
     }
 
     fn target(&self, name: &Name, depth: u32) -> Option<Target> {
@@ -245,104 +233,52 @@ impl Source {
             is_straggler: false,
         })
     }
-
-    fn start_pass(&self, targets: Vec<Target>, mode: Mode) -> Pass<'_> {
-        let number = self.passes.get();
-        self.passes.set(number + 1);
-
-        let unheard = |target: &Target| {
-            let delivery = Delivery::Missed("no answer came from it".into());
-            (target.name.clone(), delivery)
-        };
-        let deliveries = targets.iter().map(unheard).collect();
-
-        let plan = Plan {
-            options: Options {
-                mode,
-                ..self.options
-            },
-            precedence: Precedence::default().then(number),
-            below: targets,
-        };
-
-        Pass {
-            permit: &self.permit,
-            mode,
-            fan: Fan::open(&self.feed, plan),
-            deliveries,
-        }
-    }
 }
 
 impl Pass<'_> {
-    /// Collects receipts until all are in, or until they pause while a node waits for the file.
-    async fn collect_until_pause(&mut self) -> Result<()> {
-        loop {
-            match timeout(SURVEY_PAUSE, self.fan.next()).await {
-                Ok(Some(finding)) => self.take(finding)?,
-                Ok(None) => return Ok(()),
-                Err(_) if self.deliveries.values().any(is_lacking) => return Ok(()),
-                Err(_) => {}
-            }
-        }
+    fn into_stream(self) -> impl Stream<Item = Result<(Stage, Name, Delivery)>> {
+        stream::try_unfold(self, |mut pass| async {
+            let result = pass.next_result().await?;
+            Ok(result.map(|(name, delivery)| ((pass.stage, name, delivery), pass)))
+        })
     }
 
-    async fn finish(mut self) -> Result<Deliveries> {
+    /// Gives exactly one result for each node of the pass.
+    async fn next_result(&mut self) -> Result<Option<(Name, Delivery)>> {
         while let Some(finding) = self.fan.next().await {
-            self.take(finding)?;
-        }
-
-        Ok(self.deliveries)
-    }
-
-    fn take(&mut self, finding: Finding) -> Result<()> {
-        match finding {
-            Finding::Receipt(receipt) => self.take_receipt(receipt),
-            // The source has no upstream that could take over.
-            Finding::SlowToSend => {}
-            Finding::ReadFailed(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Err(SendError::Shortened);
+            match finding {
+                Finding::Receipt(Receipt { name, statement }) => {
+                    let delivery = self.believe(&name, statement);
+                    self.without_result.remove(&name);
+                    return Ok(Some((name, delivery)));
+                }
+                // The source has no upstream that could take over.
+                Finding::SlowToSend => {}
+                Finding::ReadFailed(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return Err(SendError::Shortened);
+                }
+                Finding::ReadFailed(error) => return Err(SendError::Read(error)),
             }
-            Finding::ReadFailed(error) => return Err(SendError::Read(error)),
         }
 
-        Ok(())
+        let unheard = Delivery::Missed("no answer came from it".into());
+        Ok(self.without_result.pop_first().map(|name| (name, unheard)))
     }
 
-    /// A node whose receipt is not believed stays missed, and is tried another way.
-    fn take_receipt(&mut self, Receipt { name, statement }: Receipt) {
-        let Some(recipient) = self.permit.recipients.get(&name) else {
-            return;
+    /// A node whose receipt cannot be believed counts as missed, and is tried another way.
+    fn believe(&self, name: &Name, statement: Statement) -> Delivery {
+        let sealed = match statement {
+            Statement::Unreached(cause) => return Delivery::Missed(brief(cause)),
+            Statement::Sealed(sealed) => sealed,
         };
 
-        let delivery = match statement {
-            Statement::Unreached(cause) => Delivery::Missed(brief(cause)),
-            Statement::Sealed(sealed) => match sealed.open(&recipient.answer_key) {
-                Ok(delivery) => delivery,
-                Err(error) => return debug!(%error, "a receipt for {name} is forged"),
-            },
-        };
+        let recipient = self.permit.recipients.get(name);
+        let opened = recipient.and_then(|recipient| sealed.open(&recipient.answer_key).ok());
 
         // A forwarder could replay the answer to the survey in place of the real receipt.
-        if self.mode == Mode::Survey || !is_lacking(&delivery) {
-            self.deliveries.insert(name, delivery);
-        }
+        let is_survey = self.stage.mode() == Mode::Survey;
+        opened
+            .filter(|delivery| is_survey || *delivery != Delivery::Lacking)
+            .unwrap_or_else(|| Delivery::Missed("its receipt is not genuine".into()))
     }
-}
-
-fn is_lacking(delivery: &Delivery) -> bool {
-    *delivery == Delivery::Lacking
-}
-
-fn take_lacking(deliveries: &mut Deliveries) -> Vec<Name> {
-    let lacking = deliveries.extract_if(.., |_, delivery| is_lacking(delivery));
-    lacking.map(|(name, _)| name).collect()
-}
-
-fn missed(deliveries: &Deliveries) -> Vec<Name> {
-    deliveries
-        .iter()
-        .filter(|(_, delivery)| matches!(delivery, Delivery::Missed(_)))
-        .map(|(name, _)| name.clone())
-        .collect()
 }
