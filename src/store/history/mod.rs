@@ -2,6 +2,7 @@
 
 mod encoding;
 mod index;
+mod newest_ids;
 mod node_keys;
 mod search;
 

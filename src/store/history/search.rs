@@ -9,7 +9,7 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 
-use super::{encoding, index::IDS_PER_BLOCK, node_keys};
+use super::{encoding, index::IDS_PER_BLOCK, newest_ids, node_keys};
 use crate::{
     api::{Entry, History},
     store::{Dialect, Result, Session, Store},
@@ -25,26 +25,6 @@ const MAX_BATCH: usize = 512;
 
 /// A large entry comes as an empty text, and is read only if the page has room for it.
 const COLUMNS: &str = "id, CASE WHEN octet_length(entry) <= 8192 THEN entry ELSE '' END";
-
-/// The newest ids under any of the keys in $1. SQLite stops reading a key by itself once its ids
-/// are too old for the result.
-const SQLITE_BY_KEYS: &str = "\
-    SELECT DISTINCT id FROM history_nodes \
-    WHERE node_key IN (SELECT value FROM json_each('[' || $1 || ']')) AND id BETWEEN $2 AND $3 \
-    ORDER BY id DESC LIMIT $4";
-
-/// The same for PostgreSQL, where the newest id of each key gives a floor for the others.
-const POSTGRES_BY_KEYS: &str = "\
-    WITH heads AS MATERIALIZED ( \
-        SELECT wanted, newest.id FROM unnest(string_to_array($1, ',')::bigint[]) AS wanted, \
-        LATERAL (SELECT id FROM history_nodes WHERE node_key = wanted AND id BETWEEN $2 AND $3 \
-            ORDER BY id DESC LIMIT 1) AS newest), \
-    floor AS MATERIALIZED (SELECT COALESCE( \
-        (SELECT DISTINCT id FROM heads ORDER BY id DESC OFFSET $4 - 1 LIMIT 1), $2) AS id) \
-    SELECT DISTINCT found.id FROM heads JOIN floor ON heads.id >= floor.id, \
-    LATERAL (SELECT id FROM history_nodes WHERE node_key = wanted AND id BETWEEN floor.id AND $3 \
-        ORDER BY id DESC LIMIT $4) AS found \
-    ORDER BY found.id DESC LIMIT $4";
 
 /// An entry must meet every condition that is given.
 #[derive(Debug, Clone, Default)]
@@ -239,11 +219,7 @@ impl Search<'_> {
     }
 
     async fn by_node_keys(&mut self, floor: i64, size: usize) -> Result<Vec<i64>> {
-        let statement = match self.dialect {
-            Dialect::Sqlite => SQLITE_BY_KEYS,
-            Dialect::Postgres => POSTGRES_BY_KEYS,
-        };
-        let query = sqlx::query_scalar(statement)
+        let query = sqlx::query_scalar(newest_ids::statement(self.dialect))
             .bind(self.node_keys.clone().unwrap_or_default())
             .bind(floor)
             .bind(self.cursor)
