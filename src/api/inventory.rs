@@ -61,6 +61,18 @@ pub struct Partition {
     pub totals: Totals,
 }
 
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Switches {
+    pub switches: Vec<Switch>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Switch {
+    pub name: String,
+    /// A hostlist.
+    pub nodes: String,
+}
+
 /// The members `cluster` and `partitions` of [`Partitions`], each after a comma.
 pub fn totals_json(tally: &Tally) -> String {
     #[derive(Serialize)]

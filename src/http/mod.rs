@@ -21,6 +21,7 @@ mod problem;
 mod query;
 mod reply;
 mod tokens;
+mod topology;
 mod trend;
 
 use std::{ops::Deref, sync::Arc};
@@ -76,6 +77,7 @@ fn small_routes() -> OpenApiRouter<App> {
         .merge(nodes::routes())
         .merge(node_commands::routes())
         .merge(node_metrics::routes())
+        .merge(topology::routes())
         .merge(jobs::routes())
         .merge(trend::routes())
         .merge(clusters::routes())

@@ -202,6 +202,22 @@ fn each_node_has_metrics_of_its_own_on_request() {
 }
 
 #[test]
+fn the_topology_lists_the_switches_that_have_nodes() {
+    let setup = Setup::new();
+    let file = setup.write(
+        "topology.conf",
+        "SwitchName=leaf Nodes=tux[1-12]\nSwitchName=top Switches=leaf\n",
+    );
+    let gateway = setup.set("topology", file).start_with(CLUSTER);
+
+    let topology = gateway.get("/v1/topology").json();
+    assert_eq!(
+        topology["switches"],
+        json!([{"name": "leaf", "nodes": "tux[1-12]"}])
+    );
+}
+
+#[test]
 fn a_mistaken_read_is_refused_with_its_cause() {
     let gateway = Setup::new().start_with(CLUSTER);
     let mistakes = [

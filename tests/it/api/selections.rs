@@ -73,6 +73,18 @@ fn a_listing_says_what_its_filter_names_that_does_not_exist() {
 }
 
 #[test]
+fn a_huge_range_names_the_gaps_between_its_few_nodes() {
+    let gateway = Setup::new().start_with("NodeName=n[1024,1025,3072,5000]");
+
+    let listing = gateway.get("/v1/nodes?nodes=n[1-60000]").json();
+    assert_eq!(listing["total"], 4);
+    assert_eq!(
+        listing["unknown"],
+        "n[1-1023,1026-3071,3073-4999,5001-60000]"
+    );
+}
+
+#[test]
 fn a_hostlist_of_any_length_can_be_read_and_drained() {
     let gateway = Setup::new().start_with("NodeName=n[1-60000] CPUs=1 State=IDLE");
     let names: Vec<_> = (1..=30_000).map(|half| format!("n{}", 2 * half)).collect();

@@ -23,6 +23,18 @@ impl Run<'_> {
         self.range.map_or(1, Range::count)
     }
 
+    /// The run in parts of `size` names, and a last one with the rest. `size` must not be 0.
+    pub fn parts(self, size: usize) -> impl Iterator<Item = Self> {
+        (0..self.count()).step_by(size).map(move |start| {
+            let range = self.range.map(|whole| {
+                let low = whole.low + start as u64;
+                let high = whole.high.min(low.saturating_add(size as u64 - 1));
+                Range { low, high, ..whole }
+            });
+            Self { range, ..self }
+        })
+    }
+
     /// The first and the last name, in natural order.
     pub fn ends(&self) -> (String, String) {
         let Some(range) = self.range else {

@@ -3,11 +3,10 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Expression, ExpressionError, Info, Operand, Owner, Snapshot, State, snapshot::Cursor};
-use crate::hostlist::{Folder, Hostlist};
-
-/// A longer list of unknown names is cut, and ends in `,...`.
-const MAX_UNKNOWN_BYTES: usize = 64 << 10;
+use super::{
+    Expression, ExpressionError, Info, Operand, Owner, Snapshot, State, missing::unknown_names,
+};
+use crate::hostlist::Hostlist;
 
 /// A node must pass every part that is given: one of the states, one of the partitions, and every feature.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -103,7 +102,7 @@ impl Filter {
 
     pub fn unknown(&self, snapshot: &Snapshot) -> Unknown {
         Unknown {
-            nodes: self.unknown_names(snapshot),
+            nodes: unknown_names(snapshot, self.hostlists()),
             partitions: self
                 .all_partitions()
                 .filter(|name| !snapshot.has_partition(name))
@@ -115,27 +114,6 @@ impl Filter {
                 .cloned()
                 .collect(),
         }
-    }
-
-    fn unknown_names(&self, snapshot: &Snapshot) -> Option<String> {
-        let mut unknown = Folder::default();
-        let mut is_cut = false;
-        let mut cursor = Cursor::default();
-
-        for hostlist in self.hostlists() {
-            hostlist.for_each(|name| {
-                if is_cut || snapshot.find(name, &mut cursor).is_some() {
-                    return;
-                }
-                is_cut = unknown.bytes() > MAX_UNKNOWN_BYTES;
-                if !is_cut {
-                    unknown.push(name);
-                }
-            });
-        }
-
-        let ending = if is_cut { ",..." } else { "" };
-        (unknown.count() > 0).then(|| unknown.finish() + ending)
     }
 
     fn operands(&self) -> impl Iterator<Item = &Operand> {

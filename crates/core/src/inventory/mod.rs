@@ -13,6 +13,7 @@ mod folding;
 mod gres;
 mod gres_use;
 mod info;
+mod missing;
 mod plan;
 mod pool;
 mod selection;

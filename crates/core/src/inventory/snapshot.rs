@@ -43,7 +43,7 @@ pub struct Chunk {
 }
 
 /// Where a node is, or would be.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Cursor {
     pub chunk: usize,
     pub index: usize,
