@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::PathBuf,
 };
@@ -12,6 +13,8 @@ use tempfile::TempDir;
 
 use crate::config::Settings;
 
+/// Not the usual port, where a real scheduler might ask and be told of the invented nodes.
+const WIKI_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7320);
 const CLUSTER: &str = include_str!("../examples/slurm.conf");
 
 /// The demo's state folder, which is removed when this is dropped.
@@ -22,7 +25,7 @@ pub struct Demo {
 }
 
 impl Demo {
-    /// Turns the settings away from the site's own store, files, Slurm and agents.
+    /// Turns the settings away from the site's own store, files, scheduler, Slurm and agents.
     pub fn new(settings: &mut Settings) -> Result<Self> {
         let folder = TempDir::with_prefix("wikigate-demo-")
             .context("cannot create a folder for the demo")?;
@@ -32,6 +35,8 @@ impl Demo {
 
         settings.state_dir = Some(folder.path().join("state"));
         settings.import = vec![cluster];
+        settings.wiki = WIKI_ADDRESS;
+        settings.clusters.clear();
         settings.database = None;
         settings.slurm = false;
         settings.agents = None;

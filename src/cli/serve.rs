@@ -21,7 +21,7 @@ pub(super) struct Serve {
     /// Where HTTP listens [default: 127.0.0.1:7380]
     #[arg(long, value_name = "ADDR")]
     http: Option<SocketAddr>,
-    /// Where the Wiki socket listens [default: 127.0.0.1:7321]
+    /// Where the Wiki socket listens [default: 127.0.0.1:7321, or 127.0.0.1:7320 for the demo]
     #[arg(long, value_name = "ADDR")]
     wiki: Option<SocketAddr>,
     /// Follow Slurm, and carry a scheduler's job commands to it
@@ -46,9 +46,8 @@ impl Serve {
             );
         }
 
-        let is_demo = self.demo;
+        let demo = self.demo.then(|| Demo::new(&mut settings)).transpose()?;
         self.apply_to(&mut settings);
-        let demo = is_demo.then(|| Demo::new(&mut settings)).transpose()?;
         super::block_on(server::run(settings, demo))
     }
 

@@ -87,7 +87,7 @@ verb_routes! {
 verb_routes! {
     /// Put nodes into service
     ///
-    /// `future` nodes are left alone, unless only such nodes are named.
+    /// `future` nodes are left alone unless only such nodes are named, as they are by a drain or a down.
     Resume: resume "/v1/resume", resume_in_path "/v1/nodes/{nodes}/resume" "resume_nodes"
 }
 
@@ -106,7 +106,6 @@ async fn run(
     reason: Reason,
 ) -> Result<Json<Outcome>> {
     let command = NodeCommand::new(verb, &reason.reason.unwrap_or_default(), reason.only_reason)?;
-    let nodes = app.service.select(nodes)?;
     Ok(Json(
         app.service.command_nodes(&actor, nodes, command).await?,
     ))

@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use utoipa::{IntoParams, openapi::path::ParameterIn};
 use wikigate_core::{
     hostlist::excerpt,
-    inventory::{Filter, MAX_LIST},
+    inventory::{Filter, MAX_LIST, MAX_WORD_BYTES},
 };
 
 use super::{
@@ -170,6 +170,11 @@ pub(super) fn words(name: &str, text: Option<String>) -> Result<Vec<String>> {
     if words.iter().any(String::is_empty) || words.len() > MAX_LIST {
         return Err(Problem::bad_request(format!(
             "{name} has an empty entry, or more than {MAX_LIST}"
+        )));
+    }
+    if words.iter().any(|word| word.len() > MAX_WORD_BYTES) {
+        return Err(Problem::bad_request(format!(
+            "{name} has an entry of more than {MAX_WORD_BYTES} bytes"
         )));
     }
     Ok(words)

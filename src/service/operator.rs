@@ -3,7 +3,6 @@
 use tokio::task::block_in_place;
 use wikigate_core::{
     actor::Actor,
-    hostlist::Hostlist,
     inventory::{NodeCommand, Owner},
 };
 
@@ -19,9 +18,11 @@ impl Services {
     pub async fn command_nodes(
         &self,
         actor: &Actor,
-        nodes: Hostlist,
+        selection: &str,
         command: NodeCommand,
     ) -> Result<Outcome> {
+        let nodes = self.select(selection)?;
+        let command = command.for_selection(self.filter_of(selection)?);
         let cause = Cause {
             reason: command.reason().map(str::to_owned),
             ..Cause::new(actor, command.verb().name())

@@ -20,8 +20,7 @@ impl Services {
             return Ok(text.parse()?);
         }
 
-        let filter = Filter::of_nodes(text).map_err(|error| Error::Invalid(error.to_string()))?;
-        let filter = self.with_jobs_nodes(filter)?;
+        let filter = self.filter_of(text)?;
         let snapshot = self.inventory.snapshot();
 
         off_the_workers_if_large(&filter, || {
@@ -33,6 +32,11 @@ impl Services {
             }
             Ok(fold(selection.nodes(&snapshot).map(|node| &node.name)).parse()?)
         })
+    }
+
+    pub(super) fn filter_of(&self, text: &str) -> Result<Filter> {
+        let filter = Filter::of_nodes(text).map_err(|error| Error::Invalid(error.to_string()))?;
+        self.with_jobs_nodes(filter)
     }
 
     /// Replaces each `@job:` in a filter with the nodes on which the job runs or ran.

@@ -44,7 +44,7 @@ fn the_demo_needs_no_file_takes_commands_and_leaves_nothing() {
     };
 
     let mut demo = Process::spawn(
-        command(&["serve", "--demo"])
+        command(&["serve", "--demo", "--wiki", "127.0.0.1:0"])
             .stdout(Stdio::piped())
             .stderr(Stdio::null()),
     );

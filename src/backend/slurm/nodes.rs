@@ -167,7 +167,7 @@ impl SlurmBackend {
         // Holding this keeps a poll from showing the change first, as Slurm's own doing.
         let mut log = self.node_log.lock().await;
         let before = self.read_nodes(&names).await?;
-        let infos: Vec<&Info> = before.iter().map(|(_, info)| info).collect();
+        let infos: Vec<_> = before.iter().map(|(name, info)| (name, info)).collect();
         let effects = command.effects(&infos);
 
         CommitGate::current().pass()?;

@@ -7,8 +7,7 @@ use wikigate_core::{
     hostlist::{Hostlist, Name, excerpt, fold},
     import::Import,
     inventory::{
-        Edit, Filter, Gauges, Info, Kept, Node, NodeCommand, Owner, Planner, Role, Selection,
-        Snapshot,
+        Edit, Filter, Gauges, Kept, Node, NodeCommand, Owner, Planner, Role, Selection, Snapshot,
     },
 };
 use wikigate_host::lock;
@@ -95,7 +94,7 @@ impl Inventory {
 
         let make = move |planner: &mut Planner<'_>| {
             let named = editable(planner.snapshot(), &nodes)?;
-            let infos: Vec<&Info> = named.iter().map(|node| &*node.info).collect();
+            let infos: Vec<_> = named.iter().map(|node| (&node.name, &*node.info)).collect();
             let effects = command.effects(&infos);
 
             let now = planner.now();

@@ -148,6 +148,7 @@ impl Jobs {
 
     /// Narrows a filter to the back end's nodes, since no job can start on another.
     pub fn for_scheduler(&self, filter: Filter) -> Result<Filter> {
+        self.database.require_fresh()?;
         self.require_fresh()?;
         Ok(Filter {
             owner: self.owner(),

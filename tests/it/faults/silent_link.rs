@@ -86,6 +86,7 @@ fn a_replica_that_is_cut_off_says_so_and_holds_nobody_up() {
         "database",
     );
     assert_has(site.far.ask("CMD=GETNODES ARG=0:ALL"), "SC=-730");
+    assert_eq!(site.far.get("/v1/wiki/nodes?format=native").status, 503);
 
     site.link.mend();
     wait_until("the recovery", || site.far.get("/readyz").status == 200);

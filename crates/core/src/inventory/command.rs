@@ -1,11 +1,14 @@
 //! What an operator does to nodes: drain, down and resume.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Base, FieldError, Info, Owner, Text, flag};
+use super::{Base, FieldError, Filter, Gauges, Info, Node, Owner, Selection, Snapshot, Text, flag};
 use crate::{
     actor::Actor,
     hostlist::{Folder, Name},
@@ -38,6 +41,8 @@ pub struct NodeCommand {
     verb: Verb,
     reason: Option<Text>,
     only_reason: Option<String>,
+    /// What chose the nodes, if it went by their states.
+    selection: Option<Filter>,
 }
 
 /// What a command does to one of the nodes that it names.
@@ -76,7 +81,17 @@ impl NodeCommand {
                 verb,
                 reason,
                 only_reason,
+                selection: None,
             }),
+        }
+    }
+
+    /// Spares the nodes that the filter no longer selects when the command is carried out. A node
+    /// that was idle at the last poll may have a job by then, which a `down` would end.
+    pub fn for_selection(self, filter: Filter) -> Self {
+        Self {
+            selection: Some(filter).filter(Filter::names_a_state),
+            ..self
         }
     }
 
@@ -92,14 +107,24 @@ impl NodeCommand {
     ///
     /// A command on a whole rack must not hide that one of its nodes is broken, nor deliver a node
     /// that is still to come. Naming only such nodes shows that the operator means them.
-    pub fn effects(&self, named: &[&Info]) -> Vec<Effect> {
+    pub fn effects(&self, named: &[(&Name, &Info)]) -> Vec<Effect> {
         let has_one_reason = named
             .windows(2)
-            .all(|pair| pair[0].reason == pair[1].reason);
-        let are_all_future = named.iter().all(|info| info.base == Base::Future);
+            .all(|pair| pair[0].1.reason == pair[1].1.reason);
+        let are_all_future = named.iter().all(|(_, info)| info.base == Base::Future);
+        let still_selected = self
+            .selection
+            .as_ref()
+            .map(|selection| selected(selection, named));
 
-        let effect = |info: &&Info| match self.verb {
-            Verb::Resume if info.base == Base::Future && !are_all_future => Effect::Nothing,
+        let effect = |&(name, info): &(&Name, &Info)| match self.verb {
+            _ if still_selected
+                .as_ref()
+                .is_some_and(|names| !names.contains(name)) =>
+            {
+                Effect::Nothing
+            }
+            _ if info.base == Base::Future && !are_all_future => Effect::Nothing,
             Verb::Resume if !self.admits_reason(info) => Effect::Nothing,
             Verb::Resume => Effect::Whole,
             _ if has_one_reason || info.reason == self.reason => Effect::Whole,
@@ -156,6 +181,25 @@ impl Kept {
     }
 }
 
+/// Those of the nodes that the filter selects as they are now.
+fn selected(filter: &Filter, nodes: &[(&Name, &Info)]) -> BTreeSet<Name> {
+    let as_node = |&(name, info): &(&Name, &Info)| Node {
+        name: name.clone(),
+        info: Arc::new(info.clone()),
+        gauges: Gauges::default(),
+        updated_at: UnixSeconds::default(),
+    };
+    let mut nodes: Vec<Node> = nodes.iter().map(as_node).collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+
+    let snapshot = Snapshot::of_nodes(nodes.iter());
+    let selection = Selection::new(&snapshot, filter);
+    selection
+        .nodes(&snapshot)
+        .map(|node| node.name.clone())
+        .collect()
+}
+
 fn mark_down(info: &mut Info) {
     info.base = Base::Down;
     for flag in [flag::DRAIN, flag::FAIL, flag::COMPLETING] {
@@ -187,7 +231,12 @@ mod tests {
 
     fn run(nodes: &mut [Info], verb: Verb, reason: &str, only_reason: Option<&str>) {
         let command = NodeCommand::new(verb, reason, only_reason.map(str::to_owned)).unwrap();
-        let effects = command.effects(&nodes.iter().collect::<Vec<_>>());
+        carry_out(&command, nodes);
+    }
+
+    fn carry_out(command: &NodeCommand, nodes: &mut [Info]) {
+        let names: [Name; 3] = ["n1", "n2", "n3"].map(|name| name.parse().unwrap());
+        let effects = command.effects(&names.iter().zip(&*nodes).collect::<Vec<_>>());
         for (info, effect) in nodes.iter_mut().zip(effects) {
             command.apply(effect, info, &Actor::Token("ops".into()), UnixSeconds(1));
         }
@@ -240,6 +289,24 @@ mod tests {
 
         run(&mut nodes, Verb::Drain, "PDU swap", None);
         assert_eq!(reasons(&nodes), ["PDU swap"; 3]);
+    }
+
+    #[test]
+    fn a_node_that_got_a_job_since_it_was_selected_as_idle_is_spared() {
+        let mut nodes = rack([Base::Idle, Base::Running, Base::Running]);
+        let filter = Filter::of_nodes("@state:idle,n3").unwrap();
+        let command = NodeCommand::new(Verb::Down, "power", None).unwrap();
+
+        carry_out(&command.for_selection(filter), &mut nodes);
+        assert_eq!(reasons(&nodes), ["power", "-", "power"]);
+    }
+
+    #[test]
+    fn a_future_node_stays_so_through_the_down_and_resume_of_its_rack() {
+        let mut nodes = rack([Base::Idle, Base::Idle, Base::Future]);
+        run(&mut nodes, Verb::Down, "PDU swap", None);
+        run(&mut nodes, Verb::Resume, "", None);
+        assert_eq!(nodes[2].state(), State::Future);
     }
 
     #[test]

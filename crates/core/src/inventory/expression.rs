@@ -2,8 +2,11 @@
 
 use std::str::FromStr;
 
-use super::{FieldError, MAX_LIST, State};
+use super::{FieldError, MAX_WORD_BYTES, State};
 use crate::hostlist::{self, Hostlist, MAX_NODES, excerpt};
+
+/// Each group costs a pass over the inventory.
+const MAX_TERMS: usize = 64;
 
 /// Operands joined by operators. As in ClusterShell, it is read from left to right, with no precedence.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -49,7 +52,7 @@ pub enum ExpressionError {
     LoneOperator(char),
     #[error("{0:?} is not a group; write @PARTITION, @state:NAME, @feature:NAME, @job:ID or @*")]
     UnknownGroup(String),
-    #[error("the selection has more groups and operators than the limit of {MAX_LIST}")]
+    #[error("the selection has more groups and operators than the limit of {MAX_TERMS}")]
     TooManyTerms,
 }
 
@@ -118,7 +121,7 @@ fn split_terms(text: &str) -> Result<Vec<(Operator, &str)>, ExpressionError> {
                 _ => terms.push((operator, start..start + word.len())),
             }
         }
-        if terms.len() > MAX_LIST {
+        if terms.len() > MAX_TERMS {
             return Err(ExpressionError::TooManyTerms);
         }
 
@@ -165,7 +168,7 @@ fn operator_of(sign: char) -> Option<Operator> {
 fn parse_group(group: &str) -> Result<Operand, ExpressionError> {
     let unknown = || ExpressionError::UnknownGroup(excerpt(&format!("@{group}")));
     match group.split_once(':').unwrap_or(("partition", group)) {
-        (_, "") => Err(unknown()),
+        (_, name) if name.is_empty() || name.len() > MAX_WORD_BYTES => Err(unknown()),
         ("partition", "*") => Ok(Operand::All),
         ("partition", name) => Ok(Operand::Partition(name.into())),
         ("state", name) => Ok(Operand::State(name.parse()?)),

@@ -66,6 +66,11 @@ impl Filter {
             .any(|operand| matches!(operand, Operand::Job(_)))
     }
 
+    pub fn names_a_state(&self) -> bool {
+        self.operands()
+            .any(|operand| matches!(operand, Operand::State(_)))
+    }
+
     /// Whether a description passes the states, partitions, features and owner.
     pub fn admits(&self, info: &Info) -> bool {
         let has_state = self.states.is_empty() || self.states.contains(&info.state());

@@ -40,6 +40,9 @@ impl Info {
         let total = Gres::total(&self.gres, name, None);
         let allocated = self.held_in_all(held, name).min(total);
 
+        let of_unknown_type = self.held_of_unknown_type(held, name);
+        let free_of_any_type = self.free_gres(name, None);
+
         let mut rows: Vec<GresUse<'a>> = Vec::new();
         for gres in self.gres.iter().filter(|gres| gres.name == name) {
             let kind = gres.kind.as_deref();
@@ -47,13 +50,10 @@ impl Info {
                 .map_or(0, |_| Gres::total(held, name, kind))
                 .min(gres.count);
             let beyond_the_others = allocated.saturating_sub(total - gres.count);
-            let free = match kind {
-                Some(_) => self.free_gres(name, kind),
-                None => gres
-                    .count
-                    .saturating_sub(self.held_of_unknown_type(held, name))
-                    .min(self.free_gres(name, None)),
-            };
+            let unclaimed = gres.count - by_name;
+            let free = unclaimed
+                .saturating_sub(of_unknown_type)
+                .min(free_of_any_type);
             rows.push(GresUse {
                 name,
                 kind,

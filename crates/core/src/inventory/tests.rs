@@ -140,7 +140,8 @@ impl Site {
 
     /// The records that a fold must give, worked out from nothing.
     fn naive_fold(&self, how: Fold) -> String {
-        let mut groups: Vec<((String, Option<u32>), Vec<&Name>)> = Vec::new();
+        type DescriptionAndLoad = (String, Option<u32>);
+        let mut groups: Vec<(DescriptionAndLoad, Vec<&Name>)> = Vec::new();
         for (name, (info, load)) in &self.model {
             let Some(description) = Lines(usize::MAX).describe(info) else {
                 continue;

@@ -23,7 +23,7 @@ pub use listing::{Listing, View};
 pub use piece::{Deflated, Piece};
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use tokio::{sync::Semaphore, task::block_in_place};
-use view::KeptView;
+use view::LiveView;
 pub use view::{Rendered, Whole};
 use wikigate_core::inventory::{Filter, Mask, Plan, Selection, Snapshot};
 use wikigate_host::lock;
@@ -83,7 +83,7 @@ pub struct Replies(Arc<Shared>);
 
 struct Shared {
     cache: Cache<Key, Cached, Size>,
-    views: Mutex<HashMap<(Whole, Filter), Arc<KeptView>>>,
+    views: Mutex<HashMap<(Whole, Filter), Arc<LiveView>>>,
     /// The listings of Wiki text that were asked for, and when.
     listings: Mutex<HashMap<(View, Filter), Instant>>,
     hidden_partitions: Vec<String>,
@@ -141,8 +141,12 @@ impl Replies {
         whole: Whole,
     ) -> Arc<Rendered> {
         let key = (whole, filter);
-        self.ready(snapshot, &key)
-            .unwrap_or_else(|| block_in_place(|| self.render(snapshot, key, true)))
+        if !key.1.goes_by_name() {
+            self.view(key.clone()).note_scheduler();
+        }
+
+        let ready = self.ready(snapshot, &key);
+        ready.unwrap_or_else(|| block_in_place(|| self.render(snapshot, key)))
     }
 
     pub async fn whole(
@@ -165,7 +169,7 @@ impl Replies {
         if self.0.whole_bytes.load(Ordering::Relaxed) > MAX_WHOLE_BYTES {
             return Err(InventoryError::TooManySlowReaders.into());
         }
-        Ok(block_in_place(|| self.render(snapshot, key, false)))
+        Ok(block_in_place(|| self.render(snapshot, key)))
     }
 
     fn ready(&self, snapshot: &Snapshot, key: &(Whole, Filter)) -> Option<Arc<Rendered>> {
@@ -184,17 +188,12 @@ impl Replies {
         }
     }
 
-    fn render(
-        &self,
-        snapshot: &Arc<Snapshot>,
-        (whole, filter): (Whole, Filter),
-        is_schedulers: bool,
-    ) -> Arc<Rendered> {
+    fn render(&self, snapshot: &Arc<Snapshot>, (whole, filter): (Whole, Filter)) -> Arc<Rendered> {
         if filter.goes_by_name() {
             let chosen = Arc::new(Snapshot::of_nodes(
                 Selection::new(snapshot, &filter).nodes(snapshot),
             ));
-            let rendered = KeptView::new(whole, Filter::default(), false).render(&chosen, &self.0);
+            let rendered = LiveView::new(whole, Filter::default()).render(&chosen, &self.0);
             self.0.cache.insert(
                 Key::Whole(snapshot.id(), whole, Box::new(filter)),
                 Cached::Whole(rendered.clone()),
@@ -202,16 +201,18 @@ impl Replies {
             return rendered;
         }
 
-        let new_view = |(whole, filter): &(Whole, Filter)| {
-            Arc::new(KeptView::new(*whole, filter.clone(), is_schedulers))
-        };
-        let view = lock(&self.0.views)
-            .entry((whole, filter))
-            .or_insert_with_key(new_view)
-            .clone();
-        let rendered = view.render(snapshot, &self.0);
+        let rendered = self.view((whole, filter)).render(snapshot, &self.0);
         self.trim_views();
         rendered
+    }
+
+    fn view(&self, key: (Whole, Filter)) -> Arc<LiveView> {
+        let new_view =
+            |(whole, filter): &(Whole, Filter)| Arc::new(LiveView::new(*whole, filter.clone()));
+        lock(&self.0.views)
+            .entry(key)
+            .or_insert_with_key(new_view)
+            .clone()
     }
 
     /// Drops the views that were asked for longest ago until the rest fit, and the scheduler's last.
@@ -225,7 +226,7 @@ impl Replies {
         {
             let least_wanted = views
                 .iter()
-                .min_by_key(|(_, view)| (view.is_schedulers, view.asked_at()));
+                .min_by_key(|(_, view)| (view.is_schedulers(), view.asked_at()));
             let Some(key) = least_wanted.map(|(key, _)| key.clone()) else {
                 break;
             };
@@ -253,7 +254,7 @@ impl Replies {
 
         let views: Vec<_> = lock(&self.0.views).values().cloned().collect();
         for view in views {
-            if view.is_schedulers || (is_small && view.is_at(current)) {
+            if view.is_schedulers() || (is_small && view.is_at(current)) {
                 view.render_ahead(next, &self.0);
             }
         }

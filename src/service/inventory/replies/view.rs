@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Instant,
 };
@@ -85,10 +85,10 @@ impl Rendered {
 }
 
 /// One whole reply, for a filter that does not go by name.
-pub(super) struct KeptView {
+pub(super) struct LiveView {
     whole: Whole,
     filter: Filter,
-    pub is_schedulers: bool,
+    is_schedulers: AtomicBool,
     /// Held while it renders, and taken before `recent`.
     source: Mutex<Source>,
     recent: Mutex<Recent>,
@@ -108,8 +108,8 @@ struct Recent {
     replies: [Option<(u64, Arc<Rendered>)>; 2],
 }
 
-impl KeptView {
-    pub fn new(whole: Whole, filter: Filter, is_schedulers: bool) -> Self {
+impl LiveView {
+    pub fn new(whole: Whole, filter: Filter) -> Self {
         let fold = if let Whole::Folded(_, _, fold) = whole {
             fold
         } else {
@@ -128,10 +128,19 @@ impl KeptView {
         Self {
             whole,
             filter,
-            is_schedulers,
+            is_schedulers: AtomicBool::new(false),
             source: Mutex::new(source),
             recent: Mutex::new(recent),
         }
+    }
+
+    /// Whether a scheduler has ever asked for it.
+    pub fn is_schedulers(&self) -> bool {
+        self.is_schedulers.load(Ordering::Relaxed)
+    }
+
+    pub fn note_scheduler(&self) {
+        self.is_schedulers.store(true, Ordering::Relaxed);
     }
 
     pub fn asked_at(&self) -> Instant {
