@@ -34,18 +34,6 @@ mod support;
 mod tools;
 mod trend;
 
-use proptest::test_runner::{Config, RngSeed};
-
-/// The same cases on every run.
-fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7321),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}
-
 const CLUSTER: &str = "\
 NodeName=DEFAULT State=IDLE TmpDisk=500
 NodeName=tux[1-12] CPUs=8 RealMemory=16000 Features=ib

@@ -9,7 +9,7 @@ use anyhow::Result;
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// List and search jobs
-    Jobs(list::Jobs),
+    Jobs(Box<list::Jobs>),
     /// Say why a job waits, or where it runs, and what has been done to it
     Why(why::Why),
     /// End jobs for good
