@@ -6,6 +6,7 @@ mod clusters;
 mod commands;
 mod history;
 mod http;
+mod readers;
 mod scale;
 mod slurm;
 mod socket;
@@ -26,6 +27,7 @@ const PARTS: &[(&str, fn())] = &[
     ("under-writes", changing::under_writes),
     ("crowded", changing::crowded),
     ("commands", commands::commands),
+    ("readers", readers::differing_nodes),
     ("scale", scale::growth),
     ("replicas", scale::replicas),
     ("history", history::pages),

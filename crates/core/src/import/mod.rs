@@ -35,6 +35,7 @@ pub use table::spreadsheet_cell;
 use values::Source;
 
 pub const MAX_IMPORT_BYTES: usize = 512 << 20;
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Reads a file. Times that carry no zone are taken to be in `zone`.
 pub fn read(bytes: &[u8], format: Option<Format>, zone: &TimeZone) -> Result<Import, Error> {
@@ -53,6 +54,11 @@ pub fn read(bytes: &[u8], format: Option<Format>, zone: &TimeZone) -> Result<Imp
         Source::File
     };
 
+    // A web page or an e-mail keeps the padding of a command's output with no-break spaces.
+    let is_padded = matches!(format, Format::Scontrol | Format::Sinfo | Format::Pbsnodes);
+    if is_padded && text.contains(NO_BREAK_SPACE) {
+        return read_text(&text.replace(NO_BREAK_SPACE, " "), format, source, zone);
+    }
     read_text(&text, format, source, zone)
 }
 

@@ -10,6 +10,7 @@ pub use complaints::Complaints;
 pub(super) use limited::{Entries, List};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_path_to_error::{Path, Segment};
 
 use super::{
     Cause, Error, Rows,
@@ -100,11 +101,10 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(first_line: usize, text: &'a str) ->
 /// Tracking the path is slow, so the text is parsed a second time only to explain a failure.
 fn failing_path<'a, T: Deserialize<'a>>(text: &'a str) -> String {
     let mut input = serde_json::Deserializer::from_str(text);
+    let is_in_value = |path: &Path| !matches!(path.iter().next(), None | Some(Segment::Unknown));
 
     match serde_path_to_error::deserialize::<_, T>(&mut input) {
-        Err(error) if error.path().iter().next().is_some() => {
-            excerpt(&error.path().to_string()) + ": "
-        }
+        Err(error) if is_in_value(error.path()) => excerpt(&error.path().to_string()) + ": ",
         _ => String::new(),
     }
 }

@@ -11,6 +11,8 @@ use crate::import::text::offset_in;
 
 /// The width of REASON in sinfo's own formats, and of every column that `-O` is given no width for.
 const DEFAULT_WIDTH: usize = 20;
+/// NODES is taken to be at most ten wide. It follows the names in most formats.
+const MAX_COUNT_PADDING: usize = 5;
 
 /// The headers of sinfo's own formats, in which NODELIST and PARTITION grow to fit their values.
 const BUILT_IN_HEADERS: [&str; 7] = [
@@ -35,6 +37,7 @@ pub(super) struct Slot {
     /// A value of this length or more may have been cut.
     pub cut_at: Option<usize>,
     is_heading_cut: bool,
+    is_count: bool,
     heading: Range<usize>,
     /// What the heading and all the values cover between them.
     extent: Range<usize>,
@@ -52,28 +55,68 @@ impl Layout {
             is_aligned: false,
         };
 
-        // Without any padding in the header, the format has no widths, and nothing is cut.
-        let is_padded = header.contains("  ") || header.starts_with(' ') || header.ends_with(' ');
-        layout.is_aligned = is_padded && layout.measure(rows);
+        if !layout.shows_widths(header, rows.clone()) {
+            return layout;
+        }
 
-        for index in 0..layout.slots.len() {
-            layout.slots[index].cut_at = if layout.is_aligned {
-                layout.aligned_width(index, header.len())
-            } else {
-                layout.width_from_header(index, header.len())
+        let first_out_of_line = layout.measure(rows.clone());
+        layout.is_aligned = first_out_of_line.is_none();
+        let longest = layout.longest_values(rows);
+
+        for (index, longest) in longest.into_iter().enumerate() {
+            layout.slots[index].cut_at = match first_out_of_line {
+                None => layout.aligned_width(index, header.len()),
+                // It is a column without a width that puts the next one out of line.
+                Some(next) if next == index + 1 => None,
+                Some(_) => layout.width_from_header(index, header.len(), longest),
             };
         }
 
-        let is_built_in = |known: &&str| known.split(' ').eq(header.split_whitespace());
-        if BUILT_IN_HEADERS.iter().any(is_built_in) {
+        if layout.is_built_in(header) {
             for slot in &mut layout.slots {
-                let grows = matches!(slot.column, Column::NodeList | Column::Partition);
-                slot.cut_at = slot
-                    .cut_at
-                    .filter(|_| !grows && slot.column != Column::State);
+                if matches!(
+                    slot.column,
+                    Column::NodeList | Column::Partition | Column::State
+                ) {
+                    slot.cut_at = None;
+                }
             }
         }
         layout
+    }
+
+    /// Without any padding, the format has no widths, and nothing is cut.
+    fn shows_widths<'a>(&self, header: &str, mut rows: impl Iterator<Item = &'a str>) -> bool {
+        let is_padded = |line: &str| line.contains("  ") || line.starts_with(' ');
+        let has_free_text = self.slots.iter().any(|slot| slot.column == Column::Reason);
+
+        is_padded(header)
+            || header.ends_with(' ')
+            || self.slots.iter().any(|slot| slot.is_heading_cut)
+            || (!has_free_text && rows.any(is_padded))
+    }
+
+    fn longest_values<'a>(&self, rows: impl Iterator<Item = &'a str>) -> Vec<usize> {
+        let mut longest = vec![0; self.slots.len()];
+        for cells in rows.filter_map(|row| self.split(row)) {
+            for (longest, cell) in longest.iter_mut().zip(cells) {
+                *longest = cell.len().max(*longest);
+            }
+        }
+        longest
+    }
+
+    /// A format of the user's can have the same headings, but it would pad the names in front.
+    fn is_built_in(&self, header: &str) -> bool {
+        let has_headings = |known: &&str| known.split(' ').eq(header.split_whitespace());
+        let are_names_padded = match &self.slots[..] {
+            [names, count, ..] if names.column == Column::NodeList => {
+                count.heading.start > names.extent.end + 2
+            }
+            _ => false,
+        };
+
+        self.is_aligned && BUILT_IN_HEADERS.iter().any(has_headings) && !are_names_padded
     }
 
     /// The cells of a row, or `None` if it has too many or too few.
@@ -118,8 +161,8 @@ impl Layout {
         Some(cells)
     }
 
-    /// Finds where each column's values lie. Returns false if some row is out of line.
-    fn measure<'a>(&mut self, rows: impl Iterator<Item = &'a str> + Clone) -> bool {
+    /// Finds where each column's values lie. Gives the first column in which some row is out of line.
+    fn measure<'a>(&mut self, rows: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
         for index in 0..self.slots.len() {
             let heading = self.slots[index].heading.clone();
             let previous_end = index
@@ -131,12 +174,20 @@ impl Layout {
             // `-O` prints no blank between columns, so a value can touch the one before it.
             let may_touch = index == 0
                 || (heading.start > previous_end + 1 && !self.slots[index - 1].is_flush_right);
+            let may_be_empty = self.slots[index].may_be_empty();
+            let is_empty =
+                |row: &[u8]| may_be_empty && heading.clone().all(|offset| is_blank(row, offset));
+
             let starts_here = |row: &[u8]| {
-                let is_empty = (heading.clone()).all(|offset| is_blank(row, offset));
                 let is_apart = heading.start == 0 || is_blank(row, heading.start - 1);
-                (is_empty && is_apart) || (!is_blank(row, heading.start) && (is_apart || may_touch))
+                (is_empty(row) && is_apart)
+                    || (!is_blank(row, heading.start) && (is_apart || may_touch))
             };
-            let ends_here = |row: &[u8]| is_blank(row, heading.end) && ends_at(row, &heading);
+            let ends_here = |row: &[u8]| {
+                let start = word_start(row, heading.end, previous_end);
+                let is_apart = index == 0 || start > previous_end;
+                is_blank(row, heading.end) && is_apart && (start < heading.end || is_empty(row))
+            };
 
             let is_flush_left = rows.clone().all(starts_here);
             let is_flush_right = rows.clone().all(ends_here);
@@ -150,7 +201,7 @@ impl Layout {
                 let starts = rows.map(|row| word_start(row, heading.end, previous_end));
                 slot.extent.start = starts.fold(heading.start, usize::min);
             } else if !is_flush_left {
-                return false;
+                return Some(index);
             } else if next_start.is_none() {
                 let ends = rows.map(|row| row.trim_ascii_end().len());
                 slot.extent.end = ends.fold(heading.end, usize::max);
@@ -166,7 +217,7 @@ impl Layout {
                 extent.end = extent.end.max(end);
             }
         }
-        true
+        None
     }
 
     /// Blanks between a flush-left and a flush-right column may be the padding of either, so
@@ -185,6 +236,10 @@ impl Layout {
         };
         let padding_after = match self.slots.get(index + 1) {
             _ if slot.is_flush_right => 0,
+            Some(next) if next.is_flush_right && next.is_count => next
+                .extent
+                .start
+                .saturating_sub(slot.extent.end + 1 + MAX_COUNT_PADDING),
             Some(next) if next.is_flush_right => 0,
             Some(next) => next.extent.start.saturating_sub(slot.extent.end + 1),
             None if header_length > slot.heading.end => {
@@ -192,15 +247,21 @@ impl Layout {
             }
             None if slot.is_heading_cut => return Some(slot.heading.len()),
             // The last column has no width, or an editor has trimmed its padding.
-            None => return trimmed_width(slot),
+            None => return trimmed_width(slot, previous),
         };
 
         // `-O` lets a value take the blank that `-o` leaves between columns.
         Some(widest + padding_before + padding_after)
     }
 
-    /// In a format where only some columns have a width, those show in the header alone.
-    fn width_from_header(&self, index: usize, header_length: usize) -> Option<usize> {
+    /// In a format where only some columns have a width, a column's longest values may fill it,
+    /// unless they are longer than the header has room for.
+    fn width_from_header(
+        &self,
+        index: usize,
+        header_length: usize,
+        longest: usize,
+    ) -> Option<usize> {
         let slot = &self.slots[index];
         let start = index
             .checked_sub(1)
@@ -209,13 +270,20 @@ impl Layout {
             .slots
             .get(index + 1)
             .map_or(header_length, |next| next.heading.start - 1);
-        let paddings = [slot.heading.start - start, end - slot.heading.end];
 
         if slot.is_heading_cut {
             return Some(slot.heading.len());
         }
-        let padding = paddings.into_iter().filter(|&padding| padding > 0).min()?;
-        Some(slot.heading.len() + padding)
+        if longest > end - start {
+            return None;
+        }
+
+        // Formats seldom give a width to their last column, or one as narrow as STATE to a state.
+        let is_last = index + 1 == self.slots.len();
+        let is_padded = end - start > slot.heading.len();
+        let may_have_width = is_padded || !(is_last || slot.column == Column::State);
+
+        may_have_width.then_some(longest.max(slot.heading.len()))
     }
 }
 
@@ -228,26 +296,31 @@ impl Slot {
             column: heading.map_or(Column::Other, |heading| heading.column),
             cut_at: None,
             is_heading_cut: heading.is_some_and(|heading| heading.is_cut),
+            is_count: text == "NODES",
             heading: start..start + text.len(),
             extent: start..start + text.len(),
             is_flush_right: false,
         }
     }
+
+    /// In the other columns, sinfo prints a word such as `(null)` for no value.
+    fn may_be_empty(&self) -> bool {
+        self.column.names_nodes() || (self.column == Column::Other && !self.is_count)
+    }
 }
 
-/// The default width, if the longest value of a last column stops just there.
-fn trimmed_width(slot: &Slot) -> Option<usize> {
+/// The default width, if the longest value of a last column stops just there. Names mostly come
+/// last without a width, so for them the column before must have the default width too.
+fn trimmed_width(slot: &Slot, previous: Option<&Slot>) -> Option<usize> {
     let stops_there = (DEFAULT_WIDTH - 1..=DEFAULT_WIDTH).contains(&slot.extent.len());
-    (stops_there && !slot.column.names_nodes()).then_some(DEFAULT_WIDTH)
+    let follows_default =
+        previous.is_some_and(|left| slot.heading.start - left.heading.start == DEFAULT_WIDTH);
+
+    (stops_there && (follows_default || !slot.column.names_nodes())).then_some(DEFAULT_WIDTH)
 }
 
 fn is_blank(row: &[u8], offset: usize) -> bool {
     row.get(offset).is_none_or(|&byte| byte == b' ')
-}
-
-/// Whether a value ends where the heading does, or there is no value.
-fn ends_at(row: &[u8], heading: &Range<usize>) -> bool {
-    !is_blank(row, heading.end - 1) || heading.clone().all(|offset| is_blank(row, offset))
 }
 
 /// Whether the value that ends with the heading starts before it, after a blank of its own.

@@ -13,6 +13,7 @@ use crate::{
         partitions::Partition,
         slurm_node::printed_time,
         slurm_state::read_table_state,
+        table::{NameContext, check_names},
         text::{decimal, is_one_of, starts_with_in_any_case, unless_null, whole_number},
     },
 };
@@ -39,11 +40,16 @@ impl<'a> Cell<'a> {
 
 /// Whether the text itself shows that nothing is missing from its end.
 fn is_whole(column: Column, text: &str) -> bool {
-    let is_placeholder = is_one_of(text, &["", "(null)", "N/A", "none"]);
-    let ends_in_mark = matches!(column, Column::Partition | Column::State)
-        && text.ends_with(['*', '~', '#', '%', '!', '$', '@', '^']);
+    let ends_in_mark = text.ends_with(['*', '~', '#', '%', '!', '$', '@', '^']);
 
-    is_placeholder || ends_in_mark
+    match column {
+        _ if is_one_of(text, &["", "(null)", "N/A", "none"]) => true,
+        Column::Partition => ends_in_mark,
+        // A mark that was cut off one of these words would not have put the node into service.
+        Column::State => ends_in_mark || is_one_of(text, &["drained", "draining", "unknown"]),
+        Column::Timestamp => text.len() == "2026-01-31T12:00:00".len(),
+        _ => false,
+    }
 }
 
 /// `None` for the row of a partition that has no nodes.
@@ -62,6 +68,14 @@ pub(super) fn read(
     if names.text.is_empty() {
         return Ok(None);
     }
+
+    check_names(
+        names.text,
+        &NameContext {
+            allows_numbers: true,
+            is_alone_in_row: false,
+        },
+    )?;
 
     let mut group = Group::new(names.text.parse::<Hostlist>()?);
     let is_closed = find(Column::PartitionState).is_some_and(|state| {
@@ -165,5 +179,8 @@ fn exact_number(cell: &Cell<'_>, rows: &mut Rows) -> Result<Option<u64>, Cause> 
 }
 
 fn is_range(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_digit()) && text.contains(['+', '-'])
+    let is_end = |end: &str| end == "N/A" || end.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+
+    text.split_once(['+', '-'])
+        .is_some_and(|(least, most)| !least.is_empty() && is_end(least) && is_end(most))
 }

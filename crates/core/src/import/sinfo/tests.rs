@@ -63,13 +63,38 @@ fn widths_are_found_in_other_formats() {
          n1                  scratch:782000000             \n\
          n2                  gpu:2     500                 ",
         "NODELIST|GRES      |MEMORY\nn1|scratch:78|2000000\nn2|gpu:2     |500",
-        "NODELIST GRES       MEMORY\nn1 scratch:78 2000000\nn2 gpu:2      500",
+        "NODELIST MEMORY GRES      \nn1 2000000 scratch:78\nn2 500 gpu:2     ",
     ] {
         assert_nodes(
             table,
             json!({"n1": {"memory_mb": 2000000, "gres": ""}, "n2": {"gres": "gpu:2"}}),
         );
     }
+}
+
+#[test]
+fn a_format_with_the_built_in_headings_can_still_cut_a_partition() {
+    for table in [
+        "NODELIST              NODES PARTITION STATE\n\
+         node00001                 1 interacti idle\n\
+         node00002                 1 batch*    idle",
+        "NODELIST  NODES PARTITION STATE\n\
+         node00001      1 interacti idle\n\
+         node00002      1 batch*    idle",
+    ] {
+        assert_nodes(
+            table,
+            json!({"node00001": {"partitions": []}, "node00002": {"partitions": ["batch"]}}),
+        );
+    }
+}
+
+#[test]
+fn no_break_spaces_are_padding() {
+    assert_nodes(
+        "NODELIST   REASON    \nn1         fan       ".replace("  ", "\u{a0} "),
+        json!({"n1": {"reason": "fan"}}),
+    );
 }
 
 #[test]
@@ -111,6 +136,8 @@ fn a_table_that_does_not_name_its_nodes_in_full_is_refused() {
         "NODELIST,GRES,AVAIL_FEATURES\nn1,gpu:1,mps:1,ib",
         "does not fit",
     );
+    assert_refused("NODELIST|CPUS\nn1|8\nTotal|8", "row of totals");
+    assert_refused("NODELIST|CPUS\nn1|1.6E+01", "not a whole number");
     assert_refused("NODELIST|STATE\nn1|idle\nn1|down", "also on line 2");
 }
 

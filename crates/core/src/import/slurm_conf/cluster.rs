@@ -60,8 +60,9 @@ impl<'a> Cluster<'a> {
         })
     }
 
+    /// A name that is not a node does no harm until a partition uses the set.
     pub fn define_set(&mut self, set: &'a NodeSet) -> Result<(), Cause> {
-        let mut members = self.find(&set.nodes)?.all_known()?;
+        let mut members = self.find(&set.nodes)?;
         if let Some(feature) = &set.feature {
             self.find_by_feature(feature, &mut members)?;
         }
@@ -165,6 +166,7 @@ impl<'a> Cluster<'a> {
                 next = index + 1;
                 members.push(index..next);
             } else if let Some(set) = self.sets.get(name) {
+                members.unknown = members.unknown.take().or_else(|| set.unknown.clone());
                 self.mentions += set.count;
                 if self.mentions <= MAX_MENTIONS {
                     set.ranges

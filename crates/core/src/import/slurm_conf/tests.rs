@@ -60,8 +60,8 @@ fn a_partition_can_name_nodes_by_feature_and_be_closed() {
 }
 
 #[test]
-fn a_removed_node_in_down_nodes_is_passed_over() {
-    let import = import("NodeName=a[1-2]\nDownNodes=a[2,9] Reason=fan");
+fn a_removed_node_that_no_partition_needs_is_passed_over() {
+    let import = import("NodeName=a[1-2]\nDownNodes=a[2,9] Reason=fan\nNodeSet=unused Nodes=a8");
 
     assert_import(
         &import,
@@ -88,6 +88,10 @@ fn what_would_be_misread_is_refused() {
     let many_partitions = "PartitionName=p Nodes=ALL\n".repeat(1025);
 
     for (file, cause) in [
+        (
+            "NodeName=a1\nNodeSet=s Nodes=a8\nPartitionName=p Nodes=s",
+            "defines a8",
+        ),
         (
             "NodeName=a[1-3]\nNodeName=a2",
             "line 2: a2 is already defined on line 1",

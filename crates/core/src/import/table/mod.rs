@@ -11,6 +11,7 @@ mod workbook;
 use std::borrow::Cow;
 
 use columns::is_header;
+pub(super) use names::{NameContext, check_names};
 pub(super) use record::{DELIMITERS, for_each_record};
 use row::Table;
 pub(super) use workbook::{is_workbook, read_workbook};

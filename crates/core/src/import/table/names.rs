@@ -14,14 +14,14 @@ const TOTALS: [&str; 8] = [
 ];
 
 /// What the rest of the table says about a name cell.
-pub(super) struct Context {
+pub(in crate::import) struct NameContext {
     /// The header is `name` itself, and not a word such as `Nodes`, which could head a count.
     pub allows_numbers: bool,
     /// The table has other columns, and the row has nothing in them.
     pub is_alone_in_row: bool,
 }
 
-pub(super) fn check_names(cell: &str, context: &Context) -> Result<(), TableError> {
+pub(in crate::import) fn check_names(cell: &str, context: &NameContext) -> Result<(), TableError> {
     let is_number = !cell.is_empty() && cell.bytes().all(|b| b.is_ascii_digit() || b == b'.');
     if is_number && !context.allows_numbers {
         return Err(TableError::Count(excerpt(cell)));

@@ -3,7 +3,7 @@
 use super::{
     cell_text,
     columns::{Column, letters, read_header},
-    names::{Context, check_names},
+    names::{NameContext, check_names},
     record::Record,
 };
 use crate::{
@@ -83,7 +83,7 @@ impl Table {
             }
         }
 
-        let context = Context {
+        let context = NameContext {
             allows_numbers: self.allows_numbers_as_names,
             is_alone_in_row: other_cells == 0 && self.width() > 2,
         };
