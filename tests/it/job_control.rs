@@ -55,6 +55,12 @@ fn reading_jobs_needs_a_token_and_changing_them_needs_operate() {
     ] {
         Reply::to(gateway.request(Method::GET, path)).assert_refused(401, "needs a token");
     }
+    let mut cancel = gateway.command(&["cancel", "7", "8", "9"]);
+    assert_has(
+        run_failing(cancel.env("WIKIGATE_TOKEN", &reader)),
+        "stopped at job 7, and did not try 8,9",
+    );
+
     for command in ["cancel", "hold", "release", "requeue"] {
         let request = gateway.request(Method::POST, &format!("/v1/jobs/7/{command}"));
         Reply::to(request.bearer_auth(&reader)).assert_refused(403, "operate");

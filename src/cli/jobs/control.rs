@@ -22,7 +22,7 @@ impl Control {
         let client = self.remote.client()?;
         let mut refused = 0;
 
-        for id in &self.jobs {
+        for (index, id) in self.jobs.iter().enumerate() {
             let request = client.request(Method::POST, &["v1", "jobs", &id.to_string(), route]);
             match client.send(request) {
                 // Output that nobody reads must not keep the other jobs from their command.
@@ -31,7 +31,7 @@ impl Control {
                     eprintln!("wikigate: {}", output::printable(&error.to_string()));
                     refused += 1;
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(naming_the_rest(error, *id, &self.jobs[index + 1..])),
             }
         }
 
@@ -42,6 +42,18 @@ impl Control {
         );
         Ok(())
     }
+}
+
+fn naming_the_rest(error: anyhow::Error, failed: JobId, untried: &[JobId]) -> anyhow::Error {
+    if untried.is_empty() {
+        return error;
+    }
+
+    let untried: Vec<_> = untried.iter().map(JobId::to_string).collect();
+    error.context(format!(
+        "stopped at job {failed}, and did not try {}",
+        untried.join(",")
+    ))
 }
 
 /// Any other failure, such as a wrong token, would meet the remaining jobs too.

@@ -2,7 +2,8 @@
 
 use axum::{
     extract::{Path, State},
-    response::Response,
+    http::StatusCode,
+    response::{IntoResponse, Response},
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 use wikigate_core::job::Command;
@@ -30,7 +31,10 @@ pub(super) fn routes() -> OpenApiRouter<App> {
     operation_id = "cancel_job",
     params(("id" = String, Path, example = "12_3")),
     security(("token" = ["operate"])),
-    responses((status = 200, description = "The job afterwards", body = TimedJob))
+    responses(
+        (status = 200, description = "The job afterwards", body = TimedJob),
+        (status = 204, description = "Done, and this replica no longer has the job")
+    )
 )]
 async fn cancel(
     State(app): State<App>,
@@ -53,7 +57,10 @@ async fn cancel(
     operation_id = "hold_job",
     params(("id" = String, Path, example = "12_3")),
     security(("token" = ["operate"])),
-    responses((status = 200, description = "The job afterwards", body = TimedJob))
+    responses(
+        (status = 200, description = "The job afterwards", body = TimedJob),
+        (status = 204, description = "Done, and this replica no longer has the job")
+    )
 )]
 async fn hold(
     State(app): State<App>,
@@ -72,7 +79,10 @@ async fn hold(
     operation_id = "release_job",
     params(("id" = String, Path, example = "12_3")),
     security(("token" = ["operate"])),
-    responses((status = 200, description = "The job afterwards", body = TimedJob))
+    responses(
+        (status = 200, description = "The job afterwards", body = TimedJob),
+        (status = 204, description = "Done, and this replica no longer has the job")
+    )
 )]
 async fn release(
     State(app): State<App>,
@@ -91,7 +101,10 @@ async fn release(
     operation_id = "requeue_job",
     params(("id" = String, Path, example = "12_3")),
     security(("token" = ["operate"])),
-    responses((status = 200, description = "The job afterwards", body = TimedJob))
+    responses(
+        (status = 200, description = "The job afterwards", body = TimedJob),
+        (status = 204, description = "Done, and this replica no longer has the job")
+    )
 )]
 async fn requeue(
     State(app): State<App>,
@@ -109,6 +122,11 @@ async fn run(app: &App, operator: Operator, id: &str, command: Command) -> Resul
         .await
         .map_err(Error::from)?;
 
-    let list = jobs.jobs()?;
-    dated_json(app, &find(&list, id)?)
+    // The command has taken effect. An error now would invite a retry, and a second requeue would
+    // end the job's next run.
+    let afterwards = jobs.jobs().ok().and_then(|list| find(&list, id).ok());
+    match afterwards {
+        Some(job) => dated_json(app, &job),
+        None => Ok(StatusCode::NO_CONTENT.into_response()),
+    }
 }

@@ -89,7 +89,7 @@ async function request(route, token, options) {
   let response;
   try {
     response = await fetch(`v1/${route}`, { ...options, headers });
-    if (response.ok) return await response.json();
+    if (response.ok) return JSON.parse((await response.text()) || "null");
   } catch (error) {
     throw new NoAnswer(error);
   }

@@ -59,7 +59,7 @@ export async function loadClustersView({ clusters }) {
 
 /** @param {Cluster} cluster */
 function problemOf({ away, stale, seen_at: seenAt }) {
-  if (away) return seenAt ? `Away since ${time(seenAt)}: ${away}.` : `Away: ${away}.`;
+  if (away) return seenAt ? `Away since ${time(seenAt)}: ${away}` : `Away: ${away}`;
   return stale ? `Its data is stale: ${stale}.` : "";
 }
 

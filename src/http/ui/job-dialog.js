@@ -75,7 +75,7 @@ export async function loadJobDialog(context) {
 function commandButtons(job) {
   const possible = COMMANDS.filter(({ states }) => states.includes(job.state));
   return possible.map((command) =>
-    button(command.route, `${command.title}…`, () => confirmCommand(job, command)),
+    button(command.route, `${command.title} job…`, () => confirmCommand(job, command)),
   );
 }
 
