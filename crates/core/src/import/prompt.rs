@@ -18,7 +18,7 @@ pub(super) fn without_prompts(text: &str) -> Cow<'_, str> {
         None => (0, text),
     };
 
-    while let Some((before, last)) = body.trim_end().rsplit_once(['\n', '\r']) {
+    while let Some((before, last)) = split_short_last_line(body.trim_end()) {
         if !is_waiting_prompt(last) {
             break;
         }
@@ -29,6 +29,14 @@ pub(super) fn without_prompts(text: &str) -> Cow<'_, str> {
         0 => Cow::Borrowed(body),
         _ => Cow::Owned("\n".repeat(blank_lines) + body),
     }
+}
+
+/// `None` if the last line is the only one, or is too long to be a prompt.
+fn split_short_last_line(text: &str) -> Option<(&str, &str)> {
+    let tail_start = text.ceil_char_boundary(text.len().saturating_sub(MAX_PROMPT_BYTES));
+    let line_end = tail_start + text[tail_start..].rfind(['\n', '\r'])?;
+
+    Some((&text[..line_end], &text[line_end + 1..]))
 }
 
 /// A prompt with or without a command, or a command by itself.
