@@ -35,6 +35,8 @@ const MAX_QUERY_BYTES: usize = 7000;
 pub enum RequestError {
     #[error("no answer from {server}: {cause}")]
     Unreachable { server: String, cause: String },
+    #[error("no answer from {server}: {cause}; the change may have taken effect")]
+    WriteUnanswered { server: String, cause: String },
     #[error("{0} has stopped answering")]
     TimedOut(String),
     #[error("{0} has stopped answering; the change may still take effect")]
@@ -153,7 +155,8 @@ impl Client {
     /// An import may rightly take minutes, so a frozen server is told from a busy one by whether it
     /// answers another request meanwhile.
     fn execute(&self, request: Request) -> Result<Response, RequestError> {
-        let timed_out = if matches!(request.method().as_str(), "GET" | "QUERY") {
+        let is_read = matches!(request.method().as_str(), "GET" | "QUERY");
+        let timed_out = if is_read {
             RequestError::TimedOut(self.server.clone())
         } else {
             RequestError::WriteTimedOut(self.server.clone())
@@ -175,8 +178,14 @@ impl Client {
             };
             match receiver.recv_timeout(wait) {
                 Ok(Ok(response)) => return Ok(response),
-                Ok(Err(error)) if error.is_connect() || !error.is_timeout() => {
+                Ok(Err(error)) if error.is_connect() || (is_read && !error.is_timeout()) => {
                     return Err(self.unreachable(&error));
+                }
+                Ok(Err(error)) if !error.is_timeout() => {
+                    return Err(RequestError::WriteUnanswered {
+                        server: self.server.clone(),
+                        cause: outbound::failure_cause(&error),
+                    });
                 }
                 Err(RecvTimeoutError::Timeout) if !is_frozen => is_frozen = self.is_frozen(),
                 Ok(Err(_)) | Err(_) => return Err(timed_out),

@@ -55,7 +55,12 @@ impl Services {
         writing.restore(backup).await?;
         writing.record(cause.entry()).await?;
         writing.commit().await?;
-        self.follow_once().await
+
+        // The backup is stored whatever happens now, and the follower tries again.
+        if let Err(error) = self.follow_once().await {
+            tracing::warn!("the restored database has not been read yet: {error}");
+        }
+        Ok(())
     }
 }
 

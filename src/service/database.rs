@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicI64, Ordering},
+        atomic::{AtomicBool, AtomicI64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -16,7 +16,7 @@ use super::{Error, Result};
 use crate::{
     api::Entry,
     config::Settings,
-    store::{self, CommitGate, Store},
+    store::{self, CommitGate, Head, Store},
 };
 
 /// A replica that has not been level with the database for this long says that it is stale.
@@ -32,6 +32,8 @@ pub struct Database {
     pub replica: String,
     pub(super) health: Mutex<Health>,
     pub(super) access_revision: AtomicI64,
+    /// Set for good once the database has lost a revision that this replica shows.
+    has_diverged: AtomicBool,
     max_age: Duration,
 }
 
@@ -43,6 +45,7 @@ impl Database {
             replica,
             health: Mutex::default(),
             access_revision: AtomicI64::new(-1),
+            has_diverged: AtomicBool::new(false),
             max_age: settings.max_age.0,
         })
     }
@@ -74,6 +77,20 @@ impl Database {
     /// Refuses unless this replica is level with the database, and can write to it.
     pub fn require_ready(&self) -> Result<()> {
         refuse_if(self.problem().or_else(|| self.store.storage_failure()))
+    }
+
+    /// Refuses a head that is behind the revision that was shown before the head was read, and every
+    /// head after that one: the lost revisions' numbers will be used again, for other changes.
+    pub(super) fn require_continuous(&self, head: &Head, shown: i64) -> Result<()> {
+        if head.instance != self.instance || head.revision < shown {
+            self.has_diverged.store(true, Ordering::Relaxed);
+        }
+
+        if self.has_diverged.load(Ordering::Relaxed) {
+            let why = "the database was replaced or rolled back under this server: restart it";
+            return Err(Error::Unavailable(why.into()));
+        }
+        Ok(())
     }
 
     /// It rises when tokens or agents change, on any replica.
@@ -182,7 +199,10 @@ impl Health {
 
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
-        Self::Unavailable(error.to_string())
+        match error {
+            store::Error::ScatteredSearch(_) => Self::Invalid(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
     }
 }
 
@@ -198,7 +218,7 @@ pub async fn detached<T: Send + 'static>(
 }
 
 /// Gives up on long work for which the database is too slow. A silent link is noticed long before.
-pub async fn eventually<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn with_time_limit<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = tokio::time::timeout(LONG_WORK_WITHIN, work).await;
     outcome.map_err(|_| store::Error::Timeout)?
 }

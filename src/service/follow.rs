@@ -8,7 +8,7 @@ use std::{
 use tokio::{sync::Notify, time::sleep};
 use wikigate_host::lock;
 
-use super::{Error, Result, Services};
+use super::{Result, Services};
 use crate::store::Head;
 
 /// How often the head is read without a notification.
@@ -61,10 +61,7 @@ impl Services {
     async fn follow_access(&self) -> Result<Head> {
         let shown = self.inventory.snapshot().revision;
         let head = self.database.store.head().await?;
-        if head.instance != self.database.instance || head.revision < shown {
-            let why = "the database was replaced or rolled back under this server: restart it";
-            return Err(Error::Unavailable(why.into()));
-        }
+        self.database.require_continuous(&head, shown)?;
 
         self.database
             .access_revision

@@ -1,6 +1,6 @@
 use std::io;
 
-use wikigate_core::inventory::UnreadableBatch;
+use wikigate_core::{hostlist::TooManyRuns, inventory::UnreadableBatch};
 
 /// SQLite's primary result codes for a read-only file, a failed write and a full disk.
 const SQLITE_CANNOT_WRITE: [u32; 3] = [8, 10, 13];
@@ -16,6 +16,8 @@ pub enum Error {
     Sql(sqlx::Error),
     #[error("the database did not answer in time")]
     Timeout,
+    #[error("{0}; that was during the commit, so the change may have taken effect")]
+    CommitUnconfirmed(Box<Error>),
     #[error("the database is busy with other work, such as a restore; nothing was changed")]
     Busy,
     #[error("the request ended before its write was committed; nothing was changed")]
@@ -26,6 +28,8 @@ pub enum Error {
     Nodes(#[from] UnreadableBatch),
     #[error("the database holds an agent that cannot be read")]
     UnreadableAgent,
+    #[error(transparent)]
+    ScatteredSearch(#[from] TooManyRuns),
 }
 
 impl From<sqlx::Error> for Error {

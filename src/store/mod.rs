@@ -152,11 +152,16 @@ impl Writing {
     pub async fn commit(self) -> Result<()> {
         CommitGate::current().pass()?;
 
-        let statement = match self.dialect {
-            Dialect::Sqlite => "COMMIT",
-            Dialect::Postgres => notifications::NOTIFY_AND_COMMIT,
-        };
-        self.transaction.commit(statement).await
+        if self.dialect == Dialect::Sqlite {
+            return self.transaction.commit("COMMIT").await;
+        }
+
+        // PostgreSQL may have committed, and only its answer have been lost.
+        let committed = self
+            .transaction
+            .commit(notifications::NOTIFY_AND_COMMIT)
+            .await;
+        committed.map_err(|cause| Error::CommitUnconfirmed(cause.into()))
     }
 }
 

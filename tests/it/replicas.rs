@@ -96,6 +96,26 @@ fn a_replica_that_slept_through_checkpoints_catches_up() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn a_replica_whose_database_lost_a_write_stays_out_until_it_is_restarted() {
+    let setup = Setup::on_postgres();
+    let mut ahead = setup.start_with(CLUSTER);
+    ahead.drain("tux1", "lost in a failover").json();
+    setup.execute("DELETE FROM changes WHERE revision = 2; UPDATE head SET revision = 1");
+    wait_until("the loss to show", || ahead.get("/readyz").status == 503);
+
+    // The lost revision's number is used again. The pause lets the first replica see that.
+    let other = setup.start();
+    assert_eq!(other.drain("tux2", "fan").json()["revision"], 2);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    ahead.get("/readyz").assert_refused(503, "restart it");
+    ahead.drain("tux3", "fan").assert_refused(503, "restart it");
+
+    ahead.restart();
+    assert_eq!(ahead.hostlist("state=drained"), "tux2");
+}
+
+#[test]
 #[ignore = "needs PostgreSQL and Slurm"]
 fn a_replica_without_slurm_never_answers_in_slurms_place() {
     let slurm = Slurm::start();

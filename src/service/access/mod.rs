@@ -175,7 +175,12 @@ impl Access {
         let revision = writing.head.access_revision;
         writing.record(cause.entry()).await?;
         writing.commit().await?;
-        self.refresh(revision).await
+
+        // The change is stored whatever happens now, and the follower reads the tokens too.
+        if let Err(error) = self.refresh(revision).await {
+            tracing::warn!("the changed tokens have not been read yet: {error}");
+        }
+        Ok(())
     }
 
     /// Reads the tokens, unless they are known as of this access revision.

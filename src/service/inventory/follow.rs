@@ -18,8 +18,14 @@ use crate::{
 impl Inventory {
     /// Brings the snapshot up to the revision of a head that was just read.
     pub async fn follow(&self, head: &Head) -> Result<()> {
+        if head.revision <= self.snapshot().revision {
+            return Ok(());
+        }
+
+        // The writer that held the lock may have gone past this head.
+        let mut writer = self.writer.lock().await;
         if head.revision > self.snapshot().revision {
-            self.catch_up(&mut *self.writer.lock().await, head).await?;
+            self.catch_up(&mut writer, head).await?;
         }
         Ok(())
     }
@@ -27,7 +33,8 @@ impl Inventory {
     /// Reads the revisions that the snapshot lacks, or everything if they are no longer kept.
     pub(super) async fn catch_up(&self, writer: &mut Writer, head: &Head) -> Result<()> {
         let snapshot = self.snapshot();
-        if head.revision <= snapshot.revision {
+        self.database.require_continuous(head, snapshot.revision)?;
+        if head.revision == snapshot.revision {
             return Ok(());
         }
 

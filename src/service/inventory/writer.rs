@@ -14,7 +14,7 @@ use crate::{
     api::{Entry, Outcome},
     service::{
         Result,
-        database::{Cause, detached, eventually},
+        database::{Cause, detached, with_time_limit},
     },
     store::Writing,
 };
@@ -58,7 +58,7 @@ impl Inventory {
             let mut writer = inventory.writer.lock().await;
             // The database may have gone away while the writers ahead of this one waited for it.
             inventory.database.require_up()?;
-            eventually(inventory.write(&mut writer, &cause, &make)).await
+            with_time_limit(inventory.write(&mut writer, &cause, &make)).await
         })
         .await
     }

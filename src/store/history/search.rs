@@ -55,7 +55,7 @@ struct Search<'a> {
     session: Session,
     dialect: Dialect,
     query: &'a HistoryQuery,
-    matcher: Option<Matcher<'a>>,
+    matcher: Option<Matcher>,
     /// The keys of the query's nodes, between commas.
     node_keys: Option<String>,
     /// Every entry above this id has been dealt with.
@@ -74,7 +74,11 @@ impl Store {
         let session = self.pool.acquire().await?;
         let (matcher, node_keys) = match &query.nodes {
             Some(nodes) => {
-                block_in_place(|| (Some(Matcher::new(nodes)), node_keys::of_search(nodes)))
+                let matcher = block_in_place(|| Matcher::new(nodes))?;
+                (
+                    Some(matcher),
+                    block_in_place(|| node_keys::of_search(nodes)),
+                )
             }
             None => (None, None),
         };
@@ -109,12 +113,14 @@ impl Search<'_> {
                         return Ok(self.page_before(id));
                     }
                     self.consider(id, text).await?;
+                    if self.is_late() {
+                        return Ok(self.page_before(id - 1));
+                    }
                 }
                 self.cursor = batch_floor - 1;
 
                 let cursor = self.cursor;
-                let is_late = self.started.elapsed() > SEARCH_WITHIN;
-                if cursor >= floor && (is_late || self.is_full()) {
+                if cursor >= floor && (self.is_late() || self.is_full()) {
                     return Ok(self.page_before(cursor));
                 }
             }
@@ -124,6 +130,10 @@ impl Search<'_> {
             entries: self.entries,
             next: None,
         })
+    }
+
+    fn is_late(&self) -> bool {
+        self.started.elapsed() > SEARCH_WITHIN
     }
 
     fn is_full(&self) -> bool {

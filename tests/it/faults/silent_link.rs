@@ -39,7 +39,10 @@ impl Site {
             let drain = scope.spawn(|| self.far.drain("tux1", MARK));
             wait_until("the link to go silent", || self.link.is_silent());
             meanwhile();
-            drain.join().unwrap().assert_refused(503, "database");
+            drain
+                .join()
+                .unwrap()
+                .assert_refused(503, "may have taken effect");
         });
     }
 }

@@ -137,3 +137,14 @@ fn the_commands_give_up_on_a_frozen_server() {
         }
     });
 }
+
+#[test]
+fn a_command_whose_answer_is_lost_says_that_it_may_have_worked() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", server.local_addr().unwrap());
+    let hang_up = thread::spawn(move || status_line(&mut server.accept().unwrap().0));
+
+    let mut command = Setup::new().command(&["token", "revoke", "panel", "--url", &url]);
+    assert_has(run_failing(&mut command), "may have taken effect");
+    assert_has(hang_up.join().unwrap(), "DELETE");
+}

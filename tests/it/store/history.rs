@@ -163,6 +163,9 @@ fn every_search_finds_what_reading_all_entries_finds(setup: Setup) {
         assert_eq!(found, expected, "{query}");
     }
     assert!(search(&gateway, "nodes=m[1-2000000]").is_empty());
+    gateway
+        .get("/v1/history?nodes=q[1-60000]x[1]")
+        .assert_refused(400, "32,768");
 }
 
 fn a_large_import_stores_equal_values_once(setup: Setup) {

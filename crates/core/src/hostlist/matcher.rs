@@ -8,13 +8,16 @@ use super::{
 };
 
 /// Terms with several pairs of brackets can make a million runs from a few bytes.
-const MAX_SORTED_RUNS: usize = 32_768;
+const MAX_RUNS: usize = 32_768;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the hostlist is made of more separate ranges than the limit of 32,768")]
+pub struct TooManyRuns;
 
 /// A hostlist, prepared for being compared with many others.
-pub struct Matcher<'a> {
-    hostlist: &'a Hostlist,
-    /// By their first names. It is `None` if there are too many to keep.
-    runs: Option<Vec<SortedRun>>,
+pub struct Matcher {
+    /// By their first names.
+    runs: Vec<SortedRun>,
 }
 
 struct SortedRun {
@@ -26,19 +29,16 @@ struct SortedRun {
     reach: String,
 }
 
-impl<'a> Matcher<'a> {
-    pub fn new(hostlist: &'a Hostlist) -> Self {
+impl Matcher {
+    pub fn new(hostlist: &Hostlist) -> Result<Self, TooManyRuns> {
         let mut runs = Vec::new();
         hostlist.for_each_run(|run| {
-            if runs.len() <= MAX_SORTED_RUNS {
+            if runs.len() <= MAX_RUNS {
                 runs.push(SortedRun::from(run));
             }
         });
-        if runs.len() > MAX_SORTED_RUNS {
-            return Self {
-                hostlist,
-                runs: None,
-            };
+        if runs.len() > MAX_RUNS {
+            return Err(TooManyRuns);
         }
 
         runs.sort_unstable_by(|a, b| natural_order(&a.first, &b.first));
@@ -47,10 +47,7 @@ impl<'a> Matcher<'a> {
                 runs[index].reach = runs[index - 1].reach.clone();
             }
         }
-        Self {
-            hostlist,
-            runs: Some(runs),
-        }
+        Ok(Self { runs })
     }
 
     pub fn overlaps(&self, other: &Hostlist) -> bool {
@@ -60,10 +57,7 @@ impl<'a> Matcher<'a> {
     }
 
     fn overlaps_run(&self, other: Run<'_>) -> bool {
-        let Some(runs) = &self.runs else {
-            return (0..other.count()).any(|index| self.hostlist.contains(&other.name(index)));
-        };
-
+        let runs = &self.runs;
         let (first, last) = other.ends();
         let start = runs.partition_point(|run| is_before(&run.reach, &first));
         runs[start..]
@@ -141,15 +135,18 @@ mod tests {
     use super::*;
 
     fn overlaps(one: &str, other: &str) -> bool {
-        Matcher::new(&one.parse().unwrap()).overlaps(&other.parse().unwrap())
+        Matcher::new(&one.parse().unwrap())
+            .unwrap()
+            .overlaps(&other.parse().unwrap())
     }
 
     #[test]
     fn huge_hostlists_are_compared_by_their_ranges() {
         assert!(overlaps("n[1-2000000]", "n[2000000-3000000]"));
         assert!(!overlaps("n[1-2000000]", "n[2000001-3000000],m[1-9]"));
-        assert!(overlaps("r[1-40000]n[1-2]", "r39999n[2-9]"));
-        assert!(!overlaps("r[1-40000]n[1-2]", "r39999n[3-9]"));
+        assert!(overlaps("r[1-30000]n[1-2]", "r29999n[2-9]"));
+        assert!(!overlaps("r[1-30000]n[1-2]", "r29999n[3-9]"));
+        assert!(Matcher::new(&"q[1-60000]x[1]".parse().unwrap()).is_err());
     }
 
     fn hostlists() -> impl Strategy<Value = Hostlist> {
@@ -175,7 +172,7 @@ mod tests {
         fn it_agrees_with_comparing_all_the_names(one in hostlists(), other in hostlists()) {
             let names = one.names();
             let expected = other.names().iter().any(|name| names.contains(name));
-            prop_assert_eq!(Matcher::new(&one).overlaps(&other), expected);
+            prop_assert_eq!(Matcher::new(&one).unwrap().overlaps(&other), expected);
         }
     }
 }

@@ -9,7 +9,7 @@ mod range;
 mod tests;
 
 pub use fold::{Folder, fold, follows};
-pub use matcher::Matcher;
+pub use matcher::{Matcher, TooManyRuns};
 pub use name::{Name, natural_order};
 pub use parse::{Hostlist, sorted_names};
 pub use range::Run;
