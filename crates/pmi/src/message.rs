@@ -1,0 +1,106 @@
+//! What travels between the members of the tree.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Arrival, MAX_STORE_BYTES, Rank, Release};
+
+/// A key and its value. Neither need be text, and a value must never be logged: some libraries
+/// leave stray bytes of their heap in it.
+pub type Pair = (Bytes, Bytes);
+
+/// What a pair counts for against [`MAX_STORE_BYTES`]. Even an empty one takes memory.
+pub(crate) fn stored_size((key, value): &Pair) -> usize {
+    key.len() + value.len() + size_of::<Pair>()
+}
+
+/// A message towards the root.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// Every rank of this branch has entered the fence or the ring.
+    Arrived(Arrival),
+    /// This rank will enter no more fences. Only the first of a branch is reported.
+    Left(Rank),
+    Name(Caller, NameRequest),
+    Spawn(Caller, Spawn),
+    /// The step cannot go on, and all its ranks must be killed.
+    Failed(Failure),
+}
+
+/// A message from the root.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Down {
+    Released(Release),
+    Answer(Caller, Answer),
+}
+
+/// The request that an [`Answer`] is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Caller {
+    pub rank: Rank,
+    pub serial: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    /// The port of a name, or the name of the spawned ranks' key-value store.
+    Value(Bytes),
+    Refused(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum NameRequest {
+    Publish { name: Bytes, port: Bytes },
+    Lookup { name: Bytes },
+    Unpublish { name: Bytes },
+}
+
+/// A request for new ranks, which get a key-value store of their own.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spawn {
+    pub programs: Vec<Program>,
+    /// What the new store holds from the start.
+    pub preput: Vec<Pair>,
+}
+
+/// One program of a step. Its ranks follow those of the programs before it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// The executable, and then its arguments.
+    pub command: Vec<String>,
+    pub ranks: u32,
+    /// Where it runs, if not in the step's own folder.
+    pub directory: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    #[error("rank {rank} aborted with code {code}{}", after_colon(message))]
+    Aborted {
+        rank: Rank,
+        code: i32,
+        message: String,
+    },
+    #[error("rank {rank} made a bad PMI request: {why}")]
+    BadRequest { rank: Rank, why: String },
+    #[error("rank {0} ended while other ranks wait for it in a PMI fence")]
+    MissedFence(Rank),
+    #[error("rank {0} ended without finalizing PMI")]
+    NotFinalized(Rank),
+    #[error("rank {0} waits for a PMI node attribute that no rank is left to put")]
+    AttributeNeverPut(Rank),
+    #[error("some ranks entered a PMI fence while others entered a ring")]
+    MixedCollectives,
+    #[error("the ranks entered a PMI fence or ring twice at once")]
+    EnteredTwice,
+    #[error("the ranks' PMI keys and values are over the limit of {MAX_STORE_BYTES} bytes")]
+    StoreFull,
+}
+
+fn after_colon(message: &str) -> String {
+    if message.is_empty() {
+        return String::new();
+    }
+    format!(": {message}")
+}
