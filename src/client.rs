@@ -1,7 +1,8 @@
 //! The REST client behind the commands.
 
 use std::{
-    io::Read,
+    io::{self, Read},
+    path::PathBuf,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
@@ -17,7 +18,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     api::Problem,
     config::{self, Settings},
-    demo, outbound,
+    demo, local_socket, outbound,
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
@@ -62,12 +63,16 @@ pub struct Client {
 impl Client {
     pub fn new(settings: &Settings) -> Result<Self> {
         let written = settings.url.clone().unwrap_or_else(|| settings.own_url());
-        let base = outbound::parse_url(&written).context(
+        let mut base = outbound::parse_url(&written).context(
             "the value of --url or the url setting is not a URL such as http://127.0.0.1:7380",
         )?;
 
         // The token in the state folder is that of this machine's server, and no other sees it.
-        let mut token = settings.token()?;
+        let mut token = match settings.token() {
+            // The system's settings may name a token that is not for this user, who needs none.
+            Err(error) if error.is::<io::Error>() && find_socket(&base).is_some() => None,
+            token => token?,
+        };
         let token_is_given = token.is_some();
         if !token_is_given && (outbound::is_loopback(&base) || settings.url.is_none()) {
             let demos = base.port_or_known_default().and_then(demo::token);
@@ -78,15 +83,24 @@ impl Client {
             outbound::require_private(&base, settings.plaintext_tokens)?;
         }
 
+        // Without a token, a gateway with a queue learns on its local socket who the user is.
+        let server = base.origin().ascii_serialization() + base.path();
+        let socket = token.is_none().then(|| find_socket(&base)).flatten();
+        if socket.is_some() {
+            base = Url::parse("http://localhost")?;
+        }
+
         let builder = outbound::client_builder(&base, settings.ca_file.as_deref())?;
-        let http = ClientBuilder::from(builder)
+        let http = socket
+            .into_iter()
+            .fold(ClientBuilder::from(builder), ClientBuilder::unix_socket)
             .timeout(ANSWER_WITHIN)
             .connect_timeout(CONNECT_WITHIN)
             .build()?;
 
         Ok(Self {
             http,
-            server: base.origin().ascii_serialization() + base.path(),
+            server,
             base,
             token,
             token_is_given,
@@ -229,6 +243,12 @@ fn move_long_query_to_body(request: &mut Request) -> Result<()> {
         request.url_mut().set_query(None);
     }
     Ok(())
+}
+
+fn find_socket(base: &Url) -> Option<PathBuf> {
+    let port = base.port_or_known_default();
+    port.filter(|_| outbound::is_loopback(base))
+        .and_then(local_socket::find)
 }
 
 /// Most users may not read the server's state folder. They go on without a token, and are told of

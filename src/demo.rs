@@ -40,6 +40,7 @@ impl Demo {
         settings.database = None;
         settings.slurm = false;
         settings.agents = None;
+        settings.queue = false;
         Ok(Self {
             _folder: folder,
             token_file: None,

@@ -8,6 +8,7 @@ pub mod api;
 pub mod config;
 pub mod demo;
 pub mod files;
+pub mod local_socket;
 pub mod outbound;
 pub mod store;
 

@@ -1,6 +1,6 @@
 //! Wires the services to their front ends, and shuts them down.
 
-use std::{io::Write, path::Path, time::Duration};
+use std::{io::Write, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
@@ -15,6 +15,7 @@ use wikigate_host::{
 };
 
 use crate::{
+    backend::{self, queue::Queue},
     config::{self, Settings},
     demo::Demo,
     files, http,
@@ -68,7 +69,7 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
 
     let replica = replica_name(&settings);
     let services = Services::open(settings, store, &token, replica).await?;
-    crate::backend::attach(&services);
+    let queue = backend::attach(&services, key.is_some());
     for path in &services.settings.import {
         import_at_start(&services, path).await?;
     }
@@ -77,7 +78,7 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
     let mut background = services.run().await?;
     await_first_poll(&services).await;
 
-    let mut front_ends = start_front_ends(listeners, &services, key, &stop).await?;
+    let mut front_ends = start_front_ends(listeners, &services, queue, key, &stop).await?;
     announce(
         &greeting(&services, key.is_some(), &state_dir),
         NotifyState::Ready,
@@ -102,13 +103,14 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
 async fn start_front_ends(
     listeners: Listeners,
     services: &Services,
+    queue: Option<Arc<Queue>>,
     key: Option<Key>,
     stop: &CancellationToken,
 ) -> Result<Tasks> {
     let mut tasks = Tasks::default();
     tasks.spawn(
         "HTTP",
-        http::serve(listeners.http, services.clone(), stop.clone())?,
+        http::serve(listeners.http, services.clone(), queue, stop.clone())?,
     );
 
     if let Some(agents) = listeners.agents {

@@ -1,8 +1,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use wikigate_core::actor::Actor;
 
-/// Each role can do what the ones before it can.
+/// Each role can read and do what the ones before it can, but only `user` and `admin` submit jobs.
 #[derive(
     Debug,
     Clone,
@@ -18,6 +19,8 @@ use utoipa::ToSchema;
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
+    /// Nodes and jobs; also submit and control the jobs of the user whose name the token has
+    User,
     /// Nodes, jobs and history
     Read,
     /// Also drain, down and resume
@@ -29,6 +32,7 @@ pub enum Role {
 impl Role {
     pub fn name(self) -> &'static str {
         match self {
+            Self::User => "user",
             Self::Read => "read",
             Self::Operate => "operate",
             Self::Admin => "admin",
@@ -43,6 +47,15 @@ pub struct Caller {
     #[schema(example = "grafana", pattern = "^[A-Za-z0-9._-]{1,63}$")]
     pub name: String,
     pub role: Role,
+}
+
+impl Caller {
+    pub fn actor(&self) -> Actor {
+        match self.role {
+            Role::User => Actor::User(self.name.clone()),
+            Role::Read | Role::Operate | Role::Admin => Actor::Token(self.name.clone()),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -1,6 +1,7 @@
 //! The command line: a folder for each subject, and a file for each command.
 
 mod admin;
+mod batch;
 mod clusters;
 mod fleet;
 mod import;
@@ -22,6 +23,7 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use options::{Local, Remote};
+use wikigate_agent::launch;
 
 /// A gateway between a cluster and those who ask about it: Moab, Maui, curl and dashboards
 #[derive(Parser)]
@@ -39,6 +41,10 @@ enum Command {
     Import(import::Import),
     #[command(flatten)]
     Inventory(inventory::Command),
+    /// Put a script on the gateway's own queue
+    Submit(batch::Submit),
+    /// Start a program's ranks on the nodes, and wait for them
+    Run(batch::Run),
     #[command(flatten)]
     Jobs(jobs::Command),
     /// List the other clusters that can be read through this server
@@ -61,8 +67,14 @@ pub fn main() -> ExitCode {
     // This fails only if a provider is installed already, and nothing has run yet.
     let _ = wikigate_host::net::crypto().install_default();
 
-    match Cli::parse().command.run() {
-        Ok(()) => ExitCode::SUCCESS,
+    // An agent starts this binary again for each step of a job, which must not wait for the parser.
+    let outcome = match launch::play_role() {
+        Some(played) => played.map(|()| ExitCode::SUCCESS),
+        None => Cli::parse().command.run(),
+    };
+
+    match outcome {
+        Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("wikigate: {}", output::printable(&format!("{error:#}")));
@@ -72,8 +84,10 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    fn run(self) -> Result<()> {
-        match self {
+    fn run(self) -> Result<ExitCode> {
+        let done = match self {
+            Self::Run(command) => return command.run(),
+            Self::Submit(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Inventory(command) => command.run(),
@@ -85,7 +99,8 @@ impl Command {
             Self::Completions { shell } => manual::completions(shell),
             Self::Man { folder } => manual::man_pages(&folder),
             Self::Openapi => output::json(&crate::http::openapi()),
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{config::Settings, demo::Demo, server};
 #[derive(clap::Args)]
 pub(super) struct Serve {
     /// Serve an invented cluster, and keep nothing afterwards
-    #[arg(long, conflicts_with_all = ["import", "database", "slurm", "agents"])]
+    #[arg(long, conflicts_with_all = ["import", "database", "slurm", "agents", "queue"])]
     demo: bool,
     /// Import this file at every start; may be repeated
     #[arg(long, value_name = "FILE")]
@@ -30,6 +30,9 @@ pub(super) struct Serve {
     /// Where node agents report, such as 0.0.0.0:7322 [default: off]
     #[arg(long, value_name = "ADDR")]
     agents: Option<SocketAddr>,
+    /// Keep the jobs here, without Slurm, and have the agents run them
+    #[arg(long)]
+    queue: bool,
     #[command(flatten)]
     local: Local,
 }
@@ -62,6 +65,7 @@ impl Serve {
         settings.wiki = self.wiki.unwrap_or(settings.wiki);
         settings.agents = self.agents.or(settings.agents);
         settings.slurm |= self.slurm;
+        settings.queue |= self.queue;
     }
 }
 

@@ -32,7 +32,8 @@ fn environment() -> Environment {
     // Other programs' variables need not be UTF-8.
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .filter(|(name, _)| name != "WIKIGATE_CONFIG" && !name.starts_with("WIKIGATE_AGENT_"));
+        .filter(|(name, _)| name != "WIKIGATE_CONFIG" && !name.starts_with("WIKIGATE_AGENT_"))
+        .filter(|(name, _)| !name.starts_with("WIKIGATE_JOB_"));
 
     Environment::with_prefix("WIKIGATE")
         .ignore_empty(true)

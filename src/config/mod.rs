@@ -79,6 +79,7 @@ pub struct Settings {
     pub takeover_after: Seconds,
 
     pub agents: Option<SocketAddr>,
+    pub queue: bool,
     pub report_interval: Seconds,
     pub tree_width: NonZeroU32,
     pub topology: Option<PathBuf>,
@@ -140,6 +141,7 @@ impl Default for Settings {
             max_age: seconds(60),
             takeover_after: seconds(10),
             agents: None,
+            queue: false,
             report_interval: seconds(30),
             tree_width: const { NonZeroU32::new(16).unwrap() },
             topology: None,
@@ -214,6 +216,15 @@ impl Settings {
         ensure!(
             self.max_age.0 > self.poll_interval.0,
             "max_age must be longer than poll_interval"
+        );
+
+        ensure!(
+            !(self.queue && self.slurm),
+            "queue and slurm exclude each other: only one can keep the jobs"
+        );
+        ensure!(
+            !self.queue || self.agents.is_some(),
+            "queue needs agents, which run its jobs: give --agents an address"
         );
         Ok(())
     }

@@ -33,6 +33,9 @@ const PROXY_HEADERS: [&str; 7] = [
 /// Anybody who may read nodes, with the holder of the token, if one came.
 pub(super) struct Visitor(pub Option<Caller>);
 
+/// Anybody whose name is known: from a token, or on the local socket from the kernel.
+pub(super) struct Known(pub Caller);
+
 /// The holder of a token that has at least this role.
 pub(super) struct Holder<const ROLE: u8>(pub Actor);
 
@@ -67,6 +70,8 @@ enum Denial {
         needed.name(), caller.name, caller.role.name()
     )]
     LowRole { needed: Role, caller: Caller },
+    #[error("this needs a token with the role {}; a user may only read and run jobs", .0.name())]
+    OnlyUser(Role),
 }
 
 impl FromRequestParts<App> for Visitor {
@@ -85,16 +90,32 @@ impl<const ROLE: u8> FromRequestParts<App> for Holder<ROLE> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let caller = caller(parts, app)?.ok_or(Denial::NoToken)?;
-        if (caller.role as u8) < ROLE {
-            let needed = if ROLE == Role::Admin as u8 {
-                Role::Admin
-            } else {
-                Role::Operate
-            };
-            return Err(Denial::LowRole { needed, caller }.into());
-        }
-        Ok(Self(Actor::Token(caller.name)))
+        let Known(caller) = Known::from_request_parts(parts, app).await?;
+        let mut roles = [Role::Read, Role::Operate].into_iter();
+        require(
+            roles
+                .find(|role| *role as u8 == ROLE)
+                .unwrap_or(Role::Admin),
+            &caller,
+        )?;
+        Ok(Self(caller.actor()))
+    }
+}
+
+impl FromRequestParts<App> for Known {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self(caller(parts, app)?.ok_or(Denial::NoToken)?))
+    }
+}
+
+pub(super) fn require(needed: Role, caller: &Caller) -> Result<()> {
+    let caller = caller.clone();
+    match caller.role {
+        role if role >= needed => Ok(()),
+        Role::User => Err(Denial::OnlyUser(needed).into()),
+        _ => Err(Denial::LowRole { needed, caller }.into()),
     }
 }
 
@@ -120,14 +141,16 @@ impl Revocation {
 }
 
 fn caller(parts: &Parts, app: &App) -> Result<Option<Caller>, Denial> {
+    let peer = parts.extensions.get::<Peer>();
     let Some(token) = bearer_token(parts)? else {
-        return Ok(None);
+        let user = peer.and_then(|peer| peer.user.clone());
+        return Ok(user.map(|name| Caller {
+            name,
+            role: Role::User,
+        }));
     };
 
-    let is_private = parts
-        .extensions
-        .get::<Peer>()
-        .is_some_and(|peer| peer.is_private);
+    let is_private = peer.is_some_and(|peer| peer.is_private);
     if !is_private && !app.service.settings.plaintext_tokens {
         return Err(Denial::TokenInTheClear);
     }
@@ -205,9 +228,10 @@ impl From<Denial> for Problem {
     fn from(denial: Denial) -> Self {
         let status = match denial {
             Denial::NoToken | Denial::Forwarded | Denial::UnknownToken => StatusCode::UNAUTHORIZED,
-            Denial::TokenInTheClear | Denial::ForeignHost | Denial::LowRole { .. } => {
-                StatusCode::FORBIDDEN
-            }
+            Denial::TokenInTheClear
+            | Denial::ForeignHost
+            | Denial::LowRole { .. }
+            | Denial::OnlyUser(_) => StatusCode::FORBIDDEN,
         };
         Self::new(status, denial)
     }

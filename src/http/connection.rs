@@ -1,8 +1,15 @@
 //! From an accepted socket to requests: TLS, and the time limits of a connection.
 
-use std::{net::IpAddr, pin::pin, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
+use anyhow::Context;
 use axum::Router;
+use futures_util::future::OptionFuture;
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -10,17 +17,18 @@ use hyper_util::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
-use tracing::debug;
+use tracing::{debug, warn};
 use wikigate_host::net;
 
-use crate::service::Services;
+use crate::{backend::queue::Queue, local_socket, service::Services};
 
 /// For a TLS handshake, for a request's headers, and for an idle connection.
 const HEAD_WITHIN: Duration = Duration::from_secs(30);
@@ -28,13 +36,16 @@ const HEAD_WITHIN: Duration = Duration::from_secs(30);
 const STALL: Duration = Duration::from_secs(30);
 /// The most that is queued for one reader, and the largest request head.
 const BUFFER_BYTES: usize = 128 << 10;
+const MAX_LOCAL_CONNECTIONS: usize = 4096;
 
 /// Where a request came from.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Peer {
     pub address: IpAddr,
     /// Whether nobody on the way can read the request: it came over TLS or loopback.
     pub is_private: bool,
+    /// Who connected to the local socket, as the kernel tells it.
+    pub user: Option<String>,
 }
 
 #[derive(Clone)]
@@ -48,14 +59,22 @@ struct Server {
 pub fn serve(
     listener: TcpListener,
     services: Services,
+    queue: Option<Arc<Queue>>,
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()>> {
     let tls = match (&services.settings.tls_cert, &services.settings.tls_key) {
         (Some(certificate), Some(key)) => Some(net::tls_acceptor(certificate, key)?),
         _ => None,
     };
+    let local_listener = queue
+        .is_some()
+        .then(|| local_socket::listen(services.settings.http.port()));
+    let local_listener = local_listener
+        .transpose()
+        .context("cannot listen on the local socket for users")?;
+
     let server = Server {
-        router: super::router(services, stop.clone())?,
+        router: super::router(services, queue, stop.clone())?,
         tls,
         stop,
     };
@@ -63,7 +82,15 @@ pub fn serve(
     Ok(async move {
         let serve_one =
             |stream, peer: std::net::SocketAddr| server.clone().serve(stream, peer.ip());
-        net::accept(listener, &server.stop, serve_one).await;
+        let local = local_listener.map(|listener| {
+            server
+                .stop
+                .run_until_cancelled(server.accept_users(listener))
+        });
+        tokio::join!(
+            net::accept(listener, &server.stop, serve_one),
+            OptionFuture::from(local)
+        );
     })
 }
 
@@ -72,10 +99,9 @@ impl Server {
         let peer = Peer {
             address,
             is_private: self.tls.is_some() || address.is_loopback(),
+            user: None,
         };
-        let mut stream = TimeoutWriter::new(stream);
-        stream.set_timeout(Some(STALL));
-        let stream = Box::pin(stream);
+        let stream = with_stall_limit(stream);
 
         let Some(tls) = &self.tls else {
             return self.serve_requests(stream, peer).await;
@@ -89,11 +115,37 @@ impl Server {
         }
     }
 
+    async fn accept_users(&self, listener: UnixListener) {
+        let permits = Arc::new(Semaphore::new(MAX_LOCAL_CONNECTIONS));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(self.clone().serve_user(stream, permit))),
+                Err(error) => {
+                    warn!(%error, "cannot accept a connection on the local socket");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    async fn serve_user(self, stream: UnixStream, _permit: OwnedSemaphorePermit) {
+        let user = local_socket::user_of(&stream).await;
+        let user =
+            user.inspect_err(|error| warn!(%error, "cannot tell who is on the local socket"));
+        let peer = Peer {
+            address: Ipv4Addr::LOCALHOST.into(),
+            is_private: true,
+            user: user.ok().flatten(),
+        };
+        self.serve_requests(with_stall_limit(stream), peer).await;
+    }
+
     async fn serve_requests(self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
+        let address = peer.address;
         let service = self
             .router
             .map_request(move |mut request: hyper::Request<Incoming>| {
-                request.extensions_mut().insert(peer);
+                request.extensions_mut().insert(peer.clone());
                 request
             });
         let connection = http1::Builder::new()
@@ -114,7 +166,13 @@ impl Server {
         };
 
         if let Err(error) = outcome {
-            debug!(address = %peer.address, %error, "an HTTP connection ended early");
+            debug!(%address, %error, "an HTTP connection ended early");
         }
     }
+}
+
+fn with_stall_limit<Stream: AsyncWrite>(stream: Stream) -> Pin<Box<TimeoutWriter<Stream>>> {
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(STALL));
+    Box::pin(stream)
 }

@@ -19,6 +19,7 @@ mod node_metrics;
 mod nodes;
 mod problem;
 mod query;
+mod queue;
 mod reply;
 mod tokens;
 mod topology;
@@ -39,7 +40,7 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 use utoipa_swagger_ui::SwaggerUi;
 
-use crate::{api, service::Services};
+use crate::{api, backend::queue::Queue, service::Services};
 
 /// What handlers share.
 #[derive(Clone)]
@@ -47,6 +48,8 @@ struct App(Arc<Shared>);
 
 struct Shared {
     service: Services,
+    /// Set by `--queue`.
+    queue: Option<Arc<Queue>>,
     stop: CancellationToken,
     /// One file at a time is held in memory.
     imports: Semaphore,
@@ -79,6 +82,7 @@ fn small_routes() -> OpenApiRouter<App> {
         .merge(node_metrics::routes())
         .merge(topology::routes())
         .merge(jobs::routes())
+        .merge(queue::routes())
         .merge(trend::routes())
         .merge(clusters::routes())
         .merge(history::routes())
@@ -120,9 +124,14 @@ pub fn openapi() -> OpenApi {
     document
 }
 
-fn router(service: Services, stop: CancellationToken) -> anyhow::Result<axum::Router> {
+fn router(
+    service: Services,
+    queue: Option<Arc<Queue>>,
+    stop: CancellationToken,
+) -> anyhow::Result<axum::Router> {
     let app = App(Arc::new(Shared {
         service,
+        queue,
         stop,
         imports: Semaphore::new(1),
     }));

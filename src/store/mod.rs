@@ -15,6 +15,7 @@ mod leases;
 mod notifications;
 mod open;
 mod pool;
+mod queue;
 mod samples;
 mod starts;
 mod tokens;

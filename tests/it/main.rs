@@ -23,6 +23,7 @@ mod formats;
 mod grafana;
 mod job_control;
 mod limits;
+mod queue;
 mod replicas;
 mod route;
 mod settings;

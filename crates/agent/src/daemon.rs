@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tracing::{debug, info, warn};
 use wikigate_host::{files, net, notify_ready};
 use wikigate_wire::{Acceptor, RefusalKind};
@@ -8,6 +9,7 @@ use crate::{
     Enrolment, Error, Options, Result,
     broadcast::{Destinations, Relay},
     dispatch::Dispatcher,
+    launch::Launcher,
     membership::Membership,
     meter::Meter,
     reporter::Reporter,
@@ -32,11 +34,22 @@ pub async fn run(options: Options) -> Result<()> {
     };
 
     let acceptor = Acceptor::new(&enrolment.credentials)?;
+    let authority = enrolment.credentials.authority.clone();
     let membership = Membership::new(enrolment, options.gateways.clone(), address.port())?;
     let membership = Arc::new(membership);
     let destinations = Destinations::new(options.write_under.clone(), &options.state_dir)?;
 
+    let mut launcher = None;
+    if options.run_jobs {
+        let starting = Launcher::start(&options, authority, membership.clone());
+        let Some(started) = stop.run_until_cancelled(starting).await else {
+            return Ok(());
+        };
+        launcher = Some(started?);
+    }
+
     let dispatcher = Arc::new(Dispatcher {
+        launcher: launcher.clone(),
         acceptor,
         reporter: Reporter::new(membership.clone(), meter),
         relay: Relay::new(membership.clone(), destinations),
@@ -57,7 +70,8 @@ pub async fn run(options: Options) -> Result<()> {
         }
     });
     let reports = stop.run_until_cancelled(dispatcher.reporter.run());
-    tokio::join!(connections, reports);
+    let jobs = OptionFuture::from(launcher.map(|launcher| launcher.run(stop.clone())));
+    tokio::join!(connections, reports, jobs);
 
     Ok(())
 }

@@ -3,9 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::net::TcpStream;
-use wikigate_wire::{Acceptor, AgentRequest, Connection, Refusal, Role, report::Epoch, within};
+use wikigate_wire::{
+    Acceptor, AgentRequest, Connection, Refusal, Role,
+    launch::{STEP_GRANT, Up},
+    report::Epoch,
+    within,
+};
 
-use crate::{Result, broadcast::Relay, membership::Membership, reporter::Reporter};
+use crate::{
+    Result, broadcast::Relay, launch::Launcher, membership::Membership, reporter::Reporter,
+};
 
 const REQUEST_WITHIN: Duration = Duration::from_secs(60);
 
@@ -14,6 +21,8 @@ pub(crate) struct Dispatcher {
     pub membership: Arc<Membership>,
     pub reporter: Reporter,
     pub relay: Relay,
+    /// Set by `--run-jobs`.
+    pub launcher: Option<Arc<Launcher>>,
 }
 
 impl Dispatcher {
@@ -31,6 +40,17 @@ impl Dispatcher {
                 self.answer_probe(connection, epoch).await?;
             }
             (AgentRequest::Broadcast(offer), _) => self.relay.serve(connection, offer).await?,
+            (AgentRequest::Step(_), Role::Client { grant }) if grant != STEP_GRANT => {
+                let refusal = Up::failed("this certificate does not allow a step");
+                connection.sender.send(&refusal).await?;
+            }
+            (AgentRequest::Step(start), _) => match &self.launcher {
+                Some(launcher) => launcher.run_ranks(connection, start).await?,
+                None => {
+                    let refusal = Up::failed("an agent of the step runs without --run-jobs");
+                    connection.sender.send(&refusal).await?;
+                }
+            },
             (AgentRequest::Reports { .. } | AgentRequest::Probe { .. }, _) => {
                 let refusal = Refusal::denied("this certificate does not allow that request");
                 connection.answer::<()>(Err(refusal)).await?;

@@ -1,4 +1,4 @@
-//! The daemon for compute nodes, and the source of a broadcast.
+//! The daemon for compute nodes, and the ends of a broadcast and of a step that run outside it.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -7,12 +7,14 @@
 //! | `membership` | Check in with the gateway; open connections; decide who may call |
 //! | `reporter`, `meter` | Measure the node, and send reports up the tree |
 //! | [`broadcast`] | Pass a file down the tree, and write it |
+//! | [`launch`] | Run jobs, and pass their steps down the tree |
 
 pub mod broadcast;
 mod daemon;
 mod dispatch;
 mod enrolment;
 mod error;
+pub mod launch;
 mod membership;
 mod meter;
 mod options;

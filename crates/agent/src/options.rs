@@ -14,4 +14,7 @@ pub struct Options {
     pub write_under: Vec<PathBuf>,
     /// A path on the file system whose size is reported.
     pub disk_path: PathBuf,
+    /// Whether it runs the jobs of a gateway's own queue.
+    pub run_jobs: bool,
+    pub allow_root: bool,
 }

@@ -19,6 +19,8 @@ use tracing::{debug, warn};
 
 /// For each listener. Further connections wait in the system's queue.
 pub const MAX_CONNECTIONS: u32 = 4096;
+const KEEPALIVE: socket2::TcpKeepalive =
+    socket2::TcpKeepalive::new().with_time(Duration::from_secs(60));
 /// What the system queues for a reader that stalls. At its default of 4 MiB, 600 such readers use
 /// up the TCP memory of a machine with 24 GB, and other connections are reset.
 #[cfg(target_os = "linux")]
@@ -97,6 +99,8 @@ pub fn tune(stream: &TcpStream) {
     let set_options = || {
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;
+        // A step's connection may be silent for days, and must still end if its peer has vanished.
+        socket2::SockRef::from(stream).set_tcp_keepalive(&KEEPALIVE)?;
         stream.set_nodelay(true)
     };
 

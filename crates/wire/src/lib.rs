@@ -15,6 +15,8 @@ mod encoding;
 pub mod enrolment;
 mod error;
 mod frames;
+pub mod launch;
+pub mod link;
 pub mod report;
 mod request;
 mod role;

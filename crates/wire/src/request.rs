@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     broadcast::Offer,
     enrolment::{Application, CheckIn},
+    launch::{Attempt, Start},
+    link::Hello,
     report::{Epoch, SealedReport},
 };
 
@@ -19,6 +21,11 @@ pub enum GatewayRequest {
         sender: wikigate_core::hostlist::Name,
         reports: Vec<SealedReport>,
     },
+    /// After an empty answer, the connection is the agent's [`link`](crate::link).
+    Link(Hello),
+    /// From `wikigate run` inside a job. After an empty answer it sends a
+    /// [`StepRequest`](crate::launch::StepRequest), which is answered with a permit.
+    JobStep { attempt: Attempt, secret: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,4 +36,6 @@ pub enum AgentRequest {
     Probe { epoch: Epoch },
     /// See [`broadcast`](crate::broadcast) for what follows.
     Broadcast(Offer),
+    /// See [`launch`](crate::launch) for what follows.
+    Step(Start),
 }

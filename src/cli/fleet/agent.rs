@@ -56,6 +56,12 @@ pub struct Agent {
         default_value = "/tmp"
     )]
     disk_path: PathBuf,
+    /// Run the jobs of a gateway that has --queue
+    #[arg(long, env = "WIKIGATE_AGENT_RUN_JOBS")]
+    run_jobs: bool,
+    /// Also run jobs as root
+    #[arg(long, env = "WIKIGATE_AGENT_ALLOW_ROOT")]
+    allow_root: bool,
 }
 
 impl Agent {
@@ -92,6 +98,8 @@ impl Agent {
             token_file: self.token_file,
             write_under: self.write_under,
             disk_path: self.disk_path,
+            run_jobs: self.run_jobs,
+            allow_root: self.allow_root,
         })
     }
 }

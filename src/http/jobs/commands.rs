@@ -1,4 +1,4 @@
-//! What an operator can have done to a job.
+//! What an operator or its owner can have done to a job.
 
 use axum::{
     extract::{Path, State},
@@ -11,7 +11,7 @@ use wikigate_core::job::Command;
 use super::{dated_json, find, parse_id};
 use crate::{
     api::TimedJob,
-    http::{App, access::Operator, problem::Result, query::Query},
+    http::{App, problem::Result, query::Query, queue::OwnerOrOperator},
     service::Error,
 };
 
@@ -30,7 +30,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
     tag = "jobs",
     operation_id = "cancel_job",
     params(("id" = String, Path, example = "12_3")),
-    security(("token" = ["operate"])),
+    security(("token" = ["operate"]), ("token" = ["user"])),
     responses(
         (status = 200, description = "The job afterwards", body = TimedJob),
         (status = 204, description = "Done, and this replica no longer has the job")
@@ -38,7 +38,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 )]
 async fn cancel(
     State(app): State<App>,
-    operator: Operator,
+    caller: OwnerOrOperator,
     Path(id): Path<String>,
     _: Query,
 ) -> Result<Response> {
@@ -46,7 +46,7 @@ async fn cancel(
         timed_out: false,
         comment: None,
     };
-    run(&app, operator, &id, command).await
+    run(&app, caller, &id, command).await
 }
 
 /// Keep a waiting job from starting
@@ -56,7 +56,7 @@ async fn cancel(
     tag = "jobs",
     operation_id = "hold_job",
     params(("id" = String, Path, example = "12_3")),
-    security(("token" = ["operate"])),
+    security(("token" = ["operate"]), ("token" = ["user"])),
     responses(
         (status = 200, description = "The job afterwards", body = TimedJob),
         (status = 204, description = "Done, and this replica no longer has the job")
@@ -64,11 +64,11 @@ async fn cancel(
 )]
 async fn hold(
     State(app): State<App>,
-    operator: Operator,
+    caller: OwnerOrOperator,
     Path(id): Path<String>,
     _: Query,
 ) -> Result<Response> {
-    run(&app, operator, &id, Command::Hold).await
+    run(&app, caller, &id, Command::Hold).await
 }
 
 /// Lift a job's hold
@@ -78,7 +78,7 @@ async fn hold(
     tag = "jobs",
     operation_id = "release_job",
     params(("id" = String, Path, example = "12_3")),
-    security(("token" = ["operate"])),
+    security(("token" = ["operate"]), ("token" = ["user"])),
     responses(
         (status = 200, description = "The job afterwards", body = TimedJob),
         (status = 204, description = "Done, and this replica no longer has the job")
@@ -86,11 +86,11 @@ async fn hold(
 )]
 async fn release(
     State(app): State<App>,
-    operator: Operator,
+    caller: OwnerOrOperator,
     Path(id): Path<String>,
     _: Query,
 ) -> Result<Response> {
-    run(&app, operator, &id, Command::Release).await
+    run(&app, caller, &id, Command::Release).await
 }
 
 /// End a running job's processes, and put it back in the queue
@@ -100,7 +100,7 @@ async fn release(
     tag = "jobs",
     operation_id = "requeue_job",
     params(("id" = String, Path, example = "12_3")),
-    security(("token" = ["operate"])),
+    security(("token" = ["operate"]), ("token" = ["user"])),
     responses(
         (status = 200, description = "The job afterwards", body = TimedJob),
         (status = 204, description = "Done, and this replica no longer has the job")
@@ -108,17 +108,17 @@ async fn release(
 )]
 async fn requeue(
     State(app): State<App>,
-    operator: Operator,
+    caller: OwnerOrOperator,
     Path(id): Path<String>,
     _: Query,
 ) -> Result<Response> {
-    run(&app, operator, &id, Command::Requeue).await
+    run(&app, caller, &id, Command::Requeue).await
 }
 
-async fn run(app: &App, operator: Operator, id: &str, command: Command) -> Result<Response> {
+async fn run(app: &App, caller: OwnerOrOperator, id: &str, command: Command) -> Result<Response> {
     let id = parse_id(id)?;
     let jobs = &app.service.jobs;
-    jobs.command(operator.0, id, command)
+    jobs.command(caller.0, id, command)
         .await
         .map_err(Error::from)?;
 

@@ -20,7 +20,7 @@ use crate::{
     api::{JobPage, TimedJob},
     http::{
         App,
-        access::Reader,
+        access::Known,
         problem::{Problem, Result},
         query::{Query, words},
         reply::{JSON, dated},
@@ -83,12 +83,12 @@ pub(super) struct Page {
     tag = "jobs",
     operation_id = "list_jobs",
     params(Filters, Page),
-    security(("token" = ["read"])),
+    security(("token" = ["read"]), ("token" = ["user"])),
     responses((status = 200, description = "The jobs", body = JobPage))
 )]
 pub(super) async fn list(
     State(app): State<App>,
-    _: Reader,
+    _: Known,
     Query(filters, page): Query<Filters, Page>,
 ) -> Result<Response> {
     let order: Order = page

@@ -17,7 +17,7 @@ use wikigate_host::now;
 
 use super::{
     App,
-    access::Reader,
+    access::Known,
     problem::{Problem, Result},
     query::Query,
     reply::{JSON, dated},
@@ -41,12 +41,12 @@ pub(super) fn routes() -> OpenApiRouter<App> {
     tag = "jobs",
     operation_id = "show_job",
     params(("id" = String, Path, example = "12_3")),
-    security(("token" = ["read"])),
+    security(("token" = ["read"]), ("token" = ["user"])),
     responses((status = 200, description = "The job", body = TimedJob))
 )]
 async fn show(
     State(app): State<App>,
-    _: Reader,
+    _: Known,
     Path(id): Path<String>,
     _: Query,
 ) -> Result<Response> {

@@ -3,9 +3,11 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use serde::Serialize;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{net::TcpStream, sync::mpsc, time::timeout};
 use tracing::warn;
-use wikigate_wire::{self as wire, Connection, GatewayRequest, Refusal, within};
+use wikigate_wire::{
+    self as wire, Connection, GatewayRequest, Refusal, launch::Attempt, link::Hello, within,
+};
 
 use super::Fleet;
 use crate::service::{Error, Result};
@@ -13,7 +15,22 @@ use crate::service::{Error, Result};
 /// For each step: the handshake, the request, and the answer.
 const STEP_WITHIN: Duration = Duration::from_secs(20);
 
+const WAITING_JOB_CALLS: usize = 64;
+
+/// A request for the gateway's own queue, which checks the caller and answers it.
+pub enum JobCall {
+    Link(Hello),
+    Step { attempt: Attempt, secret: String },
+}
+
 impl Fleet {
+    /// The connections for the queue. Only the first caller is given any.
+    pub fn job_calls(&self) -> mpsc::Receiver<(Connection, JobCall)> {
+        let (sender, calls) = mpsc::channel(WAITING_JOB_CALLS);
+        self.job_calls.get_or_init(|| sender);
+        calls
+    }
+
     pub(super) async fn serve_connection(
         self: &Arc<Self>,
         stream: TcpStream,
@@ -43,7 +60,24 @@ impl Fleet {
                 };
                 self.answer(&mut connection, from, hearing).await
             }
+            GatewayRequest::Link(hello) => self.hand_over(connection, JobCall::Link(hello)).await,
+            GatewayRequest::JobStep { attempt, secret } => {
+                self.hand_over(connection, JobCall::Step { attempt, secret })
+                    .await
+            }
         }
+    }
+
+    async fn hand_over(&self, mut connection: Connection, call: JobCall) -> wire::Result<()> {
+        let Some(queue) = self.job_calls.get() else {
+            let refusal = Refusal::unavailable("the gateway runs without --queue");
+            return within(STEP_WITHIN, connection.answer::<()>(Err(refusal))).await;
+        };
+
+        queue
+            .send((connection, call))
+            .await
+            .map_err(|_| wire::Error::Closed)
     }
 
     async fn answer<T: Serialize>(

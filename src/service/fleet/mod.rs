@@ -20,13 +20,15 @@ mod reports;
 mod roster;
 mod trust;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use arc_swap::ArcSwapOption;
+pub use dispatch::JobCall;
 pub use error::FleetError;
+use tokio::sync::mpsc;
 use wikigate_core::{hostlist::Name, route::Topology};
 use wikigate_host::lock;
-use wikigate_wire::{Endpoint, NodeKey};
+use wikigate_wire::{Connection, Endpoint, NodeKey};
 
 use self::{roster::Roster, trust::Trust};
 use super::{Result, database::Database, inventory::Inventory, lease::Lease, metrics::Metrics};
@@ -37,7 +39,9 @@ pub struct Fleet {
     database: Arc<Database>,
     inventory: Arc<Inventory>,
     metrics: Arc<Metrics>,
-    lease: Lease,
+    lease: Arc<Lease>,
+    /// Where the connections go that are for the gateway's own queue, if it has one.
+    job_calls: OnceLock<mpsc::Sender<(Connection, JobCall)>>,
     topology: Topology,
     topology_text: Option<String>,
     /// Set when the listener starts.
@@ -68,7 +72,8 @@ impl Fleet {
             database,
             inventory,
             metrics,
-            lease,
+            lease: Arc::new(lease),
+            job_calls: OnceLock::new(),
             topology: topology.unwrap_or_default(),
             topology_text,
             trust: ArcSwapOption::empty(),
@@ -98,6 +103,11 @@ impl Fleet {
     /// Set while this replica hears the agents. It differs after each interruption.
     pub fn term(&self) -> Option<u64> {
         self.roster().ok().and_then(|roster| roster.term())
+    }
+
+    /// The lease of the replica that hears the agents.
+    pub fn lease(&self) -> Arc<Lease> {
+        self.lease.clone()
     }
 
     /// Where an agent listens, and the key that seals its tickets.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use wikigate_wire::{Acceptor, Authority, Connection, Connector, Endpoint};
+use wikigate_core::time::UnixSeconds;
+use wikigate_wire::{Acceptor, Authority, Connection, Connector, Credentials, Endpoint};
 
 use super::{Fleet, FleetError};
 use crate::service::Result;
@@ -34,6 +35,15 @@ impl Fleet {
         // The parser's own message could quote the key.
         let authority = stored.and_then(|json| serde_json::from_str(&json).ok());
         Ok(authority.ok_or(FleetError::DamagedAuthority)?)
+    }
+
+    /// Lets a command reach agents for one purpose, without a read of the database.
+    pub fn client_credentials(
+        &self,
+        grant: String,
+        expires: UnixSeconds,
+    ) -> Result<Credentials, FleetError> {
+        Ok(self.trust()?.authority.client_credentials(grant, expires)?)
     }
 
     /// Connects to an agent as the gateway.

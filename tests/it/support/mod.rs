@@ -5,6 +5,7 @@ pub mod gateway;
 pub mod link;
 pub mod postgres;
 mod process;
+pub mod queue;
 mod setup;
 pub mod slurm;
 pub mod wiki;

@@ -1,0 +1,119 @@
+//! The agent's end of its lasting connection to the gateway.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use wikigate_wire::{
+    self as wire, GatewayRequest, MAX_REQUEST_BYTES, Receiver, Sender,
+    launch::Down,
+    link::{Hello, Status, ToAgent},
+};
+
+use super::{Launcher, clock::uptime};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+/// The interval until a gateway has given one.
+const FIRST_INTERVAL: Duration = Duration::from_secs(5);
+/// A link that brings no orders for this many intervals is given up for a new one.
+const SILENT_INTERVALS: u32 = 3;
+
+impl Launcher {
+    /// Never returns.
+    pub(super) async fn stay_linked(self: &Arc<Self>) {
+        let interval = watch::Sender::new(FIRST_INTERVAL);
+        let mut retry = FIRST_RETRY;
+        let mut last_problem = String::new();
+        loop {
+            let was_answered = interval.subscribe();
+            let Err(error) = self.follow_link(&interval).await;
+
+            if was_answered.has_changed().unwrap_or(false) {
+                retry = FIRST_RETRY;
+                last_problem.clear();
+            }
+            if error.to_string() != last_problem {
+                tracing::warn!(%error, "there is no link to a gateway that runs jobs");
+                last_problem = error.to_string();
+            }
+
+            sleep(retry).await;
+            retry = (retry * 2).min(*interval.borrow()).min(FIRST_INTERVAL);
+        }
+    }
+
+    async fn follow_link(
+        self: &Arc<Self>,
+        interval: &watch::Sender<Duration>,
+    ) -> wire::Result<Infallible> {
+        let hello = GatewayRequest::Link(Hello {
+            name: self.membership.name().clone(),
+            incarnation: self.incarnation,
+            users: self.users.clone(),
+        });
+        let (mut connection, ()) = self.membership.open_to_gateway(&hello).await?;
+
+        tokio::select! {
+            failed = self.send_statuses(&mut connection.sender, interval) => failed,
+            failed = self.take_orders(&mut connection.receiver, interval) => failed,
+        }
+    }
+
+    async fn send_statuses(
+        &self,
+        sender: &mut Sender,
+        interval: &watch::Sender<Duration>,
+    ) -> wire::Result<Infallible> {
+        let mut progress = self.progress.subscribe();
+        let mut intervals = interval.subscribe();
+        loop {
+            let status = Status {
+                sent_at: uptime(),
+                attempts: progress.borrow_and_update().clone(),
+            };
+            sender.send(&status).await?;
+
+            let current = *intervals.borrow();
+            tokio::select! {
+                () = sleep(current) => {}
+                _ = progress.changed() => {}
+                _ = intervals.wait_for(|interval| *interval < current) => {}
+            }
+        }
+    }
+
+    async fn take_orders(
+        self: &Arc<Self>,
+        receiver: &mut Receiver,
+        interval: &watch::Sender<Duration>,
+    ) -> wire::Result<Infallible> {
+        loop {
+            let patience = interval.borrow().saturating_mul(SILENT_INTERVALS);
+            let message = timeout(patience, receiver.receive(MAX_REQUEST_BYTES)).await;
+
+            match message.map_err(|_| wire::Error::TimedOut)?? {
+                ToAgent::Orders(orders) => {
+                    interval.send_replace(orders.interval);
+                    self.change(|attempts| attempts.obey(orders, uptime()));
+                }
+                ToAgent::Script(start) => {
+                    let launcher = self.clone();
+                    tokio::spawn(async move {
+                        // Each new link brings the scripts again, so most refusals are of repeats.
+                        if let Err(error) = launcher.run_script(start).await {
+                            tracing::debug!("a script was not started: {error:#}");
+                        }
+                    });
+                }
+                ToAgent::Signal(attempt, name) => {
+                    self.change(|attempts| attempts.pass_on(attempt, Down::Signal(name)));
+                }
+                ToAgent::Notice(attempt, text) => {
+                    self.change(|attempts| attempts.pass_on(attempt, Down::Notice(text)));
+                }
+            }
+        }
+    }
+}

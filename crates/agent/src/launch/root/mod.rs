@@ -1,0 +1,296 @@
+//! The root of a step's tree, which is the `wikigate run` command.
+
+mod feeds;
+mod output;
+
+use std::{io, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::select_all;
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::{Instant, timeout, timeout_at},
+};
+use wikigate_pmi::{self as pmi, Answer, Caller, Failure, Names, Spawn};
+use wikigate_wire::{
+    Connection, Connector,
+    launch::{Down, Permit, Ranks, StepRequest, Up},
+};
+
+pub use self::feeds::{Signals, describe_executable};
+use self::output::Printer;
+use super::tree::{Builder, Inbox, Outbox};
+
+/// Inside a job, this names the file that holds the job's
+/// [`JobAccess`](wikigate_wire::launch::JobAccess).
+pub const JOB_ACCESS_VARIABLE: &str = "WIKIGATE_JOB_ACCESS";
+
+/// How many spawned worlds may run at once.
+const MAX_WORLDS: usize = 256;
+/// How long killed ranks are waited for. A node that is paused or cut off never answers.
+const KILLED_WITHIN: Duration = Duration::from_secs(10);
+const STATUS_TAKEN_WITHIN: Duration = Duration::from_secs(2);
+/// What a shell gives for a death by SIGPIPE.
+const BROKEN_PIPE: u8 = 141;
+
+pub struct Options {
+    /// Start each line of output with its rank.
+    pub label: bool,
+    /// The file that the request's `executable` describes.
+    pub executable: Option<PathBuf>,
+}
+
+/// The ranks that were asked for, or those of one spawn.
+struct World {
+    number: usize,
+    pmi_name: String,
+    inbox: Inbox,
+    outbox: Outbox,
+}
+
+struct Root<AskGateway> {
+    request: StepRequest,
+    ask_gateway: AskGateway,
+    running: Vec<World>,
+    worlds_started: usize,
+    /// The ways down to the running worlds, for the task that passes on signals.
+    outboxes: watch::Sender<Vec<Outbox>>,
+    input_wanted: mpsc::Sender<()>,
+    names: Names,
+    printer: Printer,
+    first_failure: Option<u8>,
+    /// Set once the ranks have been told to die.
+    give_up_at: Option<Instant>,
+}
+
+/// Starts the step of `permit`, and returns its exit status. `ask_gateway` gets permits for spawns.
+///
+/// Writing the ranks' output blocks, so this needs a runtime with a worker thread beside it.
+pub async fn run(
+    request: StepRequest,
+    permit: Permit,
+    options: Options,
+    signals: Signals,
+    ask_gateway: impl AsyncFn(&StepRequest) -> Result<Permit>,
+) -> Result<u8> {
+    let first = World::start(0, &permit)?;
+    let first_outbox = first.outbox.clone();
+    let (input_wanted, wanted) = mpsc::channel(1);
+    let outboxes = watch::Sender::new(vec![first_outbox.clone()]);
+
+    let mut feeds = JoinSet::new();
+    let size = request
+        .ranks
+        .executable
+        .as_ref()
+        .map(|executable| executable.size);
+    feeds.spawn(feeds::send_files(
+        options.executable.zip(size),
+        wanted,
+        first_outbox.clone(),
+    ));
+    feeds.spawn(signals.pass_on(outboxes.subscribe()));
+
+    let mut root = Root {
+        request,
+        ask_gateway,
+        running: vec![first],
+        worlds_started: 1,
+        outboxes,
+        input_wanted,
+        names: Names::default(),
+        printer: Printer::new(options.label),
+        first_failure: None,
+        give_up_at: None,
+    };
+    let first = tokio::select! {
+        first = root.follow() => first,
+        Some(failed) = feeds.join_next() => return failed?.map(|never| match never {}),
+    };
+
+    let status = root.first_failure.unwrap_or(0);
+    if let (Some(first), true) = (first, root.request.ranks.ends_job) {
+        first_outbox.send(Down::JobEnded(status)).await;
+        let taken = timeout(STATUS_TAKEN_WITHIN, first.inbox.closed()).await;
+        if taken.is_err() {
+            eprintln!("wikigate: the job's first node did not confirm its exit status");
+        }
+    }
+    Ok(status)
+}
+
+impl World {
+    fn start(number: usize, permit: &Permit) -> Result<Self> {
+        let connector = Connector::new(&permit.credentials)?;
+        let mut tree = Builder::new();
+        tree.add_nodes(&permit.launch, &permit.hops, permit.width, |endpoint| {
+            let connector = connector.clone();
+            async move { Connection::to_agent(&connector, &endpoint).await }
+        });
+
+        let (inbox, outbox) = tree.finish();
+        Ok(Self {
+            number,
+            pmi_name: permit.launch.decode()?.pmi_name(),
+            inbox,
+            outbox,
+        })
+    }
+}
+
+impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
+    /// Serves the worlds until all are done. Returns the first, whose connections are still open.
+    async fn follow(&mut self) -> Option<World> {
+        let mut first = None;
+        while !self.running.is_empty() {
+            let (index, message) = self.next_message().await?;
+            if message != Up::Done {
+                self.take(index, message).await;
+                continue;
+            }
+
+            let world = self.running.remove(index);
+            self.publish_outboxes();
+            if world.number == 0 {
+                first = Some(world);
+            }
+        }
+        first
+    }
+
+    async fn next_message(&mut self) -> Option<(usize, Up)> {
+        // The worlds take turns at being asked first, so that a talkative one starves no other.
+        self.running.rotate_left(1);
+        let next = select_all(
+            self.running
+                .iter_mut()
+                .map(|world| Box::pin(world.inbox.next())),
+        );
+
+        let (message, index, _) = match self.give_up_at {
+            Some(deadline) => timeout_at(deadline, next).await.ok()?,
+            None => next.await,
+        };
+        Some((index, message))
+    }
+
+    async fn take(&mut self, index: usize, message: Up) {
+        let world = self.running[index].number;
+        match message {
+            Up::Output {
+                rank,
+                stream,
+                bytes,
+            } => match self.printer.print(world, rank, stream, &bytes) {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    self.kill(BROKEN_PIPE).await
+                }
+                Err(error) => {
+                    self.fail(1, &format!("cannot write the output: {error}"))
+                        .await
+                }
+            },
+            // If the queue is full, a block has been asked for already.
+            Up::InputWanted => drop(self.input_wanted.try_send(())),
+            Up::RankFailed { rank, status } if self.first_failure.is_none() => {
+                self.first_failure = Some(status);
+                let rank = output::rank_name(world, rank);
+                self.printer
+                    .say(&format!("rank {rank} ended with status {status}"));
+            }
+            Up::Failed { status, message } => self.fail(status, &message).await,
+            Up::Pmi(message) => self.serve_pmi(index, message).await,
+            Up::RankFailed { .. } | Up::Done => {}
+        }
+    }
+
+    async fn serve_pmi(&mut self, index: usize, message: pmi::Up) {
+        let answer = |caller: Caller, answer| pmi::Down::Answer(caller, answer);
+        let reply = match message {
+            pmi::Up::Arrived(arrival) => pmi::Down::Released(arrival.release()),
+            pmi::Up::Name(caller, request) => answer(caller, self.names.answer(request)),
+            pmi::Up::Spawn(caller, spawn) => match self.spawn(index, spawn).await {
+                Ok(name) => answer(caller, Answer::Value(name.into())),
+                Err(error) => {
+                    self.printer.say(&format!("a spawn failed: {error:#}"));
+                    answer(caller, Answer::Refused(format!("{error:#}")))
+                }
+            },
+            pmi::Up::Failed(failure) => {
+                return self.fail(status_of(&failure), &failure.to_string()).await;
+            }
+            pmi::Up::Left(_) => return,
+        };
+        self.running[index].outbox.send(Down::Pmi(reply)).await;
+    }
+
+    /// Returns the PMI name of the new world.
+    async fn spawn(&mut self, spawner: usize, spawn: Spawn) -> Result<String> {
+        ensure!(self.give_up_at.is_none(), "the ranks are being killed");
+        ensure!(
+            self.running.len() <= MAX_WORLDS,
+            "at most {MAX_WORLDS} spawns can run at once"
+        );
+
+        let request = StepRequest {
+            context: self.request.context.clone(),
+            ranks: Ranks {
+                programs: spawn.programs,
+                preput: spawn.preput,
+                spawner: Some(self.running[spawner].pmi_name.clone()),
+                ..Ranks::default()
+            },
+            node_count: None,
+            hostlist: None,
+            // The ranks that ask usually fill the job already.
+            overcommit: true,
+        };
+        let permit = (self.ask_gateway)(&request)
+            .await
+            .context("the gateway refuses it")?;
+
+        let world = World::start(self.worlds_started, &permit)?;
+        let name = world.pmi_name.clone();
+        self.worlds_started += 1;
+        self.running.push(world);
+        self.publish_outboxes();
+        Ok(name)
+    }
+
+    async fn fail(&mut self, status: u8, message: &str) {
+        if self.give_up_at.is_none() {
+            self.printer.say(message);
+        }
+        self.kill(status).await;
+    }
+
+    async fn kill(&mut self, status: u8) {
+        if self.give_up_at.is_some() {
+            return;
+        }
+        let deadline = Instant::now() + KILLED_WITHIN;
+        self.give_up_at = Some(deadline);
+        self.first_failure.get_or_insert(status);
+
+        for world in &self.running {
+            // At the deadline the connections are closed, which kills the ranks as well.
+            let _ = timeout_at(deadline, world.outbox.send(Down::Signal("SIGKILL".into()))).await;
+        }
+    }
+
+    fn publish_outboxes(&self) {
+        let outboxes = self.running.iter().map(|world| world.outbox.clone());
+        self.outboxes.send_replace(outboxes.collect());
+    }
+}
+
+fn status_of(failure: &Failure) -> u8 {
+    match failure {
+        Failure::Aborted { code: 0, .. } => 0,
+        // A status has eight bits, and a code such as 256 must not come out as success.
+        Failure::Aborted { code, .. } => code.to_le_bytes()[0].max(1),
+        _ => 1,
+    }
+}

@@ -1,0 +1,85 @@
+//! The variables that a step's processes get, and the files that some of them name.
+
+use std::{collections::BTreeMap, ffi::OsString, fs, io};
+
+use wikigate_core::hostlist::sorted_names;
+use wikigate_wire::launch::Placement;
+
+use super::{Options, Setup};
+use crate::launch::root::JOB_ACCESS_VARIABLE;
+
+/// Each of these would renumber or widen the GPUs that `CUDA_VISIBLE_DEVICES` names. AMD's runtime
+/// follows that variable too.
+const OTHER_GPU_VARIABLES: [&str; 3] = [
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+];
+
+#[derive(Clone)]
+pub(super) struct Environment(pub BTreeMap<String, OsString>);
+
+impl Environment {
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.0.insert(name.to_owned(), value.to_string().into());
+    }
+}
+
+pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environment> {
+    let launch = &setup.launch;
+    let inherited = launch.context.environment.iter().cloned();
+    let mut environment = Environment(
+        inherited
+            .map(|(name, value)| (name, value.into()))
+            .collect(),
+    );
+    environment
+        .0
+        .retain(|name, _| !OTHER_GPU_VARIABLES.contains(&name.as_str()));
+
+    // An administrator who submits for another user passes on an environment that is not that
+    // user's.
+    let account = &options.account;
+    let is_users_own = environment
+        .0
+        .get("USER")
+        .is_some_and(|user| *user == *account.name);
+    if !is_users_own || !environment.0.contains_key("HOME") {
+        environment.set("HOME", account.home.display());
+    }
+    environment.set("USER", &account.name);
+    environment.set("LOGNAME", &account.name);
+    environment.set("PWD", &launch.context.directory);
+    environment
+        .0
+        .entry("PATH".into())
+        .or_insert("/usr/local/bin:/usr/bin:/bin".into());
+
+    let host_file = options.folder.join("hosts");
+    fs::write(&host_file, host_lines(&launch.allocation))?;
+    let access_file = options.folder.join("access.json");
+    fs::write(&access_file, serde_json::to_vec(&setup.access)?)?;
+    let gpus: Vec<_> = setup.ticket.gpus.iter().map(u32::to_string).collect();
+
+    environment.set("WIKIGATE_JOB_ID", launch.attempt.job);
+    environment.set("WIKIGATE_JOB_NAME", &launch.job_name);
+    environment.set("WIKIGATE_JOB_NODELIST", &launch.allocation.hostlist);
+    environment.set("WIKIGATE_JOB_TASKS", launch.allocation.counts.size());
+    environment.set("WIKIGATE_JOB_CPUS_PER_TASK", launch.cpus_per_task);
+    environment.set("WIKIGATE_JOB_RESTARTS", launch.attempt.number);
+    environment.set("WIKIGATE_JOB_NODE", &setup.node);
+    environment.set("WIKIGATE_JOB_HOSTFILE", host_file.display());
+    environment.set(JOB_ACCESS_VARIABLE, access_file.display());
+    environment.set("CUDA_VISIBLE_DEVICES", gpus.join(","));
+    Ok(environment)
+}
+
+/// A line for each task, as in Torque's node file, which every MPI launcher reads.
+fn host_lines(allocation: &Placement) -> String {
+    let nodes = sorted_names(&allocation.hostlist)
+        .into_iter()
+        .zip(allocation.counts.counts());
+    nodes
+        .map(|(name, tasks)| format!("{name}\n").repeat(tasks as usize))
+        .collect()
+}

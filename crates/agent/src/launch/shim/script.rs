@@ -1,0 +1,103 @@
+//! Runs a job's script, with its output in files that are opened as the user.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io::Write,
+    path::Path,
+    process::Stdio,
+};
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+use wikigate_wire::{
+    Sender,
+    launch::{Down, Script, Up},
+};
+
+use super::{Downlink, NotStarted, Options, Setup, environment::Environment, status_code};
+
+pub(super) async fn run(
+    options: &Options,
+    setup: &Setup,
+    script: &Script,
+    environment: Environment,
+    sender: &mut Sender,
+    downlink: &mut Downlink,
+) -> Result<()> {
+    let is_restart = setup.launch.attempt.number > 0;
+    let output = open(&script.output, is_restart)?;
+    let mut errors = open(&script.error, is_restart)?;
+
+    let path = options.folder.join("script");
+    fs::write(&path, &script.text).context("cannot save the script")?;
+    let (interpreter, option) = interpreter(&script.text);
+
+    let mut command = Command::new(interpreter);
+    command.args(option).arg(path).args(&script.arguments);
+    command.env_clear().envs(environment.0);
+    command
+        .stdin(Stdio::null())
+        .stdout(output)
+        .stderr(errors.try_clone()?);
+    let mut child = command.spawn().map_err(|cause| NotStarted {
+        program: interpreter.to_owned(),
+        cause,
+    })?;
+
+    let status = loop {
+        tokio::select! {
+            status = child.wait() => break status_code(status?),
+            message = downlink.next() => {
+                if let Down::Notice(text) = message? {
+                    // A full disk must not end the job, and there is nowhere else to say so.
+                    let _ = writeln!(errors, "wikigate: {text}");
+                }
+            }
+        }
+    };
+
+    if status != 0 {
+        sender.send(&Up::RankFailed { rank: 0, status }).await?;
+    }
+    downlink.await_stragglers().await
+}
+
+/// Output is always appended, so two names for one file do not overwrite each other. A first
+/// attempt empties the file, and a later one keeps what the earlier ones wrote.
+fn open(path: &str, is_restart: bool) -> Result<File> {
+    let opening = || {
+        let file = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(Path::new(path))?;
+        if !is_restart && file.metadata()?.is_file() {
+            file.set_len(0)?;
+        }
+        std::io::Result::Ok(file)
+    };
+    opening().with_context(|| format!("cannot open {path}"))
+}
+
+/// Reads the `#!` line as the kernel does, since the step's folder may not allow programs to run.
+fn interpreter(script: &str) -> (&str, Option<&str>) {
+    let first_line = script.lines().next().unwrap_or_default();
+    let command = first_line.strip_prefix("#!").unwrap_or("/bin/sh").trim();
+    match command.split_once([' ', '\t']) {
+        Some((program, option)) => (program, Some(option.trim_start())),
+        None => (command, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_that_follows_the_interpreter_is_one_argument() {
+        assert_eq!(interpreter("#!/bin/bash\necho"), ("/bin/bash", None));
+        assert_eq!(
+            interpreter("#! /usr/bin/env  -S a b \n"),
+            ("/usr/bin/env", Some("-S a b"))
+        );
+    }
+}

@@ -1,0 +1,39 @@
+use wikigate_core::{
+    hostlist::Name,
+    job::{Hold, Phase, placement::Misfit},
+};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why the queue refuses something. It is then as it was before.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("no such job {0}")]
+    NoSuchJob(u32),
+    #[error("job {job} is {phase}, not {wanted}")]
+    WrongPhase {
+        job: u32,
+        phase: Phase,
+        wanted: &'static str,
+    },
+    #[error("job {job} cannot start: {why}")]
+    Held { job: u32, why: Hold },
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
+    #[error("{0} has no agent that runs jobs at the moment")]
+    NotLinked(Name),
+    #[error("{node} cannot run the job: {why}")]
+    UserRefused { node: Name, why: String },
+    #[error("no node could ever run this job: {0}")]
+    Impossible(String),
+    #[error("the nodes have no room for job {0}")]
+    NoRoom(u32),
+    #[error("job {0} cannot be requeued: it has no script, or was submitted with --no-requeue")]
+    NotRestartable(u32),
+    #[error("the queue holds at most {limit} unfinished jobs {whose}")]
+    Full { limit: usize, whose: &'static str },
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the system gives no random numbers: {0}")]
+    Random(#[from] getrandom::Error),
+}

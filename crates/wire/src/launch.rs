@@ -1,0 +1,238 @@
+//! Steps: a job's script, or one set of ranks, and how they are started down a tree of agents.
+//!
+//! The gateway writes one [`Launch`] for a step, and a [`Ticket`] for each of its nodes. A script
+//! goes to the job's first node on that node's [link](crate::link). Ranks are started by
+//! `wikigate run`, which is the root of their tree: it sends a [`Start`] to the first node of each
+//! branch. The connections then carry [`Up`] and [`Down`] messages until the step is over.
+
+use std::{fmt, num::NonZeroU32};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use wikigate_core::hostlist::Name;
+use wikigate_pmi::{self as pmi, Mapping, Pair, Program, Rank};
+
+use crate::{Credentials, Encoded, Endpoint, Sealable, Sealed};
+
+/// The grant in the certificate with which `wikigate run` reaches agents.
+pub const STEP_GRANT: &str = "step";
+/// The limit on an [`Up`] or a [`Down`]. The largest is a fence that fills the key-value store.
+pub const MAX_STEP_MESSAGE_BYTES: usize = pmi::MAX_STORE_BYTES + (1 << 20);
+
+/// One execution of a job. A job that is requeued starts again with the next number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Attempt {
+    pub job: u32,
+    /// From 0, so it is also the number of restarts.
+    pub number: u32,
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.job, self.number)
+    }
+}
+
+/// A random number that an agent draws when it starts. It has forgotten all earlier tickets then.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Incarnation(pub u64);
+
+/// All that the nodes of a step need to start it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub attempt: Attempt,
+    /// A node starts each step of an attempt once. The script is step 0, and others are random.
+    pub step: u64,
+    pub user: String,
+    pub job_name: String,
+    /// The nodes of the whole job, and its tasks on each.
+    pub allocation: Placement,
+    pub cpus_per_task: u64,
+    /// Lets the job's processes ask the gateway for more steps of this attempt.
+    pub secret: String,
+    pub context: Context,
+    pub work: Work,
+}
+
+/// Nodes in natural order, with a count for each. It stays small for any regular layout.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub hostlist: String,
+    pub counts: Mapping,
+}
+
+/// What processes inherit from the command that asked for them. Its JSON form is a store format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Context {
+    pub directory: String,
+    pub environment: Vec<(String, String)>,
+    pub umask: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Work {
+    Script(Script),
+    Ranks(Ranks, Mapping),
+}
+
+/// Its JSON form is a store format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Script {
+    pub text: String,
+    pub arguments: Vec<String>,
+    /// The files for standard output and error, relative to the job's folder. They may be the same.
+    pub output: String,
+    pub error: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ranks {
+    pub programs: Vec<Program>,
+    /// The first program's executable, if it comes down the tree before the ranks start.
+    pub executable: Option<Executable>,
+    /// The PMI name of the step that spawned this one, and the pairs that it passes on.
+    pub spawner: Option<String>,
+    pub preput: Vec<Pair>,
+    /// The job has no script, and ends with this step.
+    pub ends_job: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Executable {
+    pub size: u64,
+    pub hash: [u8; 32],
+}
+
+/// The gateway's word that one node may take part in one launch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ticket {
+    pub launch_hash: Bytes,
+    pub incarnation: Incarnation,
+    /// The node's position among those of the step.
+    pub position: u32,
+    pub gpus: Vec<u32>,
+}
+
+impl Sealable for Ticket {
+    const PURPOSE: &'static str = "launch ticket";
+}
+
+/// A request to an agent to take part in a step, and to pass it on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Start {
+    pub launch: Encoded<Launch>,
+    pub ticket: Sealed<Ticket>,
+    /// The nodes that are reached through this one, in the order of their ranks.
+    pub below: Vec<Hop>,
+    /// The most branches that one member of the tree opens.
+    pub width: NonZeroU32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hop {
+    pub name: Name,
+    pub endpoint: Endpoint,
+    pub first_rank: Rank,
+    pub ticket: Sealed<Ticket>,
+}
+
+/// What `wikigate run` asks of the gateway, for a job that is running.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StepRequest {
+    pub context: Context,
+    /// A program with 0 ranks takes as many as the job has tasks on the chosen nodes.
+    pub ranks: Ranks,
+    pub node_count: Option<u32>,
+    pub hostlist: Option<String>,
+    pub overcommit: bool,
+}
+
+/// The gateway's answer to a [`StepRequest`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Permit {
+    pub launch: Encoded<Launch>,
+    pub hops: Vec<Hop>,
+    pub width: NonZeroU32,
+    pub credentials: Credentials,
+}
+
+/// How `wikigate run` inside a job reaches the gateway. It is in a file that only the user can
+/// read.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JobAccess {
+    pub gateways: Vec<String>,
+    pub authority: String,
+    pub attempt: Attempt,
+    pub secret: String,
+}
+
+/// A message towards the root of a step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// Whole lines, unless a line is very long or is the last.
+    Output {
+        rank: Rank,
+        stream: Stream,
+        bytes: Bytes,
+    },
+    /// Rank 0 is ready for one more [`Down::Input`].
+    InputWanted,
+    Pmi(pmi::Up),
+    /// A rank ended with a status other than 0. A signal counts as 128 and its number.
+    RankFailed {
+        rank: Rank,
+        status: u8,
+    },
+    /// The step cannot go on.
+    Failed {
+        status: u8,
+        message: String,
+    },
+    /// Every process of this branch is gone. It is the last message.
+    Done,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Output,
+    Error,
+}
+
+/// A message from the root of a step, or from an agent to its own shim.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Down {
+    /// The next bytes of the [`Executable`].
+    Executable(Bytes),
+    /// Bytes for rank 0. An empty message ends the input.
+    Input(Bytes),
+    Pmi(pmi::Down),
+    /// A signal for every process, by a name such as `SIGINT`: numbers differ between machines.
+    Signal(String),
+    /// A line for the job's standard error.
+    Notice(String),
+    /// The exit status of a job that has no script. It follows [`Up::Done`].
+    JobEnded(u8),
+}
+
+impl Launch {
+    /// The name of the step's key-value store.
+    pub fn pmi_name(&self) -> String {
+        format!("wikigate-{}-{:x}", self.attempt, self.step)
+    }
+}
+
+impl Ticket {
+    pub fn hash_of(launch: &Encoded<Launch>) -> Bytes {
+        Bytes::copy_from_slice(blake3::hash(launch.bytes()).as_bytes())
+    }
+}
+
+impl Up {
+    pub fn failed(message: impl fmt::Display) -> Self {
+        Self::Failed {
+            status: 1,
+            message: message.to_string(),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Submitting jobs to the gateway's own queue.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// A job for a gateway that runs with `--queue`.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Submission {
+    /// The user to run as. Only the `admin` role may name another user than its own.
+    pub user: Option<String>,
+    /// The user to run as, if the caller has the `admin` role and gives no `user`.
+    pub login: Option<String>,
+    pub name: Option<String>,
+    /// It starts with `#!`. Its `#SBATCH` lines are read by `wikigate submit`, not by the gateway.
+    /// A job without a script waits for `wikigate run` to start its ranks.
+    #[schema(example = "#!/bin/sh\nhostname\n")]
+    pub script: Option<String>,
+    pub arguments: Vec<String>,
+    /// The absolute path of the folder that the job runs in.
+    #[schema(example = "/home/ada")]
+    pub directory: String,
+    pub environment: BTreeMap<String, String>,
+    /// By default 18, which is 022 in octal.
+    pub umask: Option<u32>,
+    /// The file for standard output. By default `wikigate-%j.out`.
+    pub output: Option<String>,
+    /// The file for standard error. By default the same as `output`.
+    pub error: Option<String>,
+    /// By default, one for each node.
+    pub tasks: Option<u32>,
+    pub min_nodes: Option<u32>,
+    pub max_nodes: Option<u32>,
+    pub cpus_per_task: Option<u32>,
+    /// For each node. 0 asks for all of a node's memory.
+    pub memory_mb: Option<u64>,
+    /// For each node.
+    #[schema(example = "gpu:2")]
+    pub gres: Option<String>,
+    pub time_limit_seconds: Option<u32>,
+    pub partition: Option<String>,
+    pub required_nodes: Option<String>,
+    pub excluded_nodes: Option<String>,
+    pub constraint: Option<String>,
+    pub exclusive: bool,
+    pub hold: bool,
+    /// If a node is lost, end the job and do not start it again.
+    pub no_requeue: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Submitted {
+    #[schema(example = "7")]
+    pub id: String,
+}

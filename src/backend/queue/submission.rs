@@ -1,0 +1,240 @@
+//! Checks a submission, and turns it into what the queue stores.
+
+use std::{path::Path, sync::Arc};
+
+use nix::unistd::{Group, User};
+use wikigate_core::{
+    hostlist::{Hostlist, excerpt},
+    inventory::Gres,
+    job::{Constraint, Memory, Request},
+};
+use wikigate_queue::{Holder, Payload, Record};
+use wikigate_wire::launch::{Context, Script};
+
+use crate::{
+    api::Submission,
+    service::{Error, Result},
+};
+
+/// With its environment and as JSON, a script must fit the body of a request.
+pub const MAX_SCRIPT_BYTES: usize = 512 << 10;
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_NODES: usize = 100_000;
+const DEFAULT_OUTPUT: &str = "wikigate-%j.out";
+const DEFAULT_UMASK: u32 = 0o022;
+
+#[derive(Debug, thiserror::Error)]
+enum Flaw {
+    #[error("{0} must have 1 to {1} bytes, and no control characters")]
+    BadText(&'static str, usize),
+    #[error("{:?} is not the name of a user", excerpt(.0))]
+    BadUser(String),
+    #[error("directory must be an absolute path")]
+    RelativeDirectory,
+    #[error("{0} must be at least 1")]
+    Zero(&'static str),
+    #[error("{0}: {1}")]
+    Field(&'static str, String),
+    #[error("the job needs at least {least} nodes, and asks for at most {most}")]
+    NodeCounts { least: u64, most: u64 },
+    #[error("{tasks} tasks are too few for {nodes} nodes")]
+    TooFewTasks { tasks: u64, nodes: u64 },
+    #[error("the script must start with #!, as in #!/bin/sh")]
+    NoInterpreter,
+    #[error("the script is over the limit of {MAX_SCRIPT_BYTES} bytes")]
+    LongScript,
+    #[error("an argument or a variable holds a NUL, or a variable's name is empty or holds `=`")]
+    BadEnvironment,
+}
+
+/// A job without a script has no payload.
+pub(super) async fn check(
+    user: String,
+    submission: Submission,
+) -> Result<(Record, Option<Payload>)> {
+    let mut record = record(user, &submission)?;
+    let payload = payload(submission)?;
+    payload.iter().try_for_each(Payload::check)?;
+
+    let user = record.user.clone();
+    let group = tokio::task::spawn_blocking(move || primary_group(&user)).await;
+    record.group = group.ok().flatten().unwrap_or_else(|| record.user.clone());
+    Ok((record, payload))
+}
+
+/// It is only shown to the scheduler. The nodes look the user up for themselves, so a gateway that
+/// does not know the site's users can still take their jobs.
+fn primary_group(user: &str) -> Option<String> {
+    let user = User::from_name(user).ok()??;
+    Some(Group::from_gid(user.gid).ok()??.name)
+}
+
+fn record(user: String, submission: &Submission) -> Result<Record, Flaw> {
+    let is_fit_for_name =
+        |character: char| character.is_alphanumeric() || "._-@$".contains(character);
+    if user.is_empty() || user.len() > MAX_NAME_BYTES || !user.chars().all(is_fit_for_name) {
+        return Err(Flaw::BadUser(user));
+    }
+    if !Path::new(&submission.directory).is_absolute() {
+        return Err(Flaw::RelativeDirectory);
+    }
+
+    let has_script = submission.script.is_some();
+    Ok(Record {
+        name: text(
+            "name",
+            submission.name.as_deref().unwrap_or("script"),
+            MAX_NAME_BYTES,
+        )?,
+        user,
+        directory: text("directory", &submission.directory, MAX_PATH_BYTES)?,
+        has_script,
+        restartable: has_script && !submission.no_requeue,
+        request: Arc::new(request(submission)?),
+        time_limit_seconds: positive("time_limit_seconds", submission.time_limit_seconds)?,
+        holder: submission.hold.then_some(Holder::Owner),
+        ..Record::default()
+    })
+}
+
+fn request(submission: &Submission) -> Result<Request, Flaw> {
+    let (required_nodes, required_count) =
+        hostlist("required_nodes", submission.required_nodes.as_deref())?;
+    let (excluded_nodes, _) = hostlist("excluded_nodes", submission.excluded_nodes.as_deref())?;
+
+    let min_nodes = positive("min_nodes", submission.min_nodes)?
+        .unwrap_or(1)
+        .max(required_count);
+    let max_nodes = positive("max_nodes", submission.max_nodes)?;
+    if let Some(most) = max_nodes.filter(|&most| most < min_nodes) {
+        return Err(Flaw::NodeCounts {
+            least: min_nodes,
+            most,
+        });
+    }
+    let tasks = positive("tasks", submission.tasks)?;
+    if let Some(tasks) = tasks.filter(|&tasks| tasks < min_nodes) {
+        return Err(Flaw::TooFewTasks {
+            tasks,
+            nodes: min_nodes,
+        });
+    }
+
+    let partition = submission
+        .partition
+        .as_deref()
+        .map(|name| text("partition", name, MAX_NAME_BYTES));
+    let constraint = submission
+        .constraint
+        .as_deref()
+        .map(|words| text("constraint", words, MAX_PATH_BYTES));
+    let gres = Gres::parse_list(submission.gres.as_deref().unwrap_or_default());
+    let cpus_per_task = positive("cpus_per_task", submission.cpus_per_task)?.unwrap_or(1);
+
+    Ok(Request {
+        partitions: partition
+            .transpose()?
+            .iter()
+            .flat_map(|list| list.split(',').map(str::to_owned))
+            .collect(),
+        tasks: tasks.unwrap_or(min_nodes),
+        tasks_follow_nodes: tasks.is_none(),
+        cpus_per_task,
+        min_cpus_per_node: cpus_per_task,
+        min_nodes,
+        max_nodes,
+        exclusive: submission.exclusive,
+        memory: match submission.memory_mb {
+            None => Memory::Unset,
+            Some(0) => Memory::WholeNode,
+            Some(megabytes) => Memory::PerNode(megabytes),
+        },
+        constraint: Constraint(constraint.transpose()?.unwrap_or_default()),
+        gres_per_node: gres.map_err(|error| Flaw::Field("gres", error.to_string()))?,
+        required_nodes,
+        excluded_nodes,
+        ..Request::default()
+    })
+}
+
+fn payload(submission: Submission) -> Result<Option<Payload>, Flaw> {
+    let Some(script) = submission.script else {
+        return Ok(None);
+    };
+    if script.len() > MAX_SCRIPT_BYTES {
+        return Err(Flaw::LongScript);
+    }
+    if !script.starts_with("#!") {
+        return Err(Flaw::NoInterpreter);
+    }
+
+    let mut values = submission
+        .arguments
+        .iter()
+        .chain(submission.environment.values());
+    let mut names = submission.environment.keys();
+    if values.any(|value| value.contains('\0'))
+        || names.any(|name| name.is_empty() || name.contains(['\0', '=']))
+    {
+        return Err(Flaw::BadEnvironment);
+    }
+
+    let output = submission.output.as_deref().unwrap_or(DEFAULT_OUTPUT);
+    Ok(Some(Payload {
+        script: Script {
+            text: script,
+            arguments: submission.arguments,
+            output: text("output", output, MAX_PATH_BYTES)?,
+            error: text(
+                "error",
+                submission.error.as_deref().unwrap_or(output),
+                MAX_PATH_BYTES,
+            )?,
+        },
+        context: Context {
+            directory: submission.directory,
+            environment: submission.environment.into_iter().collect(),
+            umask: submission.umask.unwrap_or(DEFAULT_UMASK),
+        },
+    }))
+}
+
+fn text(field: &'static str, text: &str, limit: usize) -> Result<String, Flaw> {
+    if text.is_empty() || text.len() > limit || text.contains(char::is_control) {
+        return Err(Flaw::BadText(field, limit));
+    }
+    Ok(text.to_owned())
+}
+
+fn positive(field: &'static str, count: Option<u32>) -> Result<Option<u64>, Flaw> {
+    match count {
+        Some(0) => Err(Flaw::Zero(field)),
+        _ => Ok(count.map(u64::from)),
+    }
+}
+
+/// The folded list, and how many nodes it names.
+fn hostlist(field: &'static str, text: Option<&str>) -> Result<(String, u64), Flaw> {
+    let Some(text) = text else {
+        return Ok((String::new(), 0));
+    };
+
+    let hostlist = text
+        .parse::<Hostlist>()
+        .map_err(|error| Flaw::Field(field, error.to_string()))?;
+    if hostlist.count() > MAX_NODES {
+        return Err(Flaw::Field(
+            field,
+            format!("it names more than {MAX_NODES} nodes"),
+        ));
+    }
+    let names = hostlist.sorted();
+    Ok((wikigate_core::hostlist::fold(&names), names.len() as u64))
+}
+
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        Self::Invalid(flaw.to_string())
+    }
+}

@@ -1,0 +1,162 @@
+//! Submitting jobs, and whose jobs a caller may act on.
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::{FromRequestParts, Path, State},
+    http::{StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+use wikigate_core::{actor::Actor, job::JobId};
+use wikigate_wire::Encoded;
+
+use super::{
+    App,
+    access::Known,
+    problem::{Problem, Result},
+    query::{Query, json_body},
+};
+use crate::{
+    api::{Caller, Role, Submission, Submitted},
+    backend::queue::Queue,
+    service::{Error, jobs::JobError},
+};
+
+const MESSAGE_PACK: &str = "application/vnd.msgpack";
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(submit))
+        .routes(routes!(permit_step))
+}
+
+/// Submit a job
+///
+/// The gateway must run with `--queue`. The job runs as the user whose token this is. The `admin`
+/// role may name any user. A job that no node could ever run is refused.
+#[utoipa::path(post, path = "/v1/jobs", tag = "jobs", operation_id = "submit_job",
+    request_body = Submission,
+    security(("token" = ["user"]), ("token" = ["admin"])),
+    responses((status = 201, description = "The job is stored", body = Submitted)))]
+async fn submit(
+    State(app): State<App>,
+    Known(caller): Known,
+    _: Query,
+    body: Bytes,
+) -> Result<Response> {
+    let submission: Submission = json_body(&body)?;
+    let queue = active_queue(&app)?;
+    let user = user_to_run_as(&caller, &submission)?;
+
+    let id = queue.submit(&caller.actor(), user, submission).await?;
+    let submitted = Submitted { id: id.to_string() };
+    Ok((StatusCode::CREATED, Json(submitted)).into_response())
+}
+
+/// Allow a step
+///
+/// This is how `wikigate run` gets the tickets for its ranks. Both bodies are messages of the
+/// agents' protocol, and are not for other programs.
+#[utoipa::path(post, path = "/v1/jobs/{id}/steps", tag = "jobs", operation_id = "permit_step",
+    params(("id" = String, Path, example = "7")),
+    request_body(content = Vec<u8>, content_type = MESSAGE_PACK),
+    security(("token" = ["user"]), ("token" = ["admin"])),
+    responses(
+        (status = 200, description = "The tickets", body = Vec<u8>, content_type = MESSAGE_PACK),
+        (status = 202, description = "The job has not started yet: ask again")))]
+async fn permit_step(
+    State(app): State<App>,
+    Known(caller): Known,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Result<Response> {
+    let queue = active_queue(&app)?;
+    let id = id.parse().map_err(Problem::bad_request)?;
+    require_owner_or(Role::Admin, &app, &caller, id)?;
+    let request = Encoded::from_bytes(body)
+        .decode()
+        .map_err(Problem::bad_request)?;
+
+    let Some(permit) = queue.permit_once_started(id, request).await? else {
+        return Ok(StatusCode::ACCEPTED.into_response());
+    };
+    let permit = Encoded::new(&permit).map_err(Problem::bad_request)?;
+    Ok((
+        [(header::CONTENT_TYPE, MESSAGE_PACK)],
+        permit.bytes().to_vec(),
+    )
+        .into_response())
+}
+
+/// An operator, or the user whose job the path names.
+pub(super) struct OwnerOrOperator(pub Actor);
+
+impl FromRequestParts<App> for OwnerOrOperator {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let Known(caller) = Known::from_request_parts(parts, app).await?;
+        let Path(id) = Path::<String>::from_request_parts(parts, app)
+            .await
+            .map_err(Problem::bad_request)?;
+
+        require_owner_or(
+            Role::Operate,
+            app,
+            &caller,
+            id.parse().map_err(Problem::bad_request)?,
+        )?;
+        Ok(Self(caller.actor()))
+    }
+}
+
+/// Slurm has its own idea of what a user may do, so only the queue's jobs have owners here.
+fn require_owner_or(role: Role, app: &App, caller: &Caller, id: JobId) -> Result<()> {
+    if caller.role != Role::User || app.queue.is_none() {
+        return super::access::require(role, caller);
+    }
+
+    let jobs = app.service.jobs.jobs()?;
+    let job = jobs
+        .all
+        .get(&id)
+        .ok_or(Error::from(JobError::NoSuchJob(id)))?;
+    if job.user != caller.name {
+        return Err(forbidden(format!("job {id} is not {}'s", caller.name)));
+    }
+    Ok(())
+}
+
+fn user_to_run_as(caller: &Caller, submission: &Submission) -> Result<String> {
+    let named = submission.user.as_ref();
+    match caller.role {
+        Role::Admin => {
+            let user = named.or(submission.login.as_ref()).cloned();
+            user.ok_or_else(|| Problem::bad_request("name the user that the job runs as"))
+        }
+        Role::User if named.is_none_or(|user| *user == caller.name) => Ok(caller.name.clone()),
+        Role::User => Err(forbidden(
+            "only the admin role may submit as another user".into(),
+        )),
+        Role::Read | Role::Operate => Err(forbidden(format!(
+            "this needs the role user or admin, and the token {} has {}",
+            caller.name,
+            caller.role.name()
+        ))),
+    }
+}
+
+fn active_queue(app: &App) -> Result<&Queue> {
+    let queue = app.queue.as_deref();
+    let queue = queue
+        .ok_or_else(|| Problem::new(StatusCode::CONFLICT, "the gateway runs without --queue"))?;
+
+    // A replica that stands by refuses here, and names the active one.
+    app.service.jobs.jobs()?;
+    Ok(queue)
+}
+
+fn forbidden(detail: String) -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, detail)
+}

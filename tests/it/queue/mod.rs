@@ -1,0 +1,31 @@
+//! `serve --queue`, with real agents and real processes.
+
+mod faults;
+mod mpi;
+mod run;
+mod scheduler;
+mod submit;
+mod trust;
+
+use std::time::Duration;
+
+use crate::support::{queue::Site, wait_until};
+
+/// A shell loop that adds a line to the file `$1` many times a second.
+const TICKER: &str = "tick() { while :; do echo >>$1; sleep 0.02; done; }";
+
+/// Waits until a ticker has stood still for a while.
+#[track_caller]
+fn await_paused(site: &Site, file: &str) {
+    wait_until("the job to pause", || {
+        let before = site.read(file);
+        std::thread::sleep(Duration::from_secs(1));
+        site.read(file) == before
+    });
+}
+
+#[track_caller]
+fn await_ticking(site: &Site, file: &str) {
+    let before = site.read(file);
+    wait_until("the job to go on", || site.read(file) != before);
+}

@@ -1,0 +1,83 @@
+//! Real MPI and PMI libraries. Each program in `tests/ranks` says at its top what it prints.
+
+use std::process::Command;
+
+use crate::support::{
+    Setup, assert_has,
+    queue::{Site, stderr, stdout},
+    run,
+};
+
+/// A program and its arguments, its ranks, a line that it prints, and its exit status.
+type Case = (&'static str, u32, &'static str, i32);
+
+const ALLREDUCE: Case = ("mpi_allreduce", 8, "allreduce ok size=8 sum=28 nodes=4", 0);
+const ABORT: Case = ("mpi_abort", 4, "abort rank=3 code=7", 7);
+const NAMES: Case = ("mpi_names", 4, "names ok found=4 gone=4", 0);
+
+/// The tree has forwarders, so fences are merged on the way.
+fn check(compiler: &str, libraries: &[&str], cases: &[Case]) {
+    let site = Site::start(Setup::new().set("tree_width", 2), 4);
+
+    for &(words, ranks, line, status) in cases {
+        let mut words = words.split(' ');
+        let name = words.next().unwrap();
+        let source = format!("{}/tests/ranks/{name}.c", env!("CARGO_MANIFEST_DIR"));
+        run(Command::new(compiler)
+            .args([&source, "-o"])
+            .arg(site.path(name))
+            .args(libraries));
+
+        let mut command =
+            site.command(&["run", "-N4", &format!("-n{ranks}"), "--overcommit", "-t1"]);
+        // Open MPI does not use loopback between nodes unless it is told to.
+        command.env("OMPI_MCA_btl_tcp_if_include", "lo");
+        let output = command.arg(site.path(name)).args(words).output().unwrap();
+
+        let printed = stdout(&output) + &stderr(&output);
+        assert_has(&printed, line);
+        assert!(!printed.contains("BAD"), "{printed}");
+        assert_eq!(output.status.code(), Some(status), "{printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs MPICH"]
+fn mpich_programs_run() {
+    check("mpicc.mpich", &[], &[ALLREDUCE, ABORT, NAMES]);
+}
+
+#[test]
+#[ignore = "needs an MPICH that can spawn, whose compiler MPICC names"]
+fn mpich_programs_spawn_others() {
+    let compiler =
+        std::env::var("MPICC").expect("MPICC names the compiler of an MPICH that can spawn");
+    let cases = [
+        ("mpi_spawn", 4, "spawn ok children=2 good=2", 0),
+        ("mpi_spawn multiple", 4, "spawn ok children=3 good=3", 0),
+    ];
+    check(&compiler, &[], &cases);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn open_mpi_programs_run_as_one_job() {
+    check("mpicc.openmpi", &[], &[ALLREDUCE, ABORT]);
+}
+
+#[test]
+#[ignore = "needs libpmi2"]
+fn programs_that_use_slurms_libpmi2_run() {
+    let cases = [
+        ("pmi2_kvs", 8, "pmi2 ok size=8 map=(vector,(0,4,2))", 0),
+        (
+            "pmi2_kvs semicolons",
+            8,
+            "pmi2 ok size=8 map=(vector,(0,4,2))",
+            0,
+        ),
+        ("pmi2_spawn", 4, "pmi2-spawn ok children=2", 0),
+        ("pmi1_bench", 128, "pmi1 ok size=128", 0),
+    ];
+    check("cc", &["-lpmi2"], &cases);
+}
