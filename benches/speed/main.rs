@@ -6,6 +6,7 @@ mod clusters;
 mod commands;
 mod history;
 mod http;
+mod queue;
 mod readers;
 mod scale;
 mod slurm;
@@ -38,6 +39,9 @@ const PARTS: &[(&str, fn())] = &[
     ("limited-links", agents::limited_links),
     ("stragglers", agents::stragglers),
     ("reports", agents::reports),
+    ("ranks", queue::ranks),
+    ("small-jobs", queue::small_jobs),
+    ("fence", queue::fence),
 ];
 
 /// Runs the parts that the arguments name, or all of them.
