@@ -259,7 +259,7 @@ async fn wiki_text(
     let published = app.service.inventory.published();
     let snapshot = &published.snapshot;
     let since = UnixSeconds(options.since.unwrap_or(0));
-    let level = Level::since(since.0, published.changed_at.0, published.resized_at.0);
+    let level = Level::since(since, published.changed_at, published.resized_at);
 
     let replies = &app.service.inventory.replies;
     let listing = |style| replies.listing(snapshot.clone(), &filter, View::Text(style, level));

@@ -71,7 +71,7 @@ impl Socket {
             .map_err(refusal)?;
         let published = self.inventory.published();
         let snapshot = &published.snapshot;
-        let level = Level::since(since.0, published.changed_at.0, published.resized_at.0);
+        let level = Level::since(since, published.changed_at, published.resized_at);
         let style = Style::Wiki(asker.dialect);
 
         let is_maui = asker.dialect == Dialect::Maui && asker.client.is_scheduler();

@@ -18,6 +18,15 @@ impl Slurm {
         self.scontrol(&["hold", &id.to_string()]).await
     }
 
+    /// Holds a job whose hold Slurm has lifted, with the kind of hold that it had.
+    pub async fn hold_as_before(&self, known: &SlurmJob) -> Result<()> {
+        if known.administrator_holds() {
+            self.hold_as_administrator(known.job.id).await
+        } else {
+            self.hold_for_scheduler(&[known.job.id]).await
+        }
+    }
+
     /// Lets Slurm start the jobs by itself.
     pub async fn release(&self, ids: &[JobId]) -> Result<()> {
         self.scontrol(&["release", &join(ids)]).await

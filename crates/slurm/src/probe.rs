@@ -12,7 +12,7 @@ use wikigate_core::{
 
 use crate::{
     Error, HELD_BY_ADMINISTRATOR, Result, Slurm, SlurmJob,
-    jobs::{has_owner_hold, phase, refolded},
+    jobs::{has_owner_hold, phase, refolded, says_requeued_held},
     programs::finish,
     reading::join,
 };
@@ -200,7 +200,7 @@ impl Probe {
 
     /// After `scontrol requeuehold` or a failed launch, this text takes the place of every reason until the next start.
     pub fn was_requeued_held(&self) -> bool {
-        self.reason.contains("requeued") && self.reason.contains("held")
+        says_requeued_held(&self.reason)
     }
 
     /// Whether an earlier reading of the job can still be acted on.

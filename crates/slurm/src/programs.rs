@@ -72,15 +72,20 @@ impl Error {
 
 /// The last line. The ones before it are complaints about slurm.conf, which matter only when they are fatal.
 fn summary(text: &str) -> String {
-    let mut lines = text
-        .lines()
-        .rev()
-        .filter(|line| !line.trim().is_empty() && !line.starts_with('*'));
-    let last = lines.next().unwrap_or("the command failed without a word");
+    let mut lines = text.lines().rev().filter(|line| !is_noise(line));
+    let last = lines
+        .next()
+        .or(text.lines().next())
+        .unwrap_or("the command failed without a word");
     let cause = lines
         .next()
         .filter(|_| last.contains("Unable to process configuration"));
     cause.unwrap_or(last).chars().take(300).collect()
+}
+
+/// After a hold or a release has failed, scontrol adds a line about suspending, which may even say that all is well.
+fn is_noise(line: &str) -> bool {
+    line.trim().is_empty() || line.starts_with('*') || line.starts_with("slurm_suspend error")
 }
 
 #[derive(Debug, Clone)]

@@ -1,6 +1,6 @@
 //! Finding out what a site's `job_submit.lua` does to a new job.
 
-use crate::{Error, Result, Slurm, site::Line};
+use crate::{Error, Result, Slurm, programs::Output, site::Line};
 
 /// The version of `deploy/slurm/job_submit.lua`.
 pub const RULES_VERSION: u32 = 2;
@@ -17,34 +17,23 @@ pub struct Verdict {
 }
 
 impl Slurm {
-    /// Submits a job that could not start for a year, and cancels it if Slurm takes it.
-    ///
-    /// The script answers before Slurm looks for an association, which SlurmUser often lacks.
-    pub async fn try_rules(&self, partition: &str) -> Result<Verdict> {
-        let options = [
-            &format!("--job-name={QUESTION}"),
-            &format!("--comment={QUESTION}"),
-            &format!("--partition={partition}"),
-            "--parsable",
-            "--begin=now+52weeks",
-            "--time=1",
-            "--output=/dev/null",
-            "--wrap=true",
-        ];
-        let output = self.output("sbatch", &options).await?;
+    /// The version of the script that is in force, if it is one that answers. Nothing is submitted.
+    pub async fn rules_version(&self) -> Result<Option<u32>> {
+        let output = self.ask_rules("--test-only").await?;
+        match answer(&output) {
+            Some(verdict) => Ok(verdict.version),
+            None => match output.into_text() {
+                Ok(_) | Err(Error::Refused(_)) => Ok(None),
+                Err(error) => Err(error),
+            },
+        }
+    }
 
-        if let Some(answer) = output
-            .errors
-            .lines()
-            .find(|line| line.contains("wikigate rules:"))
-            .map(Line)
-        {
-            return Ok(Verdict {
-                version: answer
-                    .get("version")
-                    .and_then(|version| version.parse().ok()),
-                is_kept: answer.get("kept") == Some("true"),
-            });
+    /// Submits a job that could not start for a year, and cancels it if Slurm takes it.
+    pub async fn try_rules(&self, partition: &str) -> Result<Verdict> {
+        let output = self.ask_rules(&format!("--partition={partition}")).await?;
+        if let Some(verdict) = answer(&output) {
+            return Ok(verdict);
         }
 
         let text = output.into_text()?;
@@ -59,6 +48,34 @@ impl Slurm {
             is_kept: probe?.is_some_and(|probe| probe.is_held),
         })
     }
+
+    /// The script answers before Slurm looks for an association, which SlurmUser often lacks.
+    async fn ask_rules(&self, option: &str) -> Result<Output> {
+        let options = [
+            &format!("--job-name={QUESTION}"),
+            &format!("--comment={QUESTION}"),
+            option,
+            "--parsable",
+            "--begin=now+52weeks",
+            "--time=1",
+            "--output=/dev/null",
+            "--wrap=true",
+        ];
+        self.output("sbatch", &options).await
+    }
+}
+
+fn answer(output: &Output) -> Option<Verdict> {
+    let line = Line(
+        output
+            .errors
+            .lines()
+            .find(|line| line.contains("wikigate rules:"))?,
+    );
+    Some(Verdict {
+        version: line.get("version").and_then(|version| version.parse().ok()),
+        is_kept: line.get("kept") == Some("true"),
+    })
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use super::{SlurmBackend, within};
 use crate::service::jobs::{Claim, JobError, Order};
 
 /// For what follows a command that has taken effect. The next poll makes up for anything that takes longer.
-const FOLLOW_UP_WITHIN: Duration = Duration::from_secs(2);
+pub(super) const FOLLOW_UP_WITHIN: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 const NOT_OVER: [Phase; 3] = [Phase::Pending, Phase::Running, Phase::Suspended];
 
@@ -52,7 +52,7 @@ impl SlurmBackend {
             Command::Hold => self.hold(claim).await,
             Command::Release => self.release(claim, &known).await,
             Command::Suspend => self.suspend(claim, &job).await,
-            Command::Resume => self.resume(claim, &job).await,
+            Command::Resume => self.resume(claim, &known).await,
             Command::Requeue => self.requeue(claim, &known).await,
             Command::Modify(changes) => self.modify(claim, &known, changes).await,
             Command::Notify(text) => Ok(self.slurm.notify(id, text).await?),
@@ -93,6 +93,9 @@ impl SlurmBackend {
             self.slurm.set_owner_hold(known, false).await?;
         }
         if self.is_managed(&known.job) {
+            if !known.is_adopted() {
+                self.slurm.mark_adopted(known).await?;
+            }
             self.slurm.hold_for_scheduler(&[claim.id]).await?;
         } else {
             self.slurm.release(&[claim.id]).await?;
@@ -113,7 +116,8 @@ impl SlurmBackend {
         Ok(())
     }
 
-    async fn resume(&self, claim: &Claim<'_>, job: &Job) -> Result<()> {
+    async fn resume(&self, claim: &Claim<'_>, known: &SlurmJob) -> Result<()> {
+        let job = &known.job;
         self.slurm.resume(claim.id).await?;
         self.publish_change(claim, |job| {
             job.phase = Phase::Running;
@@ -122,8 +126,7 @@ impl SlurmBackend {
 
         // Resuming lifts the hold that keeps a requeued job from starting by itself.
         if self.is_managed(job)
-            && let Err(error) =
-                within(FOLLOW_UP_WITHIN, self.slurm.hold_for_scheduler(&[claim.id])).await
+            && let Err(error) = within(FOLLOW_UP_WITHIN, self.slurm.hold_as_before(known)).await
         {
             tracing::warn!("the resumed job is left for the poller to hold: {error}");
         }
@@ -230,7 +233,12 @@ impl SlurmBackend {
     /// A job's holds depend on all the others.
     fn assess(&self, id: JobId) -> Option<(Job, SlurmJob)> {
         let queue = lock(&self.queue);
-        let jobs = queue.assess(&self.conditions.load(), &self.nodes.snapshot(), now());
+        let jobs = queue.assess(
+            &self.conditions.load(),
+            &self.nodes.snapshot(),
+            &self.board.jobs(),
+            now(),
+        );
         Some((
             jobs.into_iter().find(|job| job.id == id)?,
             queue.get(id)?.clone(),

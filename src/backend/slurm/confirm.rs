@@ -115,8 +115,15 @@ impl SlurmBackend {
     }
 
     fn advance(&self, ids: &[JobId], done: slurm::Result<()>) {
-        if let Err(error) = &done {
-            tracing::warn!("a step in the start of {} jobs failed: {error}", ids.len());
+        match &done {
+            Ok(()) => {}
+            // This is usual for a job that has just ended, and the next look shows how things stand.
+            Err(slurm::Error::Refused(why)) => {
+                tracing::debug!("Slurm refused a step of a start: {why}")
+            }
+            Err(error) => {
+                tracing::warn!("a step in the start of {} jobs failed: {error}", ids.len())
+            }
         }
 
         let event = done.map_or_else(Event::Failed, |()| Event::Done);

@@ -1,10 +1,11 @@
 //! MODIFYJOB. An update can fail and still apply, or succeed and not apply, so each change is read back.
 
+use tokio::time::timeout;
 use wikigate_core::job::{JobId, Modification, Phase};
 use wikigate_host::{lock, now};
 use wikigate_slurm::{self as slurm, OWNER_HOLD, SlurmJob, modification_field, shows};
 
-use super::SlurmBackend;
+use super::{SlurmBackend, commands::FOLLOW_UP_WITHIN};
 use crate::service::jobs::{Claim, JobError};
 
 /// Some releases fail a change at random.
@@ -35,22 +36,20 @@ impl SlurmBackend {
                 Err(slurm::Error::Refused(why)) => Some(why),
                 Err(unknown) => return Err(unknown.into()),
             };
-            if refusal.is_none() {
-                self.remember_node_count(id, &left).await?;
+            if refusal.is_none()
+                && let Err(error) = self.remember_node_count(id, &left).await
+            {
+                tracing::warn!("the job's new count of nodes is not stored: {error}");
             }
 
-            let changed = match self.reread(claim).await {
-                Ok((_, changed)) => changed,
-                Err(error) if refusal.is_none() => {
+            let changed = match (self.read_back(claim, known).await, &refusal) {
+                (Ok(changed), _) => changed,
+                (Err(error), Some(_)) => return Err(error),
+                (Err(error), None) => {
                     tracing::warn!("Slurm took the change, which could not be read back: {error}");
                     return Ok(());
                 }
-                Err(error) => return Err(error),
             };
-            if known.is_held && !changed.is_held {
-                self.slurm.hold_for_scheduler(&[id]).await?;
-            }
-
             left.retain(|change| !shows(&changed, change, now()).unwrap_or(refusal.is_none()));
             if left.is_empty() {
                 return Ok(());
@@ -66,6 +65,20 @@ impl SlurmBackend {
             "Slurm did not change {} of job {id}: {why}",
             names.join(", ")
         )))
+    }
+
+    /// The job after a change. Some changes lift its hold, which is then put back.
+    async fn read_back(&self, claim: &Claim<'_>, before: &SlurmJob) -> Result<SlurmJob, JobError> {
+        let work = async {
+            let (_, changed) = self.reread(claim).await?;
+            if before.is_held && !changed.is_held {
+                self.slurm.hold_as_before(before).await?;
+            }
+            Ok(changed)
+        };
+        timeout(FOLLOW_UP_WITHIN, work)
+            .await
+            .unwrap_or_else(|_| Err(slurm::Error::no_reply().into()))
     }
 
     /// The change as Slurm is to be given it, if it is allowed.

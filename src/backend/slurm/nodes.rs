@@ -194,7 +194,9 @@ impl SlurmBackend {
             };
             sent.as_ref().map(|()| pending).map_err(|_| error)
         })?;
-        sent?;
+        if let Err(refusal) = sent {
+            return Err(partly_done(&refusal, &outcome));
+        }
 
         let named = before
             .iter()
@@ -307,6 +309,23 @@ impl SlurmBackend {
         });
         change.await
     }
+}
+
+/// Slurm can take a command for some nodes and refuse it for others.
+fn partly_done(refusal: &slurm::Error, outcome: &Outcome) -> Error {
+    let changed: Vec<_> = outcome
+        .changes
+        .iter()
+        .map(|change| change.nodes.as_str())
+        .collect();
+    if changed.is_empty() {
+        return refusal.clone().into();
+    }
+    Error::Conflict(format!(
+        "{refusal}; {} nodes did change: {}",
+        outcome.changed,
+        excerpt(&changed.join(","))
+    ))
 }
 
 /// Brings a node up to date. A reason that has not changed keeps its author and its time.

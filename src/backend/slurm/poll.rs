@@ -28,6 +28,8 @@ pub(super) const MAX_NAMED_JOBS: usize = 1000;
 pub(super) struct Installation {
     pub version: Version,
     pub config: Config,
+    /// The `job_submit.lua` in force marks each job that it holds, as its first version did not.
+    rules_mark_jobs: bool,
     read_at: Instant,
 }
 
@@ -79,7 +81,7 @@ impl SlurmBackend {
             .conditions_read_at
             .is_none_or(|at| at.elapsed() > CONDITIONS_LIFETIME)
         {
-            let conditions = self.read_conditions(&installation.config, memory).await?;
+            let conditions = self.read_conditions(&installation, memory).await?;
             self.conditions.store(Arc::new(conditions));
             memory.conditions_read_at = Some(began);
         }
@@ -93,7 +95,8 @@ impl SlurmBackend {
         let before = self.board.jobs();
         let conditions = self.conditions.load_full();
         block_in_place(|| {
-            let jobs = lock(&self.queue).assess(&conditions, &self.nodes.snapshot(), now());
+            let jobs =
+                lock(&self.queue).assess(&conditions, &self.nodes.snapshot(), &before, now());
             self.board.publish_site(
                 conditions.site.clone(),
                 conditions.reservations.clone(),
@@ -119,8 +122,14 @@ impl SlurmBackend {
             return Ok(known);
         }
 
+        let config = within(SHORT_PATIENCE, self.slurm.config()).await?;
+        let rules_mark_jobs = config.has_lua()
+            && within(SHORT_PATIENCE, self.slurm.rules_version())
+                .await?
+                .is_some();
         let installation = Arc::new(Installation {
-            config: within(SHORT_PATIENCE, self.slurm.config()).await?,
+            config,
+            rules_mark_jobs,
             version: within(SHORT_PATIENCE, self.slurm.version()).await?,
             read_at: Instant::now(),
         });
@@ -133,9 +142,10 @@ impl SlurmBackend {
 
     async fn read_conditions(
         &self,
-        config: &Config,
+        installation: &Installation,
         memory: &mut Memory,
     ) -> slurm::Result<Conditions> {
+        let config = &installation.config;
         let mut limits = self.conditions.load().limits.clone();
         if !config.enforces_limits() {
             limits = Arc::default();
@@ -160,6 +170,7 @@ impl SlurmBackend {
             reservations: reservations.into(),
             licences: licences.into(),
             limits,
+            rules_mark_jobs: installation.rules_mark_jobs,
             exempt: self.settings.exclude_partitions.clone(),
         })
     }
@@ -167,7 +178,13 @@ impl SlurmBackend {
     /// Of a large queue, only the jobs that a quick look shows to have changed are read.
     async fn read_jobs(&self, version: Version, memory: &mut Memory) -> slurm::Result<()> {
         let began = Instant::now();
-        let earlier = memory.digests.take();
+        let mut earlier = memory.digests.take();
+        // A reading that overlapped a command was dropped for the command's job, whatever its digest said.
+        let commanded = lock(&self.queue).take_changed();
+        if let Some(digests) = &mut earlier {
+            digests.extend(commanded.into_iter().map(|number| (number, 0)));
+        }
+
         let is_large = lock(&self.queue).jobs().nth(LARGE_QUEUE).is_some();
         if is_large {
             memory.digests = Some(within(LONG_PATIENCE, self.slurm.digests()).await?);

@@ -5,12 +5,15 @@ use std::{sync::atomic::Ordering, time::Instant};
 use wikigate_core::job::{JobId, Phase};
 use wikigate_host::lock;
 use wikigate_slurm::{
-    IN_PROLOG, Queue, SlurmJob,
+    self as slurm, IN_PROLOG, Queue, SlurmJob,
     start::{Stage, Start},
 };
 
-use super::{SHORT_PATIENCE, SlurmBackend, poll::MAX_NAMED_JOBS, within};
+use super::{SHORT_PATIENCE, SlurmBackend, within};
 use crate::service::Result;
+
+/// Each may need a command of its own, and the next poll waits for them.
+const MAX_HOLDS_PER_POLL: usize = 200;
 
 impl SlurmBackend {
     pub(super) async fn reconcile(&self, polled_at: Instant) {
@@ -39,7 +42,6 @@ impl SlurmBackend {
             .filter_map(|id| self.board.claim_as_of(id, polled_at))
         {
             self.resume_start(claim.id);
-            self.start_begun.notify_one();
         }
     }
 
@@ -48,6 +50,7 @@ impl SlurmBackend {
         let mut queue = lock(&self.queue);
         if let Some(start) = unfinished_start(&queue, id) {
             queue.starts.insert(id, start);
+            self.start_begun.notify_one();
         }
     }
 
@@ -109,7 +112,7 @@ impl SlurmBackend {
             queue
                 .jobs()
                 .filter(has_slipped)
-                .take(MAX_NAMED_JOBS)
+                .take(MAX_HOLDS_PER_POLL)
                 .cloned()
                 .collect()
         };
@@ -123,14 +126,18 @@ impl SlurmBackend {
         }
 
         self.journal.require_term()?;
-        within(SHORT_PATIENCE, self.slurm.hold_for_scheduler(&ids)).await?;
-        drop(claims);
 
+        // A job that was held without the mark would pass for one that its owner holds.
         slipped.retain(|known| ids.contains(&known.job.id) && !known.is_adopted());
         for known in &slipped {
-            within(SHORT_PATIENCE, self.slurm.mark_adopted(known)).await?;
+            match within(SHORT_PATIENCE, self.slurm.mark_adopted(known)).await {
+                Err(slurm::Error::Refused(why)) => {
+                    tracing::debug!("job {} may have just ended: {why}", known.job.id)
+                }
+                marked => marked?,
+            }
         }
-        Ok(())
+        Ok(within(SHORT_PATIENCE, self.slurm.hold_for_scheduler(&ids)).await?)
     }
 }
 
@@ -141,9 +148,10 @@ fn unfinished_start(queue: &Queue, id: JobId) -> Option<Start> {
 
     match (record.stage, known.job.phase) {
         (Stage::Starting, _) => Some(Start::recover(record.clone())),
-        (Stage::Started, Phase::Pending) => {
-            Some(Start::after_requeue(record.clone(), known.has_failed))
-        }
+        (Stage::Started, Phase::Pending) => Some(Start::after_requeue(
+            record.clone(),
+            known.has_hold_from_failure(),
+        )),
         _ => None,
     }
 }

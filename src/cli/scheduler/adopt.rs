@@ -12,6 +12,9 @@ pub struct Adopt {
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// The jobs were held by the job_submit.lua of wikigate 0.1, so a hold without its mark is not an owner's
+    #[arg(long)]
+    upgrade: bool,
     #[command(flatten)]
     local: Local,
 }
@@ -30,13 +33,16 @@ impl Adopt {
 
             let mut progress = Progress::new(self.dry_run);
             for known in jobs.iter().filter(|known| needs_adopting(known)) {
+                let owner_holds = is_held_by_owner(known) && !self.upgrade;
                 let what = match known.job.phase {
-                    _ if is_held_by_owner(known) => "stays held by its owner",
-                    _ if known.is_held => "keeps its hold",
+                    _ if owner_holds || known.owner_holds() => "stays held by its owner",
+                    _ if known.is_parked() => "keeps its hold",
                     Phase::Pending => "waits for the scheduler",
                     _ => "runs on, and waits for the scheduler if it is requeued",
                 };
-                progress.job(known, what, adopt(&slurm, known)).await?;
+                progress
+                    .job(known, what, adopt(&slurm, known, owner_holds))
+                    .await?;
             }
             progress.finish("adopted")
         })
@@ -54,8 +60,8 @@ fn is_held_by_owner(known: &SlurmJob) -> bool {
 }
 
 /// In this order, a job is never taken for its owner's hold if the command is cut off and run again.
-async fn adopt(slurm: &Slurm, known: &SlurmJob) -> slurm::Result<()> {
-    if is_held_by_owner(known) {
+async fn adopt(slurm: &Slurm, known: &SlurmJob, owner_holds: bool) -> slurm::Result<()> {
+    if owner_holds {
         slurm.set_owner_hold(known, true).await?;
     }
     slurm.mark_adopted(known).await?;

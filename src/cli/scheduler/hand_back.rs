@@ -38,9 +38,9 @@ impl HandBack {
 
     async fn hand_back(&self, mut settings: Settings) -> Result<()> {
         let slurm = slurm_of(&settings);
-        let jobs = managed_jobs(&slurm, &settings).await?;
         let mut progress = Progress::new(self.dry_run);
         if self.dry_run {
+            let jobs = managed_jobs(&slurm, &settings).await?;
             hand_jobs_back(&slurm, &jobs, &HashMap::default(), &mut progress).await?;
             return progress.finish("handed back");
         }
@@ -50,8 +50,14 @@ impl HandBack {
             .await
             .context("stop the gateway first")?;
         require_no_follower(&store, &settings).await?;
+
+        // From here on, nobody else starts a job that is held.
+        let jobs = managed_jobs(&slurm, &settings).await?;
         let records = store.starts().await?.into_iter().collect();
         hand_jobs_back(&slurm, &jobs, &records, &mut progress).await?;
+        if progress.failed == 0 {
+            forget_starts(&store, &records).await?;
+        }
 
         // The services are opened as those of a gateway that does not follow Slurm, and that nobody can reach.
         settings.slurm = false;
@@ -66,6 +72,14 @@ impl HandBack {
         output::line("The nodes are no longer Slurm's")?;
         progress.finish("handed back")
     }
+}
+
+async fn forget_starts(store: &Store, records: &HashMap<JobId, Record>) -> Result<()> {
+    let mut writing = store.write().await?;
+    for id in records.keys() {
+        writing.remove_start(*id).await?;
+    }
+    Ok(writing.commit().await?)
 }
 
 async fn open_store(settings: &Settings) -> Result<Store> {
@@ -89,11 +103,11 @@ async fn require_rules_gone(slurm: &Slurm, settings: &Settings) -> Result<()> {
         .keys()
         .filter(|name| !settings.exclude_partitions.contains(name))
     {
-        // Slurm refuses the trial job only where the rules did not answer, and then they are gone.
-        let is_kept = slurm
-            .try_rules(name)
-            .await
-            .is_ok_and(|verdict| verdict.is_kept);
+        let is_kept = match slurm.try_rules(name).await {
+            // The rules would have answered before Slurm could refuse the trial job.
+            Err(slurm::Error::Refused(_)) => false,
+            verdict => verdict?.is_kept,
+        };
         ensure!(
             !is_kept,
             "new jobs in {name} are still held for the scheduler: take wikigate's rules out of job_submit.lua"
@@ -132,7 +146,7 @@ async fn hand_jobs_back(
     {
         let what = match known.job.phase {
             _ if known.owner_holds() => "stays held by its owner",
-            _ if known.administrator_holds() => "stays held by an administrator",
+            _ if known.is_parked() => "keeps its hold",
             Phase::Pending => "waits for Slurm",
             _ => "runs on",
         };
@@ -166,7 +180,7 @@ async fn hand_job_back(
     }
 
     // An owner's hold is a user's hold in Slurm too, which the owner can release once the mark is gone.
-    if known.is_held && !known.owner_holds() && !known.administrator_holds() {
+    if known.is_held && !known.owner_holds() && !known.is_parked() {
         slurm.release(&[id]).await?;
     }
     slurm.remove_marks(known).await

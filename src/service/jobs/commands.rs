@@ -27,8 +27,15 @@ impl Jobs {
         id: JobId,
         command: Command,
     ) -> Result<(), JobError> {
-        let backend = self.commanding_backend()?.clone();
         let span = tracing::info_span!("job_command", action = command.action(), job = %id, %actor);
+        let backend = self.commanding_backend().cloned().inspect_err(|error| {
+            // The history may be what is out of reach.
+            tracing::warn!(parent: &span, "the command was not tried: {error}");
+            if matches!(command, Command::Start { .. }) {
+                self.board.counts.count_refused(error.label());
+            }
+        })?;
+
         let jobs = self.clone();
         let (sender, mut outcome) = oneshot::channel();
 

@@ -234,7 +234,7 @@ fn a_job_is_not_held_again_until_its_prolog_is_over() {
 #[ignore = "needs Slurm"]
 fn an_administrators_hold_outlasts_a_requeue() {
     let site = Site::start();
-    let id = site.running(&[], "n1");
+    let id = site.running(&["--wrap=trap 'exit 1' TERM; sleep 300 & wait"], "n1");
     site.slurm.scontrol(&["hold", &id]);
 
     site.order(&format!("REQUEUEJOB ARG={id}"));

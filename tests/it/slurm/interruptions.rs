@@ -18,7 +18,7 @@ fn with_tripwire() -> Site {
         bin.join("scontrol"),
     )
     .unwrap();
-    for name in ["squeue", "sinfo", "scancel"] {
+    for name in ["squeue", "sbatch", "scancel"] {
         symlink(format!("/usr/bin/{name}"), bin.join(name)).unwrap();
     }
     Site::with(setup.set("slurm_bin", bin.display()).under(&["env", &path]))

@@ -224,7 +224,19 @@ fn compare(site: &Site, id: &str) -> Result<bool, String> {
 
 /// Slurm accepts some requests that it can never start, so a copy is tried in the partition that Slurm schedules.
 fn runs_under_slurm_alone(site: &Site, options: &[&str]) -> bool {
-    let id = site.slurm.submit(&[options, &["--partition=own"]].concat());
+    let options = [
+        &["--parsable", "--wrap=sleep 300"],
+        options,
+        &["--partition=own"],
+    ]
+    .concat();
+    let submitted = site.slurm.as_owner("sbatch", &options).output().unwrap();
+    if !submitted.status.success() {
+        return false;
+    }
+
+    let id = String::from_utf8_lossy(&submitted.stdout).trim().to_owned();
+    site.await_record(&id, "STATE=");
     wait_until("Slurm's verdict", || {
         site.slurm.show(&id, "%T %r") != "PENDING None"
     });

@@ -39,6 +39,10 @@ fn a_queue_is_adopted_and_handed_back_with_every_hold_kept() {
     assert_has(run(&mut setup.command(&["adopt"])), "0 jobs were adopted");
 
     let mut site = Site::on(slurm, setup.clone());
+    // After its restart, Slurm takes a moment to hear from its nodes.
+    for id in [&waiting, &newer] {
+        site.await_record(id, "STATE=Idle");
+    }
     let reasons = [&waiting, &owners, &administrators, &newer].map(|id| site.reason(id));
     assert_eq!(
         reasons,
@@ -74,6 +78,19 @@ fn a_queue_is_adopted_and_handed_back_with_every_hold_kept() {
     assert_eq!(site.slurm.show(&owners, "%r %k"), "JobHeldUser mine");
     run(&mut site.slurm.as_owner("scontrol", &["release", &owners]));
     site.slurm.await_shown(&owners, "%T", "RUNNING");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_that_was_held_before_the_rules_is_not_offered_until_a_person_says_whose_hold_it_is() {
+    let mut slurm = Slurm::start_with("");
+    let id = slurm.submit(&["--hold"]);
+    slurm.restart_with(|conf| conf + LUA);
+
+    let site = Site::on(slurm, Setup::new());
+    assert_has(site.reason(&id), "wikigate adopt");
+    site.gateway.cli(&["adopt", "--upgrade"]);
+    site.await_record(&id, "STATE=Idle");
 }
 
 #[test]

@@ -9,6 +9,8 @@ use crate::time::UnixSeconds;
 pub enum Hold {
     Owner,
     Administrator,
+    /// It was held before the scheduler took over, perhaps by its owner.
+    NotAdopted,
     Dependency,
     BeginTime,
     /// Its array runs at most this many tasks at a time.
@@ -41,6 +43,7 @@ impl Hold {
         match self {
             Self::Owner => "JobHeldUser",
             Self::Administrator => "JobHeldAdmin",
+            Self::NotAdopted => "NotAdopted",
             Self::Dependency => "Dependency",
             Self::BeginTime => "BeginTime",
             Self::ArrayLimit(_) => "JobArrayTaskLimit",
@@ -63,7 +66,11 @@ impl Hold {
     pub fn keeps_age(&self) -> bool {
         !matches!(
             self,
-            Self::Owner | Self::Administrator | Self::Dependency | Self::BeginTime
+            Self::Owner
+                | Self::Administrator
+                | Self::NotAdopted
+                | Self::Dependency
+                | Self::BeginTime
         )
     }
 }
@@ -73,6 +80,7 @@ impl fmt::Display for Hold {
         let text = match self {
             Self::Owner => "held by its owner",
             Self::Administrator => "held by an administrator",
+            Self::NotAdopted => "it was held before the scheduler took over: see `wikigate adopt`",
             Self::Dependency => "it waits for another job",
             Self::BeginTime => "its begin time has not come",
             Self::PartitionDown => "its partition is down",

@@ -171,3 +171,56 @@ fn harmless(text: &str) -> String {
         .take(MAX_TEXT_CHARS)
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{
+        JobList,
+        examples::{NOW, gres, job, list, nodes, running},
+    };
+
+    fn reply(jobs: &JobList, earlier: &Ledger) -> (String, Ledger) {
+        super::jobs(&JobQuery::all(jobs, NOW), HostFormat::Tasks, earlier)
+    }
+
+    #[test]
+    fn a_waiting_job_has_its_whole_request() {
+        let waiting = Job {
+            name: "a;b#c".to_owned(),
+            qos: "high".to_owned(),
+            submit_host: "login1".to_owned(),
+            dependency: "afterok:3".to_owned(),
+            interactive: true,
+            ..job(7, |request| {
+                request.excluded_nodes = "n[1-2]".to_owned();
+                request.gres_per_node = gres("gpu:1");
+            })
+        };
+
+        assert_eq!(
+            reply(&list([waiting]), &Ledger::default()).0,
+            "SC=0 ARG=1#7:STATE=Idle;EXCLUDE_HOSTLIST=n1:n2;STARTDATE=0;MAXNODES=0;FLAGS=INTERACTIVE;\
+             UPDATETIME=0;WCLIMIT=600;TASKS=1;NODES=1;DPROCS=1;QUEUETIME=0;STARTTIME=0;\
+             RCLASS=\"batch\";RMEM=0;RDISK=0;GRES=\"gpu:1\";\
+             COMMENT=\"DEPEND=afterok:3?NACCESSPOLICY:shared\";NAME=\"a b c\";\
+             UNAME=ada;GNAME=staff;SUBMITHOST=\"login1\";QOS=high;"
+        );
+    }
+
+    #[test]
+    fn a_running_job_has_a_folded_task_list_and_is_removed_if_it_vanishes() {
+        let five = running(
+            job(7, |request| request.tasks = 5),
+            "n[1-2]*2:n3",
+            &nodes("NodeName=n[1-3] CPUs=2"),
+        );
+
+        let (text, ledger) = reply(&list([five]), &Ledger::default());
+        assert!(text.contains("TASKLIST=n[1-2]*2:n3*1;"), "{text}");
+        assert_eq!(
+            reply(&JobList::default(), &ledger).0,
+            "SC=0 ARG=1#7:STATE=Removed;"
+        );
+    }
+}

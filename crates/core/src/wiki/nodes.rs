@@ -7,7 +7,10 @@ use super::{
     maui::Vocabulary,
     record::{Record, feature, word},
 };
-use crate::inventory::{Gres, Info, Memo, Node, State};
+use crate::{
+    inventory::{Gres, Info, Memo, Node, State},
+    time::UnixSeconds,
+};
 
 /// Maui copies a resource list into a buffer of 1,024 bytes without looking.
 const MAX_RESOURCE_BYTES: usize = 1000;
@@ -21,9 +24,9 @@ pub enum Level {
 }
 
 impl Level {
-    /// For a client that last asked at `time`. All three are in seconds since 1970.
-    pub fn since(time: i64, changed_at: i64, resized_at: i64) -> Self {
-        if time <= resized_at.max(0) {
+    /// For a client that last asked at `time`.
+    pub fn since(time: UnixSeconds, changed_at: UnixSeconds, resized_at: UnixSeconds) -> Self {
+        if time <= resized_at.max(UnixSeconds(0)) {
             Self::Full
         } else if time <= changed_at {
             Self::Description

@@ -32,7 +32,9 @@ pub struct SlurmJob {
     /// Slurm's own word, such as `JobHeldUser`.
     pub reason: String,
     /// Its last run ended with an error of its own.
-    pub has_failed: bool,
+    pub(crate) has_failed: bool,
+    /// An administrator held it while it last ran.
+    pub(crate) ran_under_administrators_hold: bool,
     admin_comment: String,
     /// As Slurm prints it, as in `afterok:7(unfulfilled)`.
     pub(crate) dependency: String,
@@ -43,6 +45,7 @@ pub struct SlurmJob {
     pub(crate) is_heterogeneous: bool,
     pub needs_reservation: bool,
     pub(crate) has_special_exit: bool,
+    was_requeued_held: bool,
 }
 
 impl SlurmJob {
@@ -52,6 +55,16 @@ impl SlurmJob {
 
     pub fn administrator_holds(&self) -> bool {
         self.reason == HELD_BY_ADMINISTRATOR
+    }
+
+    /// Whether an administrator's hold on the requeued job is only what Slurm makes of any hold after a failed run.
+    pub fn has_hold_from_failure(&self) -> bool {
+        self.has_failed && !self.ran_under_administrators_hold
+    }
+
+    /// Whether a person or Slurm has put the job aside, so that only a person may release it.
+    pub fn is_parked(&self) -> bool {
+        self.administrator_holds() || self.has_special_exit || self.was_requeued_held
     }
 
     /// Whether `job_submit.lua` or the gateway has taken the job in. A hold on any other job is a person's.
@@ -181,6 +194,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         has_failed: exit_code.is_some_and(|code| (1..128).contains(&code))
             || reason == "NonZeroExitCode",
         reason,
+        ran_under_administrators_hold: false,
         admin_comment: text(&record.admin_comment),
         dependency,
         shown_size: (record.cpus.0.unwrap_or(0), record.node_count.0.unwrap_or(0)),
@@ -188,6 +202,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         array_limit: positive(record.array_max_tasks),
         is_heterogeneous: positive(record.het_job_id).is_some(),
         needs_reservation: !text(&record.resv_name).is_empty(),
+        was_requeued_held: says_requeued_held(&text(&record.state_description)),
         has_special_exit: record.job_state.has("SPECIAL_EXIT"),
     })
 }
@@ -252,6 +267,11 @@ pub(crate) fn phase(states: &[impl AsRef<str>]) -> Phase {
     } else {
         Phase::Pending
     }
+}
+
+/// After `scontrol requeuehold` or a failed launch, such a text describes the job's state until its next start.
+pub(crate) fn says_requeued_held(description: &str) -> bool {
+    description.contains("requeued") && description.contains("held")
 }
 
 /// Slurm may drop the blank at the end of the mark.

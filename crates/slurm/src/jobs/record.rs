@@ -26,6 +26,7 @@ pub struct Record {
     pub het_job_id: Number,
     pub job_state: Words,
     pub state_reason: Option<String>,
+    pub state_description: Option<String>,
     pub priority: Number,
     pub flags: Words,
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use wikigate_core::{
     inventory::{Owner, Snapshot},
-    job::{Hold, Job, JobList, Licence, Phase, Request, Reservation, Site, placement::Rooms},
+    job::{
+        Hold, Job, JobId, JobList, Licence, Omission, Phase, Request, Reservation, Site,
+        placement::Rooms,
+    },
     time::UnixSeconds,
 };
 
-use super::Queue;
+use super::{Queue, dependency::Dependencies};
 use crate::{
     HELD_BY_USER, Limits, SlurmJob,
     limits::{Measure, Pool},
@@ -25,6 +28,8 @@ pub struct Conditions {
     pub limits: Arc<Limits>,
     /// The partitions that Slurm schedules by itself.
     pub exempt: Vec<String>,
+    /// `job_submit.lua` marks each job that it holds, so a hold on a job without the mark is a person's.
+    pub rules_mark_jobs: bool,
 }
 
 impl Conditions {
@@ -36,7 +41,14 @@ impl Conditions {
 
 impl Queue {
     /// Every job as it is to be published. Of the jobs that share a limit, only as many as fit have no hold.
-    pub fn assess(&self, conditions: &Conditions, nodes: &Snapshot, now: UnixSeconds) -> Vec<Job> {
+    pub fn assess(
+        &self,
+        conditions: &Conditions,
+        nodes: &Snapshot,
+        published: &JobList,
+        now: UnixSeconds,
+    ) -> Vec<Job> {
+        let dependencies = Dependencies::new(self);
         let no_jobs = JobList {
             site: conditions.site.clone(),
             reservations: conditions.reservations.clone(),
@@ -50,7 +62,7 @@ impl Queue {
 
         let mut jobs: Vec<Job> = self
             .jobs()
-            .map(|known| self.present(known, conditions, now))
+            .map(|known| self.present(known, conditions, &dependencies, now))
             .collect();
         let mut usage = Usage::new(conditions);
         for (known, job) in self
@@ -70,7 +82,7 @@ impl Queue {
             let obstacle = obstacles.entry((&known.job.request, job.limit_minutes));
             let obstacle = obstacle.or_insert_with(|| rooms.obstacle(job, now)).clone();
             job.hold = obstacle.or_else(|| usage.excess(known, job));
-            if job.hold.is_none() {
+            if job.hold.is_none() && !is_set_aside(job.id, published) {
                 usage.add(known, job);
             }
         }
@@ -78,7 +90,13 @@ impl Queue {
     }
 
     /// The job with the hold that follows from its own record, and from a start that is under way.
-    fn present(&self, known: &SlurmJob, conditions: &Conditions, now: UnixSeconds) -> Job {
+    fn present(
+        &self,
+        known: &SlurmJob,
+        conditions: &Conditions,
+        dependencies: &Dependencies<'_>,
+        now: UnixSeconds,
+    ) -> Job {
         let mut job = known.job.clone();
         job.not_before.take_if(|time| *time <= now);
         if job.limit_minutes.is_none() {
@@ -90,7 +108,7 @@ impl Queue {
 
         match self.starts.get(&job.id).and_then(|start| start.promise()) {
             Some(promise) => promise.apply(&mut job),
-            None => job.hold = self.own_hold(known, conditions, now),
+            None => job.hold = self.own_hold(known, conditions, dependencies, now),
         }
         job
     }
@@ -99,12 +117,18 @@ impl Queue {
         &self,
         known: &SlurmJob,
         conditions: &Conditions,
+        dependencies: &Dependencies<'_>,
         now: UnixSeconds,
     ) -> Option<Hold> {
         let job = &known.job;
         let is_tied = self
             .record_of(known)
             .is_some_and(|record| record.stage != Stage::Restored);
+        let is_persons_hold = conditions.rules_mark_jobs
+            && known.is_held
+            && !known.is_adopted()
+            && self.record_of(known).is_none()
+            && conditions.is_managed(&job.request.partitions);
         let is_only_waiting = match known.reason.as_str() {
             HELD_BY_USER | "Dependency" => true,
             "" | "None" | "Resources" | "Priority" | "BeginTime" => !known.is_held,
@@ -117,7 +141,9 @@ impl Queue {
             Hold::Requeuing
         } else if known.administrator_holds() || known.has_special_exit {
             Hold::Administrator
-        } else if !self.is_dependency_met(known) {
+        } else if is_persons_hold {
+            Hold::NotAdopted
+        } else if !dependencies.are_met(known) {
             Hold::Dependency
         } else if job.not_before > Some(now) {
             Hold::BeginTime
@@ -133,6 +159,20 @@ impl Queue {
             return None;
         })
     }
+}
+
+/// Whether the scheduler is not being offered a job that has no hold. Such a job must not keep a licence, or a place under
+/// a limit, from the jobs behind it.
+fn is_set_aside(id: JobId, published: &JobList) -> bool {
+    let is_paused = published
+        .all
+        .get(&id)
+        .is_some_and(|job| matches!(job.hold, Some(Hold::Retry(_))));
+    is_paused
+        || published
+            .omitted
+            .get(&id)
+            .is_some_and(|why| *why != Omission::QueueFull)
 }
 
 /// What the jobs that run, and those that are offered, take of each thing that has a limit.

@@ -7,7 +7,7 @@ mod tests;
 
 use std::{collections::BTreeMap, time::Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 pub use holds::Conditions;
 use wikigate_core::job::{Job, JobId, Phase, Share};
 
@@ -23,6 +23,8 @@ pub struct Queue {
     pub records: HashMap<JobId, Record>,
     /// The starts that have not come to their end.
     pub starts: BTreeMap<JobId, Start>,
+    /// The numbers of the jobs that [`Self::change`] has been called on.
+    changed: HashSet<u32>,
 }
 
 struct Reading {
@@ -87,7 +89,13 @@ impl Queue {
         if let Some(known) = self.jobs.get_mut(&id) {
             change(&mut known.job);
             known.at = at;
+            self.changed.insert(id.number);
         }
+    }
+
+    /// The numbers of the jobs that commands have changed since the last call.
+    pub fn take_changed(&mut self) -> HashSet<u32> {
+        std::mem::take(&mut self.changed)
     }
 
     /// The record of the job's last start. A record can be that of an earlier job with the same id.
@@ -115,6 +123,10 @@ impl Queue {
                 new.job = earlier.job.clone();
             }
         }
+        new.ran_under_administrators_hold = match new.job.phase {
+            Phase::Running | Phase::Suspended => new.administrator_holds(),
+            _ => earlier.is_some_and(|earlier| earlier.ran_under_administrators_hold),
+        };
         if new.job.phase != Phase::Pending {
             return;
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use wikigate_core::{
     import::{self, Format},
     inventory::{Owner, Planner, Pool, Snapshot},
-    job::{Hold, Licence, Phase},
+    job::{Hold, JobList, Licence, Omission, Phase},
     time::UnixSeconds,
 };
 
@@ -36,10 +36,14 @@ fn nodes() -> Snapshot {
 
 /// The label of the hold of each pending job, or `-`.
 fn holds(conditions: &Conditions, records: Value) -> Vec<&'static str> {
+    holds_after(&JobList::default(), conditions, records)
+}
+
+fn holds_after(published: &JobList, conditions: &Conditions, records: Value) -> Vec<&'static str> {
     let mut queue = Queue::default();
     queue.merge(jobs(records), |_| true, Instant::now());
 
-    let assessed = queue.assess(conditions, &nodes(), NOW);
+    let assessed = queue.assess(conditions, &nodes(), published, NOW);
     let pending = assessed.iter().filter(|job| job.phase == Phase::Pending);
     pending
         .map(|job| job.hold.as_ref().map_or("-", Hold::label))
@@ -93,6 +97,49 @@ fn only_as_many_jobs_are_offered_as_there_are_licences_and_a_job_that_cannot_run
         holds(&conditions, records),
         ["NoNodes", "Licenses", "-", "Licenses", "-"]
     );
+}
+
+#[test]
+fn a_job_that_the_scheduler_is_not_offered_keeps_no_licence_from_the_next() {
+    let solver = Licence {
+        name: "solver".to_owned(),
+        total: 1,
+        used: 0,
+        free: 1,
+    };
+    let conditions = Conditions {
+        licences: [solver].into(),
+        ..Conditions::default()
+    };
+    let omitted = [(1.into(), Omission::TooLarge)].into_iter().collect();
+    let published = JobList {
+        omitted: Arc::new(omitted),
+        ..JobList::default()
+    };
+
+    let records = json!([1, 2, 3].map(|id| pending(id, json!({"licenses": "solver"}))));
+    assert_eq!(
+        holds_after(&published, &conditions, records),
+        ["-", "-", "Licenses"]
+    );
+}
+
+#[test]
+fn a_hold_that_the_rules_did_not_mark_is_not_the_schedulers_to_lift() {
+    let records = json!([
+        pending(1, json!({})),
+        pending(
+            2,
+            json!({"admin_comment": "wikigate: kept for the scheduler"})
+        )
+    ]);
+    assert_eq!(holds(&Conditions::default(), records.clone()), ["-", "-"]);
+
+    let conditions = Conditions {
+        rules_mark_jobs: true,
+        ..Conditions::default()
+    };
+    assert_eq!(holds(&conditions, records), ["NotAdopted", "-"]);
 }
 
 #[test]

@@ -78,7 +78,7 @@ pub enum Origin {
     Scheduler,
     /// A stored record of a start that was cut off.
     Recovery,
-    /// The job ran and is pending again. `had_failed` says that its run ended with an error.
+    /// The job ran and is pending again. `had_failed` says that its run's error explains an administrator's hold.
     Requeue {
         had_failed: bool,
     },
@@ -303,7 +303,13 @@ impl Start {
             && sorted_names(&probe.nodes)
                 .iter()
                 .any(|name| chosen.binary_search(name).is_err());
-        let must_stop = is_running && is_astray && !matches!(self.origin, Origin::Requeue { .. });
+        // A job that was never tied, and that somebody released while no gateway ran, has done nothing wrong.
+        let was_ours = match self.origin {
+            Origin::Scheduler => true,
+            Origin::Recovery => probe.required_nodes != self.record.shape.required_nodes,
+            Origin::Requeue { .. } => false,
+        };
+        let must_stop = is_running && is_astray && was_ours;
 
         // Without its hold, a job that is requeued would start again by itself. The poller holds one that is in its prolog.
         let needs_hold = is_running && !probe.is_held && (probe.reason != IN_PROLOG || must_stop);

@@ -337,6 +337,19 @@ fn a_job_on_other_nodes_is_stopped_and_one_in_its_prolog_is_not_held() {
 }
 
 #[test]
+fn recovery_leaves_a_job_alone_that_was_never_tied() {
+    let untied = Probe {
+        phase: Phase::Running,
+        nodes: ELSEWHERE.to_owned(),
+        ..held(HELD_BY_USER)
+    };
+    assert_eq!(
+        action_on_seeing(Start::recover(record(Stage::Starting)), untied),
+        Action::Save
+    );
+}
+
+#[test]
 fn an_administrators_hold_outlasts_a_requeue_unless_slurm_made_it_out_of_a_failure() {
     let requeued = Probe {
         restarts: 1,

@@ -1,6 +1,6 @@
 //! What a job really takes on a node.
 
-use foldhash::HashSet;
+use std::rc::Rc;
 
 use super::{Fit, Kind, Room};
 use crate::{
@@ -19,8 +19,9 @@ pub struct Demand<'a> {
     pub rules: &'a Partition,
     pub constraint: Constraint,
     pub required: Vec<Name>,
-    /// The nodes that the job excludes, and those that are reserved before it would end.
-    pub barred: HashSet<Name>,
+    pub excluded: Rc<[Name]>,
+    /// When the job would end if it started now.
+    pub ends_at: UnixSeconds,
 }
 
 /// The part of a job that goes on one node.
@@ -35,10 +36,11 @@ impl<'a> Demand<'a> {
     /// Every way in which the job could run, in the order of its partitions.
     pub fn of(job: &'a Job, jobs: &'a JobList, now: UnixSeconds) -> Vec<Self> {
         let request = &*job.request;
-        let mut barred: HashSet<Name> = sorted_names(&request.excluded_nodes).into_iter().collect();
-        for nodes in reserved_during(job, jobs, now) {
-            barred.extend(sorted_names(nodes));
-        }
+        let excluded: Rc<[Name]> = sorted_names(&request.excluded_nodes).into();
+        let seconds = job
+            .limit_minutes
+            .map_or(u64::MAX, |minutes| minutes.saturating_mul(60));
+        let ends_at = UnixSeconds(now.0.saturating_add_unsigned(seconds));
 
         let any_node = request.partitions.is_empty().then_some("");
         let mut demands = Vec::new();
@@ -59,7 +61,8 @@ impl<'a> Demand<'a> {
                     rules,
                     constraint,
                     required: request.required(),
-                    barred: barred.clone(),
+                    excluded: excluded.clone(),
+                    ends_at,
                 });
             }
         }
@@ -132,8 +135,8 @@ impl<'a> Demand<'a> {
         self.is_in_partition(kind) && self.constraint.admits(&kind.info.features)
     }
 
-    pub fn is_barred(&self, room: &Room<'_>) -> bool {
-        !self.barred.is_empty() && self.barred.contains(room.name)
+    pub fn excludes(&self, room: &Room<'_>) -> bool {
+        self.excluded.binary_search(room.name).is_ok()
     }
 
     /// What a part of the job takes on a node of this kind. `None` if such a node is too small for it.
@@ -190,6 +193,7 @@ impl<'a> Demand<'a> {
                 _ => min_memory_mb,
             },
             disk_mb: self.request.disk_mb,
+            ends_at: self.ends_at,
             gres,
             cap: cap.map(|cap| (self.partition, cap)),
         })
@@ -287,25 +291,4 @@ impl<'a> Demand<'a> {
             _ => cores,
         })
     }
-}
-
-/// The hostlists of the reservations that the job would run into if it started now.
-pub(super) fn reserved_during<'a>(
-    job: &Job,
-    jobs: &'a JobList,
-    now: UnixSeconds,
-) -> impl Iterator<Item = &'a str> {
-    let seconds = job
-        .limit_minutes
-        .map_or(u64::MAX, |minutes| minutes.saturating_mul(60));
-    let ends_at = UnixSeconds(now.0.saturating_add_unsigned(seconds));
-
-    jobs.reservations
-        .iter()
-        .filter(move |reservation| {
-            reservation.takes_whole_nodes
-                && reservation.starts_at < ends_at
-                && reservation.ends_at > now
-        })
-        .map(|reservation| reservation.nodes.as_str())
 }

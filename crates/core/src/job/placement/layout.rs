@@ -2,7 +2,7 @@
 
 use super::{Demand, Kind, Portion, Room, Rooms, When, search::last_where};
 use crate::{
-    hostlist::{Name, sorted_names},
+    hostlist::Name,
     inventory::{Gres, Node, Snapshot, State},
     job::{Allocation, Job, JobList, Share, TaskList},
     time::UnixSeconds,
@@ -152,11 +152,8 @@ impl Demand<'_> {
     }
 
     fn check_nodes(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<(), Misfit> {
-        if let Some(name) = sorted_names(&self.request.excluded_nodes)
-            .into_iter()
-            .find(|name| tasks.has(name))
-        {
-            return Err(Misfit::Excluded(name));
+        if let Some(name) = self.excluded.iter().find(|name| tasks.has(name)) {
+            return Err(Misfit::Excluded(name.clone()));
         }
 
         for (kind, room) in places {
@@ -170,7 +167,7 @@ impl Demand<'_> {
             if !self.admits(kind) {
                 return Err(Misfit::Features(name, self.request.constraint.0.clone()));
             }
-            if self.is_barred(room) {
+            if room.reserved_from < self.ends_at {
                 return Err(Misfit::Reserved(name));
             }
         }

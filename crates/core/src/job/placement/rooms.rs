@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 
 use crate::{
-    hostlist::Name,
+    hostlist::{Name, sorted_names},
     inventory::{Gres, Info, Node},
     job::{Granularity, JobList, Phase, Resources},
+    time::UnixSeconds,
 };
 
 /// Whether to count on the room that a node has now, or on what it will have once it is empty.
@@ -34,6 +35,8 @@ pub struct Kind<'a> {
     pub rooms: Vec<Room<'a>>,
     /// For each resource, the most that any of the nodes has. What does not fit here fits none of them.
     pub best: Room<'a>,
+    /// When the first reservation that takes any of the nodes begins.
+    pub first_reserved: UnixSeconds,
 }
 
 #[derive(Debug, Clone)]
@@ -46,16 +49,19 @@ pub struct Room<'a> {
     pub free_memory_mb: u64,
     /// One count for each of the node's generic resources, in their order.
     pub free_gres: Vec<u64>,
+    /// When the first reservation that takes the node begins.
+    pub reserved_from: UnixSeconds,
     /// The CPUs that jobs hold, for each partition that limits them.
     capped_use: Vec<(&'a str, u64)>,
 }
 
-/// What the running and starting jobs hold on one node.
+/// What jobs hold on one node, and when it is reserved.
 #[derive(Default)]
 struct Use<'a> {
     resources: Resources,
     has_exclusive_job: bool,
     capped: Vec<(&'a str, u64)>,
+    reserved_from: Option<UnixSeconds>,
 }
 
 impl<'a> Rooms<'a> {
@@ -86,6 +92,7 @@ impl<'a> Rooms<'a> {
                     sockets: info.sockets.unwrap_or(1).max(1),
                     threads_per_core: info.threads_per_core.unwrap_or(1).max(1),
                     rooms: Vec::new(),
+                    first_reserved: room.reserved_from,
                     best: Room {
                         capped_use: Vec::new(),
                         ..room.clone()
@@ -93,6 +100,7 @@ impl<'a> Rooms<'a> {
                 });
             }
             kinds[index].best.grow_to(&room);
+            kinds[index].first_reserved = room.reserved_from.min(kinds[index].first_reserved);
             kinds[index].rooms.push(room);
         }
         Self { jobs, kinds }
@@ -112,9 +120,12 @@ fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
     let mut uses: Vec<Use<'a>> = nodes.iter().map(|_| Use::default()).collect();
 
     // A completing job gives its nodes back one by one, so only the inventory knows what it still holds.
-    let running = jobs
-        .jobs()
-        .filter(|job| matches!(job.phase, Phase::Starting | Phase::Running));
+    let running = jobs.jobs().filter(|job| {
+        matches!(
+            job.phase,
+            Phase::Starting | Phase::Running | Phase::Suspended
+        )
+    });
     for job in running {
         let rules = jobs.site.partition(job.partition());
         let is_capped = rules.max_cpus_per_node.is_some();
@@ -123,6 +134,14 @@ fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
             let Some(&index) = indexes.get(&share.node) else {
                 continue;
             };
+            if job.phase == Phase::Suspended {
+                // A suspended job gives up its CPUs, and keeps the rest.
+                uses[index].resources.add(&Resources {
+                    cpus: 0,
+                    ..share.resources.clone()
+                });
+                continue;
+            }
             uses[index].resources.add(&share.resources);
 
             // No other job gets the rest of a core.
@@ -135,6 +154,22 @@ fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
                     .capped
                     .push((job.partition(), share.resources.cpus));
             }
+        }
+    }
+
+    for reservation in jobs
+        .reservations
+        .iter()
+        .filter(|reservation| reservation.takes_whole_nodes)
+    {
+        for &index in sorted_names(&reservation.nodes)
+            .iter()
+            .filter_map(|name| indexes.get(name))
+        {
+            let from = uses[index]
+                .reserved_from
+                .get_or_insert(reservation.starts_at);
+            *from = reservation.starts_at.min(*from);
         }
     }
     uses
@@ -167,6 +202,7 @@ impl<'a> Room<'a> {
             free_cpus,
             free_memory_mb,
             free_gres,
+            reserved_from: in_use.reserved_from.unwrap_or(UnixSeconds(i64::MAX)),
             capped_use: in_use.capped,
         }
     }
@@ -174,6 +210,7 @@ impl<'a> Room<'a> {
     fn grow_to(&mut self, other: &Self) {
         self.memory_mb = self.memory_mb.max(other.memory_mb);
         self.disk_mb = self.disk_mb.max(other.disk_mb);
+        self.reserved_from = self.reserved_from.max(other.reserved_from);
         self.free_cpus = self.free_cpus.max(other.free_cpus);
         self.free_memory_mb = self.free_memory_mb.max(other.free_memory_mb);
         for (own, other) in self.free_gres.iter_mut().zip(&other.free_gres) {
@@ -243,6 +280,7 @@ pub struct Fit<'a> {
     /// The memory that the node must have, even where the site sets none aside.
     pub min_memory_mb: u64,
     pub(super) disk_mb: u64,
+    pub(super) ends_at: UnixSeconds,
     /// For each generic resource, the positions that answer it, and the count that is needed.
     pub(super) gres: Vec<(Vec<usize>, u64)>,
     /// The partition, if it limits its jobs' CPUs on a node, with the limit.
@@ -253,7 +291,9 @@ impl Fit<'_> {
     /// Whether the job's part fits a node of the kind that this was made for.
     pub fn fits(&self, room: &Room<'_>, when: When) -> bool {
         let is_large_enough = room.memory_mb >= self.min_memory_mb && room.disk_mb >= self.disk_mb;
-        is_large_enough && (when == When::Empty || self.fits_now(room))
+        is_large_enough
+            && self.ends_at <= room.reserved_from
+            && (when == When::Empty || self.fits_now(room))
     }
 
     fn fits_now(&self, room: &Room<'_>) -> bool {

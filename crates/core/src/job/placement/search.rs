@@ -2,9 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{
-    Demand, Fit, Kind, Layout, Portion, Room, Rooms, When, demand::reserved_during, layout::Place,
-};
+use super::{Demand, Fit, Kind, Layout, Portion, Room, Rooms, When, layout::Place};
 use crate::{
     job::{Hold, Job},
     time::UnixSeconds,
@@ -22,14 +20,21 @@ impl<'a> Rooms<'a> {
         }
 
         if demands.iter().any(|demand| self.could_run(demand)) {
-            None
-        } else if reserved_during(job, self.jobs, now).next().is_none() {
-            Some(Hold::NoNodes)
-        } else {
-            let after_all_reservations = UnixSeconds(i64::MAX);
-            self.obstacle(job, after_all_reservations)
-                .or(Some(Hold::Reserved))
+            return None;
         }
+
+        // A job that ends before all time meets no reservation.
+        let mut unhindered = demands.into_iter().map(|demand| Demand {
+            ends_at: UnixSeconds(i64::MIN),
+            ..demand
+        });
+        let is_only_reserved =
+            !self.jobs.reservations.is_empty() && unhindered.any(|demand| self.could_run(&demand));
+        Some(if is_only_reserved {
+            Hold::Reserved
+        } else {
+            Hold::NoNodes
+        })
     }
 
     fn could_run(&self, demand: &Demand<'_>) -> bool {
@@ -103,7 +108,7 @@ impl<'a> Rooms<'a> {
         kinds.filter_map(with_fit).flat_map(move |(kind, fit)| {
             let rooms = kind.rooms.iter();
             rooms
-                .filter(move |room| fit.fits(room, when) && !demand.is_barred(room))
+                .filter(move |room| fit.fits(room, when) && !demand.excludes(room))
                 .map(move |room| (kind, room))
         })
     }

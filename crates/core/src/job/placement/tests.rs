@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use super::{Misfit, Rooms, When};
 use crate::job::{
-    Constraint, Granularity, Hold, Job, JobList, Memory, Partition, Request, Reservation, Site,
+    Constraint, Granularity, Hold, Job, JobList, Memory, Partition, Phase, Request, Reservation,
+    Site,
     examples::{NOW, check, gres, job, list, nodes, running, threaded_nodes},
 };
 
@@ -186,6 +187,22 @@ fn a_job_counts_against_its_node_before_the_inventory_shows_it() {
         check(&four, "n1*4", &nodes, &jobs),
         Err(Misfit::Room { room: 3, .. })
     ));
+}
+
+#[test]
+fn a_suspended_job_keeps_its_gpus_and_gives_up_its_cpus() {
+    let nodes = nodes("NodeName=n1 CPUs=1 Gres=gpu:1");
+    let with_gpu = job(1, |request| request.gres_per_node = gres("gpu:1"));
+    let jobs = list([Job {
+        phase: Phase::Suspended,
+        ..running(with_gpu.clone(), "n1", &nodes)
+    }]);
+
+    assert!(matches!(
+        check(&with_gpu, "n1", &nodes, &jobs),
+        Err(Misfit::Gres(..))
+    ));
+    assert!(check(&job(2, |_| ()), "n1", &nodes, &jobs).is_ok());
 }
 
 #[test]

@@ -275,7 +275,7 @@ impl<'r, 'a> Offers<'r, 'a> {
     /// Whether Maui, going by the offer's attributes, could choose a node that the job cannot use.
     fn needs_hosts(&self, demand: &Demand<'_>, offer: &Offer<'_>, portion: Portion) -> bool {
         let names_nodes = !(demand.required.is_empty()
-            && demand.barred.is_empty()
+            && demand.excluded.is_empty()
             && demand.constraint.quotas().is_empty());
         if names_nodes || demand.rules.max_cpus_per_node.is_some() {
             return true;
@@ -294,6 +294,7 @@ impl<'r, 'a> Offers<'r, 'a> {
 
             let is_right = || {
                 demand.admits(kind)
+                    && demand.ends_at <= kind.first_reserved
                     && demand.request.gres().all(|gres| is_counted(gres, kind))
                     && demand.fit(kind, portion).is_some()
             };
