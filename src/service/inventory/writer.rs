@@ -58,7 +58,7 @@ impl Inventory {
             let mut writer = inventory.writer.lock().await;
             // The database may have gone away while the writers ahead of this one waited for it.
             inventory.database.require_up()?;
-            with_time_limit(inventory.write(&mut writer, &cause, &make)).await
+            with_time_limit(inventory.write(&mut writer, &cause, make)).await
         })
         .await
     }
@@ -81,21 +81,23 @@ impl Inventory {
         &self,
         writer: &mut Writer,
         cause: &Cause,
-        make: &(impl Fn(&mut Planner<'_>) -> Result<()> + Sync),
+        make: impl Fn(&mut Planner<'_>) -> Result<()> + Send + Sync,
     ) -> Result<Outcome> {
         let store = &self.database.store;
         self.catch_up(writer, &store.head().await?).await?;
 
         // The plan is made before the write lock is taken, since most polls and reports store nothing.
-        let mut draft = self.draft(writer, make)?;
+        let mut draft = self.draft(writer, &make)?;
         if draft.has_anything_to_store() {
             let writing = store.write().await?;
             if writing.head.revision != draft.snapshot.revision {
                 self.catch_up(writer, &writing.head).await?;
-                draft = self.draft(writer, make)?;
+                draft = self.draft(writer, &make)?;
             }
 
             if draft.has_anything_to_store() {
+                // The plan is final, and `make` may hold a whole imported file.
+                drop(make);
                 return self.commit(writer, writing, cause, draft).await;
             }
         }
