@@ -107,9 +107,7 @@ pub(super) async fn ensure(response: Response) -> Response {
     let detail = match parts.status {
         StatusCode::NOT_FOUND => "there is no such route; /docs lists them".into(),
         StatusCode::METHOD_NOT_ALLOWED => "this route does not take that method".into(),
-        StatusCode::REQUEST_TIMEOUT => {
-            "the request took longer than its time limit".into()
-        }
+        StatusCode::REQUEST_TIMEOUT => "the request took longer than its time limit".into(),
         StatusCode::PAYLOAD_TOO_LARGE => {
             "the body is over the limit of 1 MiB, or 16 MiB where it carries a hostlist".into()
         }
