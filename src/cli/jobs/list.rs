@@ -26,7 +26,8 @@ const HEADER: [&str; 11] = [
 
 #[derive(clap::Args)]
 pub struct Jobs {
-    /// Only jobs that have each of these words in their id, name, user, account, partition, QOS or state
+    /// Only jobs that have each of these words in their id, name, user,
+    /// account, partition, QOS or state
     #[arg(short, long, value_name = "WORDS")]
     search: Option<String>,
     /// Only jobs in one of these states; the others are completed and removed
@@ -58,7 +59,8 @@ pub struct Jobs {
     /// Only jobs on one of these nodes
     #[arg(short = 'w', long, value_name = "HOSTLIST")]
     nodes: Option<String>,
-    /// By id, name, user, account, partition, qos, state, cpus, submitted, waiting or elapsed; -cpus puts the largest first
+    /// By id, name, user, account, partition, qos, state, cpus, submitted, waiting or
+    /// elapsed; -cpus puts the largest first
     #[arg(short = 'S', long, value_name = "KEY", allow_hyphen_values = true)]
     sort: Option<String>,
     /// Only this many of the first jobs

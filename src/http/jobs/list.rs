@@ -133,7 +133,8 @@ fn search<'a>(
         None => Filter::default(),
     };
 
-    // Names are matched against the inventory, so a wide range costs no more than the cluster's size.
+    // Names are matched against the inventory, so a wide range costs no more
+    // than the cluster's size.
     let nodes = filters.nodes.is_some().then(|| {
         let selection = Selection::new(&snapshot, &node_filter);
         selection.nodes(&snapshot).map(|node| &node.name).collect()

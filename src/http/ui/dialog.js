@@ -1,4 +1,5 @@
-// Dialogs and toasts. Each dialog is a new element, so a late reply can reach no dialog but its own.
+// Dialogs and toasts. Each dialog is a new element, so a late reply can
+// reach no dialog but its own.
 
 import { NoAnswer, explain } from "./api.js";
 import { button, el, find, link, setText } from "./dom.js";

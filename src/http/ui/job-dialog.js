@@ -11,7 +11,10 @@ import { jobBadge, withRoundedTimes } from "./job-table.js";
 
 /** @import { Job, JobState, Loader } from "./types.js" */
 
-/** @typedef {{ route: string, title: string, done: string, states: JobState[], effect: string }} Command */
+/**
+ * @typedef {{ route: string, title: string, done: string, states: JobState[], effect: string }}
+ * Command
+ */
 
 /** @type {Command[]} */
 const COMMANDS = [

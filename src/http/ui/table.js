@@ -17,7 +17,10 @@ import { number } from "./format.js";
 export const FIRST_ROWS = 100;
 export const MORE_ROWS = 400;
 
-/** How many rows each table shows, once "Show more" was used. @type {WeakMap<HTMLElement, number>} */
+/**
+ * How many rows each table shows, once "Show more" was used.
+ * @type {WeakMap<HTMLElement, number>}
+ */
 const limits = new WeakMap();
 
 // Changing the layout inside the observer's callback would make it report a loop.

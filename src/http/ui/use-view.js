@@ -51,7 +51,9 @@ const LICENSE_COLUMNS = [
   figure("Total", (row) => number(row.total)),
 ];
 
-/** A week is some 400 kB, and gains a sample only once a minute, so it is not read at every update. */
+/**
+ * A week is some 400 kB, and gains a sample only once a minute, so it is not read at every update.
+ */
 const TREND_LIFE_MS = 20_000;
 
 /** @type {{ key: string, trend: Trend, readAt: number } | null} */
@@ -63,7 +65,10 @@ export async function loadUseView({ status, signedIn }) {
   const getPrivate = (/** @type {string} */ route) =>
     signedIn ? orRefusal(get(route)) : "Sign in to see this.";
 
-  /** @type {[Trend, Usage | string, { reservations: Reservation[] } | string, { licenses: License[] } | string]} */
+  /**
+   * @type {[Trend, Usage | string, { reservations: Reservation[] } | string, { licenses: License[]
+   * } | string]}
+   */
   const [trend, usage, reservations, licenses] = await Promise.all([
     readTrend(status.instance, period),
     getPrivate("usage"),
