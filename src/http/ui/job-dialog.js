@@ -52,7 +52,7 @@ const openJob = followParameter("job", (id) => ({ title: `Job ${id}`, history: {
 
 /** @type {Loader} */
 export async function loadJobDialog(context) {
-  const { signedIn, mayOperate } = context;
+  const { signedIn, mayOperate, jobOwner } = context;
   const detail = openJob();
   if (detail === null) return () => {};
 
@@ -63,9 +63,11 @@ export async function loadJobDialog(context) {
   const job = typeof reply === "string" ? null : withRoundedTimes(reply);
   await detail.history.update(context, [job?.state, job?.reason]);
 
+  const mayControl = mayOperate || (jobOwner !== undefined && job?.user === jobOwner);
+
   return () => {
-    render(detail.actions, [mayOperate, job?.state], () =>
-      job && mayOperate ? commandButtons(job) : [],
+    render(detail.actions, [mayControl, job?.state], () =>
+      job && mayControl ? commandButtons(job) : [],
     );
     render(detail.facts, job ?? reply, () => [
       job ? jobFacts(job) : el("p", { class: "error" }, String(reply)),

@@ -113,13 +113,19 @@ async function update(isLatest) {
   showCaller(own.caller);
   showClusterSwitch(clusters);
 
-  const isOwn = parameter("cluster") === "";
+  const cluster = parameter("cluster");
+  const isOwn = cluster === "";
+  if (!isOwn && !clusters.some(({ name }) => name === cluster))
+    throw new Error(`this gateway reads no cluster named ${cluster}`);
+
+  const role = isOwn ? own.caller?.role : undefined;
   /** @type {Context} */
   const context = {
     status: isOwn ? own : await get("status"),
     clusters,
     signedIn: own.caller !== null,
-    mayOperate: isOwn && own.caller !== null && own.caller.role !== "read",
+    mayOperate: role === "operate" || role === "admin",
+    jobOwner: role === "user" ? own.caller?.name : undefined,
   };
   if (!isLatest()) return;
 
@@ -142,7 +148,7 @@ async function update(isLatest) {
 async function loadView(context) {
   const view = currentView();
   if (view.name === "jobs" && !context.signedIn)
-    return () => showNoData("Signed out", "Sign in to see jobs.");
+    return () => showNoData("Signed out", "Sign in to see jobs.", context.status);
 
   try {
     const draw = await view.load(context);
@@ -152,8 +158,13 @@ async function loadView(context) {
       markCurrent(context.status);
     };
   } catch (error) {
-    if (!(error instanceof Refusal && BAD_FILTER_STATUSES.includes(error.status))) throw error;
-    return () => showNoData("No data", `This filter cannot be applied: ${error.message}.`);
+    if (!(error instanceof Refusal)) throw error;
+    if (error.status === 403)
+      return () => showNoData("No data", `You may not see this: ${error.message}.`, context.status);
+
+    if (!BAD_FILTER_STATUSES.includes(error.status)) throw error;
+    const why = `This filter cannot be applied: ${error.message}.`;
+    return () => showNoData("No data", why, context.status);
   }
 }
 
@@ -179,10 +190,15 @@ function showFailure(error) {
 /**
  * @param {string} word For the header.
  * @param {string} why
+ * @param {Status} [status] Dialogs go on showing data, so they must still say if it is stale.
  */
-function showNoData(word, why) {
+function showNoData(word, why, status) {
   hideData(why);
-  markEmpty(word);
+  if (status?.stale) {
+    markCurrent(status);
+  } else {
+    markEmpty(word);
+  }
 }
 
 /** @param {string} why */

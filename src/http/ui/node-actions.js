@@ -8,7 +8,7 @@ import { unknownWarning } from "./filters.js";
 import { count, number, shorten, sum } from "./format.js";
 import { hostlist } from "./hostlist.js";
 import { IN_SERVICE, badge } from "./states.js";
-import { figure, showTable } from "./table.js";
+import { FIRST_ROWS, figure, showTable } from "./table.js";
 
 /** @import { Column } from "./table.js" */
 /** @import { Group, Groups, Outcome, Query } from "./types.js" */
@@ -84,13 +84,17 @@ export async function openAction(verb, target) {
   const offered = listing.groups.filter(
     ({ state }) => verb === "drain" || !IN_SERVICE.includes(state),
   );
-  target.ticked(offered).forEach((group) => ticked.add(group));
+
+  // What is ticked must be on screen: those rows come first, and no more of them than are drawn.
+  const firstTicked = target.ticked(offered).slice(0, FIRST_ROWS);
+  firstTicked.forEach((group) => ticked.add(group));
+  const rows = [...firstTicked, ...offered.filter((group) => !ticked.has(group))];
 
   summary.replaceChildren(
     unknownWarning(listing) ?? "",
     el("p", {}, summarise(verb, listing.groups, offered)),
   );
-  showTable(choices, choiceColumns(ticked, showTicked), offered, "");
+  showTable(choices, choiceColumns(ticked, showTicked), rows, "");
   showTicked();
 }
 

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {Record<string, string>} Query
- * @typedef {{ name: string, role: "read" | "operate" | "admin" }} Caller
+ * @typedef {{ name: string, role: "user" | "read" | "operate" | "admin" }} Caller
  *
  * @typedef {object} Status
  * @property {string} replica
@@ -18,6 +18,7 @@
  * @property {Cluster[]} clusters The other clusters that this gateway reads.
  * @property {boolean} signedIn
  * @property {boolean} mayOperate
+ * @property {string} [jobOwner] The user whose jobs the caller may control without being an operator.
  *
  * @typedef {(context: Context) => Promise<() => void>} Loader
  *   Reads what a part of the page needs, and gives the function that draws it.

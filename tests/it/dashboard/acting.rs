@@ -4,7 +4,7 @@ use fantoccini::key::Key;
 use rustix::process::Signal;
 
 use super::{Browser, MARKUP, gateway_with_outages};
-use crate::support::{assert_has, wait_until};
+use crate::support::{Setup, assert_has, wait_until};
 
 const REASON: &str = ".action [name=reason]";
 const SUBMIT: &str = ".action [type=submit]";
@@ -31,6 +31,23 @@ fn an_operator_filters_drains_and_sees_changes_as_they_happen() {
 
     gateway.drain("gpu02", "told by another").json();
     browser.await_text(".node .facts", "told by another");
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_ticked_row_is_never_hidden_behind_many_others() {
+    let out_of_service =
+        (0..120).map(|rack| format!("NodeName=r{rack}n[1-2] State=DRAIN Reason=ticket{rack}\n"));
+    let inventory = out_of_service.collect::<String>()
+        + "NodeName=well State=IDLE\nPartitionName=all Nodes=ALL";
+    let gateway = Setup::new().start_with(&inventory);
+
+    let browser = Browser::signed_in(&gateway.url);
+    browser.go_to(&format!("{}/?partition=all", gateway.url));
+    browser.click("#selection [data-key=drain]");
+
+    browser.await_text(SUBMIT, "Drain 1 node");
+    assert_has(browser.text(".action tr:has(input:checked)"), "well");
 }
 
 #[test]
