@@ -169,8 +169,9 @@ impl<'a> Demand<'a> {
             cores * used_threads
         };
 
+        // The threads that a job takes and does not use are not counted against its partition's limit.
         let cap = self.rules.max_cpus_per_node;
-        if cap.is_some_and(|cap| resources.cpus > cap) {
+        if cap.is_some_and(|cap| wanted_cpus > cap) {
             return None;
         }
 
@@ -195,7 +196,7 @@ impl<'a> Demand<'a> {
             disk_mb: self.request.disk_mb,
             ends_at: self.ends_at,
             gres,
-            cap: cap.map(|cap| (self.partition, cap)),
+            cap: cap.map(|cap| (self.partition, cap - wanted_cpus)),
         })
     }
 

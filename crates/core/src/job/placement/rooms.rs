@@ -283,7 +283,7 @@ pub struct Fit<'a> {
     pub(super) ends_at: UnixSeconds,
     /// For each generic resource, the positions that answer it, and the count that is needed.
     pub(super) gres: Vec<(Vec<usize>, u64)>,
-    /// The partition, if it limits its jobs' CPUs on a node, with the limit.
+    /// The partition, if it limits its jobs' CPUs on a node, with what this job leaves of the limit.
     pub(super) cap: Option<(&'a str, u64)>,
 }
 
@@ -301,8 +301,7 @@ impl Fit<'_> {
             let free = positions.iter().map(|&position| room.free_gres[position]);
             free.fold(0, u64::saturating_add) >= *count
         };
-        let is_under_cap =
-            |(partition, cap)| room.cpus_held_by(partition) + self.resources.cpus <= cap;
+        let is_under_cap = |(partition, left)| room.cpus_held_by(partition) <= left;
 
         room.free_cpus >= self.resources.cpus
             && room.free_memory_mb >= self.memory_on(room)
