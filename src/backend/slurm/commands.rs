@@ -203,7 +203,7 @@ impl SlurmBackend {
         let published = claim.job().filter(|job| job.hold != Some(Hold::Requeuing));
         if let Some((job, known)) = published.zip(known)
             && !had_start
-            && job.phase == known.job.phase
+            && known.is_published_as(&job, now())
             && probe.agrees_with(&known, now())
         {
             return Ok((job, known));

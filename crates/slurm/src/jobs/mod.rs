@@ -12,6 +12,7 @@ use record::{Record, Reply, positive, text, time};
 use wikigate_core::{
     hostlist::{fold, sorted_names},
     job::{Allocation, Job, JobId, Phase},
+    time::UnixSeconds,
 };
 
 use crate::{Error, HELD_BY_ADMINISTRATOR, OWNER_HOLD, Result, Shape};
@@ -60,6 +61,21 @@ impl SlurmJob {
     /// Whether an administrator's hold on the requeued job is only what Slurm makes of any hold after a failed run.
     pub fn has_hold_from_failure(&self) -> bool {
         self.has_failed && !self.ran_under_administrators_hold
+    }
+
+    /// Whether a published job was made from this reading. A poll takes a reading in a moment before it publishes it.
+    pub fn is_published_as(&self, published: &Job, now: UnixSeconds) -> bool {
+        let job = &self.job;
+        let is_pending = job.phase == Phase::Pending;
+        let shows_hold = published.hold.is_some() || !(is_pending && self.administrator_holds());
+        let shows_begin_time = published.not_before == job.not_before.filter(|time| *time > now);
+
+        published.phase == job.phase
+            && published.comment == job.comment
+            && published.dependency == job.dependency
+            && published.request == job.request
+            && shows_hold
+            && shows_begin_time
     }
 
     /// Whether a person or Slurm has put the job aside, so that only a person may release it.
