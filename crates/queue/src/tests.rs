@@ -369,6 +369,11 @@ impl ModelAgent {
     }
 }
 
+/// For each second, what happens and to which node or job. Most numbers stand for nothing.
+fn events() -> impl Strategy<Value = Vec<(u8, usize)>> {
+    prop::collection::vec((0..25u8, 0..3usize), 200)
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
@@ -377,37 +382,62 @@ proptest! {
     })]
 
     #[test]
-    fn no_job_runs_twice_at_once_whatever_fails(events in prop::collection::vec((0..25u8, 0..3usize), 200)) {
-        let mut cluster = Cluster::new();
-        let mut agents: [ModelAgent; 3] = Default::default();
-        let jobs = [1, 2, 2].map(|count| cluster.submit(on_nodes(count)).unwrap());
+    fn no_job_runs_twice_at_once_whatever_fails(events in events()) {
+        run_model(events);
+    }
+}
 
-        for (second, (event, index)) in (0..).zip(events) {
-            match event {
-                0 | 1 => agents[index].is_cut_off ^= true,
-                2 => agents[index] = ModelAgent { incarnation: u64::from(second) + 1, needs_link: true, ..ModelAgent::default() },
-                3 => {
-                    cluster.reload();
-                    agents.iter_mut().for_each(|agent| agent.needs_link = true);
-                }
-                // It is refused unless the job is running.
-                4 => drop(cluster.command(jobs[index], Command::Requeue)),
-                _ => {}
-            }
+fn run_model(events: Vec<(u8, usize)>) {
+    let mut cluster = Cluster::new();
+    let mut agents: [ModelAgent; 3] = Default::default();
+    let jobs = [1, 2, 2].map(|count| cluster.submit(on_nodes(count)).unwrap());
 
-            cluster.queue.tick(SECOND, &cluster.nodes, NOW);
-            cluster.queue.start_in_order(&cluster.nodes, NOW);
-            for (agent, node) in agents.iter_mut().zip(NODES).filter(|(agent, _)| !agent.is_cut_off) {
-                agent.exchange(&mut cluster, node, second);
-            }
-
-            let mut running = BTreeMap::new();
-            for agent in agents.iter().filter(|agent| second <= agent.runs_until) {
-                for (attempt, _) in agent.attempts.iter().filter(|(_, is_stopped)| !**is_stopped) {
-                    prop_assert_eq!(*running.entry(attempt.job).or_insert(attempt.number), attempt.number);
+    for (second, (event, index)) in (0..).zip(events) {
+        match event {
+            0 | 1 => agents[index].is_cut_off ^= true,
+            2 => {
+                agents[index] = ModelAgent {
+                    incarnation: u64::from(second) + 1,
+                    needs_link: true,
+                    ..ModelAgent::default()
                 }
             }
-            prop_assert!(NODES.iter().all(|node| cluster.queue.usage(&name(node)).cpus <= 4));
+            3 => {
+                cluster.reload();
+                agents.iter_mut().for_each(|agent| agent.needs_link = true);
+            }
+            // It is refused unless the job is running.
+            4 => drop(cluster.command(jobs[index], Command::Requeue)),
+            _ => {}
         }
+
+        cluster.queue.tick(SECOND, &cluster.nodes, NOW);
+        cluster.queue.start_in_order(&cluster.nodes, NOW);
+        for (agent, node) in agents
+            .iter_mut()
+            .zip(NODES)
+            .filter(|(agent, _)| !agent.is_cut_off)
+        {
+            agent.exchange(&mut cluster, node, second);
+        }
+
+        let mut running = BTreeMap::new();
+        for agent in agents.iter().filter(|agent| second <= agent.runs_until) {
+            for (attempt, _) in agent
+                .attempts
+                .iter()
+                .filter(|(_, is_stopped)| !**is_stopped)
+            {
+                assert_eq!(
+                    *running.entry(attempt.job).or_insert(attempt.number),
+                    attempt.number
+                );
+            }
+        }
+        assert!(
+            NODES
+                .iter()
+                .all(|node| cluster.queue.usage(&name(node)).cpus <= 4)
+        );
     }
 }

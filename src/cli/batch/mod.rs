@@ -64,7 +64,11 @@ fn environment() -> Result<BTreeMap<String, String>> {
 /// Our own variables hold tokens and keys, or describe the job that this command runs in.
 fn is_passed_on(name: &str) -> bool {
     let is_ours = name.starts_with("WIKIGATE_") && name != "WIKIGATE_URL";
-    !is_ours && !matches!(name, "PMI_FD" | "PMI_RANK" | "PMI_SIZE" | "PMI_SPAWNED")
+    !is_ours
+        && !matches!(
+            name,
+            "PMI_FD" | "PMI_RANK" | "PMI_SIZE" | "PMI_SPAWNED" | "PMIX_MCA_gds"
+        )
 }
 
 /// Returns the new job's id.

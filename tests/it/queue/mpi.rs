@@ -21,24 +21,29 @@ fn check(compiler: &str, libraries: &[&str], cases: &[Case]) {
 
     for &(words, ranks, line, status) in cases {
         let mut words = words.split(' ');
-        let name = words.next().unwrap();
-        let source = format!("{}/tests/ranks/{name}.c", env!("CARGO_MANIFEST_DIR"));
-        run(Command::new(compiler)
-            .args([&source, "-o"])
-            .arg(site.path(name))
-            .args(libraries));
+        let program = compile(&site, compiler, words.next().unwrap(), libraries);
 
         let mut command =
             site.command(&["run", "-N4", &format!("-n{ranks}"), "--overcommit", "-t1"]);
         // Open MPI does not use loopback between nodes unless it is told to.
         command.env("OMPI_MCA_btl_tcp_if_include", "lo");
-        let output = command.arg(site.path(name)).args(words).output().unwrap();
+        let output = command.arg(program).args(words).output().unwrap();
 
         let printed = stdout(&output) + &stderr(&output);
         assert_has(&printed, line);
         assert!(!printed.contains("BAD"), "{printed}");
         assert_eq!(output.status.code(), Some(status), "{printed}");
     }
+}
+
+/// Returns the program's path.
+fn compile(site: &Site, compiler: &str, name: &str, libraries: &[&str]) -> String {
+    let source = format!("{}/tests/ranks/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let program = site.path(name).display().to_string();
+    run(Command::new(compiler)
+        .args([&source, "-o", &program])
+        .args(libraries));
+    program
 }
 
 #[test]
@@ -63,6 +68,19 @@ fn mpich_programs_spawn_others() {
 #[ignore = "needs Open MPI"]
 fn open_mpi_programs_run_as_one_job() {
     check("mpicc.openmpi", &[], &[ALLREDUCE, ABORT]);
+}
+
+#[test]
+#[ignore = "needs Open MPI 5, whose compiler MPICC_PMIX names"]
+fn an_mpi_that_speaks_only_pmix_fails_and_says_why() {
+    let compiler = std::env::var("MPICC_PMIX").expect("MPICC_PMIX names Open MPI 5's compiler");
+    let site = Site::start(Setup::new(), 1);
+    let program = compile(&site, &compiler, "mpi_allreduce", &[]);
+
+    let output = site.command(&["run", "-n2", &program]).output().unwrap();
+
+    assert!(!output.status.success());
+    assert_has(stderr(&output), "wikigate-serves-PMI-and-not-PMIx");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use wikigate_wire::{
     Connection,
@@ -12,12 +13,15 @@ use wikigate_wire::{
 
 use super::{
     Launcher,
-    attempts::{Admission, NotAdmitted},
+    attempts::{Admission, Directive, NotAdmitted},
+    local::GRACE,
     tree::{Builder, Inbox, Outbox},
 };
 
 /// How long a launch waits for the gateway's orders, which reach this node by another way.
 const ORDERS_WITHIN: Duration = Duration::from_secs(20);
+/// How long a parent gets to read how a step ended.
+const LAST_WORDS_WITHIN: Duration = Duration::from_secs(2);
 
 impl Launcher {
     /// Runs a job's script, and records how it ended.
@@ -54,7 +58,7 @@ impl Launcher {
             Err(error) => return self.refuse(parent, &error).await,
         };
         let attempt = launch.attempt;
-        let mut directives = admission.directives.clone();
+        let directives = admission.directives.clone();
 
         let mut tree = Builder::new();
         let branch = tree.add(first_rank);
@@ -67,19 +71,9 @@ impl Launcher {
         let abandoned = CancellationToken::new();
         let running = self.run_locally(launch, ticket, admission, branch, abandoned.cancelled());
         let relaying = async {
-            // A job that is over must not wait for a parent or a branch that has gone silent.
-            let job_is_over = async {
-                // The directives also close when the job is given up.
-                drop(
-                    directives
-                        .wait_for(|directive| directive.stop.is_some())
-                        .await,
-                );
-                tokio::time::sleep(super::local::GRACE + Duration::from_secs(2)).await;
-            };
             let status = tokio::select! {
                 status = relay(parent, inbox, outbox) => status,
-                () = job_is_over => None,
+                () = grace_is_over(directives) => None,
             };
             abandoned.cancel();
             status
@@ -129,9 +123,18 @@ impl Launcher {
         parent.sender.send(&Up::Done).await?;
         // To close with unread messages would reset the connection, and could lose the refusal.
         let draining = async { while parent.receiver.receive_frame(1 << 20).await.is_ok() {} };
-        let _timed_out = tokio::time::timeout(Duration::from_secs(2), draining).await;
+        let _timed_out = tokio::time::timeout(LAST_WORDS_WITHIN, draining).await;
         Ok(())
     }
+}
+
+/// A job that is over must not wait for a parent or a branch that has gone silent.
+async fn grace_is_over(mut directives: watch::Receiver<Directive>) {
+    // The wait also ends, with an error, when the job is given up.
+    let stopping = directives.wait_for(|directive| directive.stop.is_some());
+    drop(stopping.await);
+
+    tokio::time::sleep(GRACE + LAST_WORDS_WITHIN).await;
 }
 
 async fn script_end(inbox: &mut Inbox) -> End {

@@ -115,6 +115,14 @@ impl Step<'_> {
         );
         environment.set("PMI_SIZE", self.mapping.size());
         environment.set("WIKIGATE_JOB_LOCAL_SIZE", local_ranks.len());
+        if self.mapping.size() > 1 {
+            // An MPI that speaks only PMIx would run each rank as a job of its own, and succeed.
+            // This makes it fail at once, with a message that quotes the value.
+            environment.set(
+                "PMIX_MCA_gds",
+                "none-because-wikigate-serves-PMI-and-not-PMIx",
+            );
+        }
         if self.ranks.spawner.is_some() {
             environment.set("PMI_SPAWNED", 1);
         }
