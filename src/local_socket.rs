@@ -3,27 +3,40 @@
 //! It is in Linux's abstract namespace, and is named after the HTTP port. So it needs no setting
 //! and no folder, and reaches exactly as far as that port on loopback does.
 
-use std::{io, os::unix::net::UnixStream, path::PathBuf};
+use std::{io, path::PathBuf};
 
 use nix::unistd::{Uid, User};
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
+
+/// The user that the packages make for the gateway.
+const SERVICE_USER: &str = "wikigate";
 
 pub fn listen(http_port: u16) -> io::Result<UnixListener> {
     UnixListener::bind(path(http_port))
 }
 
-/// The socket, if a gateway with this HTTP port listens on it.
+/// The socket, if a gateway with this HTTP port listens on it. Any user can take a free name, so
+/// the listener must be root, the caller or the service's own user.
 pub fn find(http_port: u16) -> Option<PathBuf> {
-    use std::os::{linux::net::SocketAddrExt, unix::net::SocketAddr};
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()
+        .ok()?;
+    let stream = runtime
+        .block_on(UnixStream::connect(path(http_port)))
+        .ok()?;
+    let listener = Uid::from_raw(stream.peer_cred().ok()?.uid());
 
-    let address = SocketAddr::from_abstract_name(name(http_port)).ok()?;
-    UnixStream::connect_addr(&address)
-        .is_ok()
-        .then(|| path(http_port))
+    let is_service = || {
+        let user = User::from_uid(listener);
+        matches!(user, Ok(Some(user)) if user.name == SERVICE_USER)
+    };
+    let is_trusted = listener.is_root() || listener == Uid::effective() || is_service();
+    is_trusted.then(|| path(http_port))
 }
 
 /// The name of the user who connected, as the kernel tells it. `None` if that user has no name.
-pub async fn user_of(stream: &tokio::net::UnixStream) -> io::Result<Option<String>> {
+pub async fn user_of(stream: &UnixStream) -> io::Result<Option<String>> {
     let uid = Uid::from_raw(stream.peer_cred()?.uid());
     let user = tokio::task::spawn_blocking(move || User::from_uid(uid)).await??;
     Ok(user.map(|user| user.name))

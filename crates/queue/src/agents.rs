@@ -8,12 +8,13 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 use wikigate_wire::{
+    Identity,
     launch::Incarnation,
     link::{Action, End, Hello, LEASE_INTERVALS, Order, Orders, Status, Users},
 };
 
 use crate::{
-    Queue, Record,
+    Error, Queue, Record, Result,
     record::{Outcome, Run, Stage},
 };
 
@@ -26,6 +27,7 @@ const QUIET_INTERVALS: u32 = 3;
 const MAX_REASON: usize = 500;
 
 pub(crate) struct Agent {
+    pub identity: Identity,
     pub incarnation: Incarnation,
     pub users: Users,
     /// The agent's own time in the last status on its present link. `None` without a link.
@@ -36,7 +38,18 @@ pub(crate) struct Agent {
 
 impl Queue {
     /// An agent has opened a link. If it has restarted, the jobs that it had are gone.
-    pub fn link(&mut self, hello: Hello, now: UnixSeconds) {
+    ///
+    /// An agent of another enrolment knows nothing of the old one's processes, so it is refused
+    /// until the leases of those jobs are over.
+    pub fn link(&mut self, hello: Hello, identity: Identity, now: UnixSeconds) -> Result<()> {
+        let runs = self.occupants_of(&hello.name).filter_map(Record::run);
+        let mut hosts = runs.filter_map(|run| run.hosts.get(run.position(&hello.name)?));
+        let is_replacement = hosts.any(|host| host.identity != identity);
+        drop(hosts);
+        if is_replacement {
+            return Err(Error::EarlierAgent(hello.name));
+        }
+
         for id in self.occupant_ids(&hello.name) {
             let Some((run, position)) = self.place_of(id, &hello.name) else {
                 continue;
@@ -51,12 +64,14 @@ impl Queue {
         }
 
         let agent = Agent {
+            identity,
             incarnation: hello.incarnation,
             users: hello.users,
             last_status: None,
             heard_at: self.uptime,
         };
         self.agents.insert(hello.name, agent);
+        Ok(())
     }
 
     /// The link has closed. The agent's jobs stay its own until its lease is over.

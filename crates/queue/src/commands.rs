@@ -36,7 +36,13 @@ impl Queue {
             } => self.cancel(id, Outcome::Ended(End::TimedOut), now),
             Command::Cancel { .. } => self.cancel(id, Outcome::Cancelled, now),
             Command::Hold => self.set_holder(id, Some(by), by),
-            Command::Release => self.set_holder(id, None, by),
+            Command::Release => {
+                // A job's obstacle is not reviewed while it is held.
+                let obstacle = self.obstacle(record, nodes, now);
+                self.set_holder(id, None, by)?;
+                self.edit(id)?.obstacle = obstacle;
+                Ok(())
+            }
             Command::Suspend => {
                 record.require(&[Phase::Running], "running")?;
                 self.set_stage(id, Stage::Suspended { since: now });

@@ -22,6 +22,8 @@ pub enum Error {
     Misfit(#[from] Misfit),
     #[error("{0} has no agent that runs jobs at the moment")]
     NotLinked(Name),
+    #[error("an earlier agent of {0} may still run jobs, until its lease is over")]
+    EarlierAgent(Name),
     #[error("{node} cannot run the job: {why}")]
     UserRefused { node: Name, why: String },
     #[error("no node could ever run this job: {0}")]

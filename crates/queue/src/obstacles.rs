@@ -69,7 +69,8 @@ impl Queue {
     pub(crate) fn review_obstacles(&mut self, nodes: &Snapshot, now: UnixSeconds) {
         let mut known = HashMap::new();
         let mut changed = Vec::new();
-        for record in self.pending.iter().filter_map(|id| self.records.get(id)) {
+        let pending = self.pending.iter().filter_map(|id| self.records.get(id));
+        for record in pending.filter(|record| record.holder.is_none()) {
             let key = (&record.user, &record.request, record.not_before > Some(now));
             let obstacle = known
                 .entry(key)

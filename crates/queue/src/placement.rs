@@ -79,6 +79,7 @@ impl Queue {
                 .get(&share.node)
                 .and_then(|node| self.choose_gpus(share, &node.info));
             hosts.push(Host {
+                identity: agent.identity.clone(),
                 incarnation: agent.incarnation,
                 gpus: gpus.ok_or(Error::NoRoom(id))?,
             });

@@ -9,6 +9,7 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 use wikigate_wire::{
+    Identity,
     launch::{Attempt, Context, Incarnation, Script},
     link::End,
 };
@@ -82,6 +83,8 @@ pub struct Run {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Host {
+    /// The agent's enrolment.
+    pub identity: Identity,
     pub incarnation: Incarnation,
     pub gpus: Vec<u32>,
 }

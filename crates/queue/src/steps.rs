@@ -187,6 +187,12 @@ fn lay_out(record: &Record, run: &Run, request: &StepRequest) -> Result<Vec<(Nam
         .map(str::parse::<Hostlist>)
         .transpose();
     let named = named.map_err(|error| Error::Invalid(format!("--nodelist: {error}")))?;
+    if named
+        .as_ref()
+        .is_some_and(|named| named.count() > run.allocation.len())
+    {
+        return invalid(format!("--nodelist names more nodes than job {job} has"));
+    }
     let named = named.map(|hostlist| hostlist.sorted()).unwrap_or_default();
     if let Some(node) = named.iter().find(|node| !run.allocation.has(node)) {
         return invalid(format!("{node} is not one of job {job}'s nodes"));

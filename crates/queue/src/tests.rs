@@ -8,6 +8,7 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 use wikigate_wire::{
+    Identity,
     launch::{Attempt, Incarnation},
     link::{Action, End, Hello, LEASE_INTERVALS, Progress, Status, Users},
 };
@@ -72,7 +73,7 @@ impl Cluster {
             incarnation: Incarnation(incarnation),
             users: Users::AllButRoot,
         };
-        self.queue.link(hello, NOW);
+        self.queue.link(hello, Identity(node.into()), NOW).unwrap();
         self.report(node, Vec::new());
     }
 
@@ -282,6 +283,30 @@ fn a_script_that_fails_of_a_lost_node_is_requeued_and_one_that_succeeded_is_not(
 
         assert_eq!(cluster.phase(job), phase);
     }
+}
+
+#[test]
+fn a_spare_that_is_enrolled_under_a_nodes_name_waits_for_the_old_lease() {
+    let mut cluster = Cluster::new();
+    let job = cluster.submit_and_schedule(tasks(1));
+    let link_spare = |cluster: &mut Cluster| {
+        let hello = Hello {
+            name: name("n1"),
+            incarnation: Incarnation(9),
+            users: Users::All,
+        };
+        cluster.queue.link(hello, Identity("spare".into()), NOW)
+    };
+
+    assert_eq!(
+        link_spare(&mut cluster),
+        Err(Error::EarlierAgent(name("n1")))
+    );
+    assert_eq!(cluster.phase(job), Phase::Running);
+
+    cluster.pass(LEASE_INTERVALS + 2, &["n2"]);
+    assert_eq!(link_spare(&mut cluster), Ok(()));
+    assert_eq!(cluster.phase(job), Phase::Pending);
 }
 
 #[test]

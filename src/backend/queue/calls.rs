@@ -51,10 +51,11 @@ impl Queue {
         let own_link = link.downgrade();
 
         let opening = async {
-            self.fleet.authenticate(&node, &connection.peer)?;
+            let endpoint = self.fleet.authenticate(&node, &connection.peer)?;
             let opened = self.ask(move |session| {
-                session.links.insert(hello.name.clone(), link);
-                session.rules.link(hello, now());
+                let node = hello.name.clone();
+                session.rules.link(hello, endpoint.identity, now())?;
+                session.links.insert(node, link);
                 Ok(())
             });
             Ok(opened.await??)

@@ -92,7 +92,8 @@ impl Queue {
         user: String,
         submission: Submission,
     ) -> Result<JobId> {
-        let (record, payload) = submission::check(user, submission).await?;
+        let nodes = self.handles.nodes.snapshot();
+        let (record, payload) = submission::check(user, submission, &nodes).await?;
         let cause = Cause {
             reason: Some(format!("{}, as {}", record.name, record.user)),
             ..Cause::new(actor, "submit-job")

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use nix::unistd::{Group, User};
 use wikigate_core::{
     hostlist::{Hostlist, excerpt},
-    inventory::Gres,
+    inventory::{Gres, Snapshot},
     job::{Constraint, Memory, Request},
 };
 use wikigate_queue::{Holder, Payload, Record};
@@ -20,7 +20,7 @@ use crate::{
 pub const MAX_SCRIPT_BYTES: usize = 512 << 10;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 4096;
-const MAX_NODES: usize = 100_000;
+const MAX_PARTITIONS: usize = 8;
 const DEFAULT_OUTPUT: &str = "wikigate-%j.out";
 const DEFAULT_UMASK: u32 = 0o022;
 
@@ -52,8 +52,9 @@ enum Flaw {
 pub(super) async fn check(
     user: String,
     submission: Submission,
+    nodes: &Snapshot,
 ) -> Result<(Record, Option<Payload>)> {
-    let mut record = record(user, &submission)?;
+    let mut record = record(user, &submission, nodes)?;
     let payload = payload(submission)?;
     payload.iter().try_for_each(Payload::check)?;
 
@@ -70,7 +71,7 @@ fn primary_group(user: &str) -> Option<String> {
     Some(Group::from_gid(user.gid).ok()??.name)
 }
 
-fn record(user: String, submission: &Submission) -> Result<Record, Flaw> {
+fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Record, Flaw> {
     let is_fit_for_name =
         |character: char| character.is_alphanumeric() || "._-@$".contains(character);
     if user.is_empty() || user.len() > MAX_NAME_BYTES || !user.chars().all(is_fit_for_name) {
@@ -91,17 +92,24 @@ fn record(user: String, submission: &Submission) -> Result<Record, Flaw> {
         directory: text("directory", &submission.directory, MAX_PATH_BYTES)?,
         has_script,
         restartable: has_script && !submission.no_requeue,
-        request: Arc::new(request(submission)?),
+        request: Arc::new(request(submission, nodes)?),
         time_limit_seconds: positive("time_limit_seconds", submission.time_limit_seconds)?,
         holder: submission.hold.then_some(Holder::Owner),
         ..Record::default()
     })
 }
 
-fn request(submission: &Submission) -> Result<Request, Flaw> {
-    let (required_nodes, required_count) =
-        hostlist("required_nodes", submission.required_nodes.as_deref())?;
-    let (excluded_nodes, _) = hostlist("excluded_nodes", submission.excluded_nodes.as_deref())?;
+fn request(submission: &Submission, nodes: &Snapshot) -> Result<Request, Flaw> {
+    let (required_nodes, required_count) = hostlist(
+        "required_nodes",
+        submission.required_nodes.as_deref(),
+        nodes,
+    )?;
+    let (excluded_nodes, _) = hostlist(
+        "excluded_nodes",
+        submission.excluded_nodes.as_deref(),
+        nodes,
+    )?;
 
     let min_nodes = positive("min_nodes", submission.min_nodes)?
         .unwrap_or(1)
@@ -121,10 +129,6 @@ fn request(submission: &Submission) -> Result<Request, Flaw> {
         });
     }
 
-    let partition = submission
-        .partition
-        .as_deref()
-        .map(|name| text("partition", name, MAX_NAME_BYTES));
     let constraint = submission
         .constraint
         .as_deref()
@@ -133,11 +137,7 @@ fn request(submission: &Submission) -> Result<Request, Flaw> {
     let cpus_per_task = positive("cpus_per_task", submission.cpus_per_task)?.unwrap_or(1);
 
     Ok(Request {
-        partitions: partition
-            .transpose()?
-            .iter()
-            .flat_map(|list| list.split(',').map(str::to_owned))
-            .collect(),
+        partitions: partitions(submission.partition.as_deref())?,
         tasks: tasks.unwrap_or(min_nodes),
         tasks_follow_nodes: tasks.is_none(),
         cpus_per_task,
@@ -207,6 +207,17 @@ fn text(field: &'static str, text: &str, limit: usize) -> Result<String, Flaw> {
     Ok(text.to_owned())
 }
 
+fn partitions(list: Option<&str>) -> Result<Vec<String>, Flaw> {
+    let names = list.into_iter().flat_map(|list| list.split(','));
+    if names.clone().count() > MAX_PARTITIONS {
+        let why = format!("a job can name at most {MAX_PARTITIONS}");
+        return Err(Flaw::Field("partition", why));
+    }
+    names
+        .map(|name| text("partition", name, MAX_NAME_BYTES))
+        .collect()
+}
+
 fn positive(field: &'static str, count: Option<u32>) -> Result<Option<u64>, Flaw> {
     match count {
         Some(0) => Err(Flaw::Zero(field)),
@@ -215,7 +226,11 @@ fn positive(field: &'static str, count: Option<u32>) -> Result<Option<u64>, Flaw
 }
 
 /// The folded list, and how many nodes it names.
-fn hostlist(field: &'static str, text: Option<&str>) -> Result<(String, u64), Flaw> {
+fn hostlist(
+    field: &'static str,
+    text: Option<&str>,
+    nodes: &Snapshot,
+) -> Result<(String, u64), Flaw> {
     let Some(text) = text else {
         return Ok((String::new(), 0));
     };
@@ -223,13 +238,19 @@ fn hostlist(field: &'static str, text: Option<&str>) -> Result<(String, u64), Fl
     let hostlist = text
         .parse::<Hostlist>()
         .map_err(|error| Flaw::Field(field, error.to_string()))?;
-    if hostlist.count() > MAX_NODES {
-        return Err(Flaw::Field(
-            field,
-            format!("it names more than {MAX_NODES} nodes"),
-        ));
+    // The queue expands the list each time that it looks at the job, so only real nodes may be in it.
+    if hostlist.count() > nodes.count() {
+        let why = format!(
+            "it names more nodes than the {} that there are",
+            nodes.count()
+        );
+        return Err(Flaw::Field(field, why));
     }
     let names = hostlist.sorted();
+    if let Some(name) = names.iter().find(|name| nodes.get(name).is_none()) {
+        return Err(Flaw::Field(field, format!("there is no node {name}")));
+    }
+
     Ok((wikigate_core::hostlist::fold(&names), names.len() as u64))
 }
 

@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{TICKER, await_paused, await_ticking};
 use crate::support::{
@@ -184,6 +184,22 @@ fn ranks_die_with_their_agent_and_a_job_that_may_not_be_requeued_ends() {
 }
 
 #[test]
+fn a_job_does_not_outlive_its_supervisor() {
+    let site = Site::start(Setup::new(), 1);
+    let id = site.submit(
+        &[],
+        "cut -d' ' -f4 /proc/$PPID/stat >supervisor; echo $$ >pid; exec sleep 600",
+    );
+    let script = site.pid_in("pid");
+    let supervisor = Pid::from_raw(site.pid_in("supervisor").cast_signed()).unwrap();
+
+    kill_process(supervisor, Signal::KILL).unwrap();
+
+    site.await_state(&id, "completed");
+    wait_until("the script's end", || !is_alive(script));
+}
+
+#[test]
 fn marking_a_node_down_moves_its_jobs() {
     let site = Site::start(Setup::new(), 2);
     site.submit(&[], "touch on-$WIKIGATE_JOB_NODE; sleep 600");
@@ -197,7 +213,7 @@ fn marking_a_node_down_moves_its_jobs() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_job_outlives_a_change_of_gateway() {
-    let mut site = Site::without_agents(Setup::on_postgres().set("takeover_after", 3), 1);
+    let mut site = Site::without_agents(Setup::on_postgres().set("takeover_after", 9), 1);
     let second_address = format!("127.0.0.1:{}", spare_port());
     let second_setup = site
         .gateway

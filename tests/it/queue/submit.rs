@@ -36,6 +36,8 @@ fn what_cannot_be_done_is_refused_at_once_by_name() {
         ("-wn7", "n7"),
         ("-xn1", "no node could ever run"),
         ("-o%q", "%q"),
+        ("-xx[1-50000]", "more nodes than the 1"),
+        ("-pa,a,a,a,a,a,a,a,a", "at most 8"),
     ];
 
     for (option, cause) in refusals {

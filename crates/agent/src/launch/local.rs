@@ -2,7 +2,7 @@
 
 use std::{os::fd::OwnedFd, process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::{
     io::AsyncWriteExt,
     net::UnixStream,
@@ -132,9 +132,17 @@ async fn follow(
     tokio::select! {
         done = branch.upward.relay(&mut receiver) => done.map_err(|_| anyhow!("the step's shim was killed")),
         stopped = direct(control, admission, &setup, to_shim) => stopped,
+        Err(error) = await_failure(supervisor) => Err(error),
         () = abandoned => Ok(()),
         () = sending => Ok(()),
     }
+}
+
+/// Without its supervisor a step could not be paused, so it must not go on.
+async fn await_failure(supervisor: &mut Child) -> Result<()> {
+    let status = supervisor.wait().await?;
+    ensure!(status.success(), "the step's supervisor failed ({status})");
+    Ok(())
 }
 
 /// Ends when the shim does. What it last said is still read from the other half of the socket.

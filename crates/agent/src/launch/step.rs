@@ -48,6 +48,11 @@ impl Launcher {
             let Work::Ranks(ranks, mapping) = &launch.work else {
                 bail!("a script starts only on the gateway's own link");
             };
+            // The list of hops is not sealed, and this agent connects to them.
+            ensure!(
+                start.below.len() < mapping.counts().count(),
+                "it lists more nodes than the step has"
+            );
             let ends_job = ranks.ends_job && ticket.position == 0;
             let first_rank = mapping.ranks_on(ticket.position).start;
             let admission = self.admit(&launch).await?;

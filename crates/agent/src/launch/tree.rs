@@ -16,8 +16,10 @@ use wikigate_wire::{
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(20);
-/// Messages that may wait in each direction. With their limited size, this bounds the memory.
-const QUEUE: usize = 16;
+/// Messages that may wait on their way up. With their limited size, this bounds the memory.
+const QUEUE_UP: usize = 16;
+/// Fewer may wait on their way down, since a user's own program can choose their size.
+const QUEUE_DOWN: usize = 2;
 
 /// Collects the branches, in the order of their ranks.
 pub(super) struct Builder {
@@ -56,7 +58,7 @@ pub(super) struct Outbox {
 
 impl Builder {
     pub fn new() -> Self {
-        let (to_inbox, messages) = mpsc::channel(QUEUE);
+        let (to_inbox, messages) = mpsc::channel(QUEUE_UP);
         Self {
             first_ranks: Vec::new(),
             queues: Vec::new(),
@@ -68,7 +70,7 @@ impl Builder {
 
     /// Adds a branch that the caller drives.
     pub fn add(&mut self, first_rank: Rank) -> Branch {
-        let (queue, downward) = mpsc::channel(QUEUE);
+        let (queue, downward) = mpsc::channel(QUEUE_DOWN);
         let upward = Upward {
             index: self.queues.len(),
             inbox: self.to_inbox.clone(),
@@ -142,6 +144,9 @@ async fn follow_agent(
 
         // The connection stays open, since the job's exit status may follow.
         let _closed = connection.receiver.receive_frame(0).await;
+
+        // The agent hangs up when the job is over, and then a hung branch must not be waited for.
+        branch.upward.send(Up::failed("the job has ended")).await;
         Ok(())
     };
     tokio::select! {
