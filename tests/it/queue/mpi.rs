@@ -1,6 +1,6 @@
 //! Real MPI and PMI libraries. Each program in `tests/ranks` says at its top what it prints.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use crate::support::{
     Setup, assert_has,
@@ -61,7 +61,11 @@ fn mpich_programs_spawn_others() {
         ("mpi_spawn", 4, "spawn ok children=2 good=2", 0),
         ("mpi_spawn multiple", 4, "spawn ok children=3 good=3", 0),
     ];
-    check(&compiler, &[], &cases);
+
+    // conda-forge's compiler does not tell a program where its library is.
+    let libraries = Path::new(&compiler).with_file_name("../lib");
+    let run_path = format!("-Wl,-rpath,{}", libraries.display());
+    check(&compiler, &[run_path.as_str()], &cases);
 }
 
 #[test]
