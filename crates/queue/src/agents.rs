@@ -214,14 +214,15 @@ impl Queue {
     }
 
     fn lose(&mut self, id: u32, node: &Name, now: UnixSeconds) {
-        // A script usually fails of a lost node before the gateway knows of the loss.
+        // A script usually ends of a lost node before the gateway knows of the loss. Its status says
+        // nothing then, since it may have gone on after `run` failed.
         let stage = self
             .records
             .get(&id)
             .and_then(Record::run)
             .map(|run| &run.stage);
         let is_the_cause = match stage {
-            Some(Stage::Stopping(Outcome::Ended(End::Exited(1..) | End::Failed(_)))) => true,
+            Some(Stage::Stopping(Outcome::Ended(End::Exited(_) | End::Failed(_)))) => true,
             Some(Stage::Stopping(_)) | None => false,
             Some(Stage::Running | Stage::Suspended { .. }) => true,
         };

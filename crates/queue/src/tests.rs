@@ -273,15 +273,15 @@ fn a_silent_nodes_job_is_requeued_only_after_the_lease_and_the_other_nodes_word(
 }
 
 #[test]
-fn a_script_that_fails_of_a_lost_node_is_requeued_and_one_that_succeeded_is_not() {
-    for (status, phase) in [(1, Phase::Pending), (0, Phase::Completed)] {
+fn a_script_that_ends_of_a_lost_node_is_requeued_whatever_its_status() {
+    for status in [1, 0] {
         let mut cluster = Cluster::new();
         let job = cluster.submit_and_schedule(on_nodes(2));
 
         cluster.report_stopped("n1", job, Some(End::Exited(status)));
         cluster.link("n2", 1);
 
-        assert_eq!(cluster.phase(job), phase);
+        assert_eq!(cluster.phase(job), Phase::Pending);
     }
 }
 

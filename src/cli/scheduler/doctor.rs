@@ -1,3 +1,5 @@
+//! `wikigate doctor`.
+
 use std::{os::unix::fs::PermissionsExt, time::Duration};
 
 use anyhow::{Context, Result, ensure};
@@ -28,13 +30,16 @@ impl Doctor {
         let mut report = Report::default();
         check_gateway(&settings, &mut report)?;
 
-        let checked = block_on(async {
-            timeout(PATIENCE, check_slurm(&settings, &mut report))
-                .await
-                .context("Slurm does not answer")?
-        });
-        if let Err(error) = checked {
-            report.fail(&format!("{error:#}"));
+        // The built-in queue needs no Slurm.
+        if !settings.queue {
+            let checking = async {
+                timeout(PATIENCE, check_slurm(&settings, &mut report))
+                    .await
+                    .context("Slurm does not answer")?
+            };
+            if let Err(error) = block_on(checking) {
+                report.fail(&format!("{error:#}"));
+            }
         }
 
         ensure!(report.faults == 0, "{} of the checks failed", report.faults);
@@ -84,12 +89,34 @@ fn check_gateway(settings: &Settings, report: &mut Report) -> Result<()> {
 
     let key = settings.wiki_key()?;
     let fix = "no Wiki key is set, so jobs are not served: run `wikigate keygen FILE` and set wiki_key_file";
+    if settings.queue && key.is_none() {
+        say(
+            "ok",
+            "no Wiki key is set, so jobs start in the order in which they came",
+        );
+        return check_secrets(settings, report);
+    }
+
     report.require(key.is_some(), "a Wiki key is set", fix);
     if let Some(key) = key {
         let advice = "the key is small enough to guess: make one with `wikigate keygen`";
         advise(key.0 >= SMALL_KEY, "the key is not a small number", advice);
     }
 
+    check_secrets(settings, report)?;
+
+    let address = reachable(settings.wiki).to_string();
+    match wiki::ask(&address, key, "CMD=GETJOBS ARG=0:0") {
+        Ok(reply) if reply.starts_with("SC=0") => {
+            say("ok", &format!("the gateway at {address} takes this key"))
+        }
+        Ok(reply) => report.fail(&format!("the gateway at {address} answers {reply}")),
+        Err(error) => say("warn", &format!("{error:#}")),
+    }
+    Ok(())
+}
+
+fn check_secrets(settings: &Settings, report: &mut Report) -> Result<()> {
     let secrets = [
         settings.wiki_key_file.clone(),
         settings.token_file.clone(),
@@ -107,15 +134,6 @@ fn check_gateway(settings: &Settings, report: &mut Report) -> Result<()> {
             &format!("{path} is private"),
             &fix,
         );
-    }
-
-    let address = reachable(settings.wiki).to_string();
-    match wiki::ask(&address, key, "CMD=GETJOBS ARG=0:0") {
-        Ok(reply) if reply.starts_with("SC=0") => {
-            say("ok", &format!("the gateway at {address} takes this key"))
-        }
-        Ok(reply) => report.fail(&format!("the gateway at {address} answers {reply}")),
-        Err(error) => say("warn", &format!("{error:#}")),
     }
     Ok(())
 }
