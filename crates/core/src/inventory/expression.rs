@@ -210,7 +210,7 @@ mod tests {
             ("@state:sleepy", "the states are"),
             ("@batch!n[1-", "unbalanced"),
             ("a[1-1500000]!b[1-1500000]", "2,000,000"),
-            (&"@a!".repeat(2000), "limit of 1024"),
+            (&"@a!".repeat(2000), "limit of 64"),
         ] {
             let message = text.parse::<Expression>().unwrap_err().to_string();
             assert!(message.contains(cause), "{text}: {message}");
