@@ -152,7 +152,7 @@ impl Client {
     /// Turns a refusal into a [`RequestError`] that gives its cause, and warns of stale data.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let mut request = request.build().map_err(|error| self.unreachable(&error))?;
-        move_long_query_to_body(&mut request)?;
+        move_long_query_to_body(&mut request);
 
         let response = self.execute(request)?;
         if !response.status().is_success() {
@@ -235,14 +235,13 @@ impl Client {
 }
 
 /// The server answers QUERY as it does a GET with those parameters.
-fn move_long_query_to_body(request: &mut Request) -> Result<()> {
+fn move_long_query_to_body(request: &mut Request) {
     let query = request.url().query().unwrap_or_default();
     if request.method() == Method::GET && query.len() > MAX_QUERY_BYTES {
         *request.body_mut() = Some(query.to_owned().into());
-        *request.method_mut() = "QUERY".parse()?;
+        *request.method_mut() = Method::QUERY;
         request.url_mut().set_query(None);
     }
-    Ok(())
 }
 
 fn find_socket(base: &Url) -> Option<PathBuf> {

@@ -3,7 +3,7 @@
 use axum::{
     Router,
     body::Body,
-    extract::{FromRequestParts, Request, State},
+    extract::{FromRequestParts, MatchedPath, Request, State},
     http::{Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -17,19 +17,37 @@ use super::{
     query::{BodyParameters, MAX_SELECTION_BYTES},
 };
 
-/// Lets every GET route of the router be asked with QUERY too. Other requests pay nothing for it.
+const FORM: &[u8] = b"application/x-www-form-urlencoded";
+
+/// Lets the listings of the router be asked with QUERY too. Other requests pay nothing for it.
 pub(super) fn accept(router: Router<App>, app: &App) -> Router<App> {
     let by_get = router.clone().with_state(app.clone());
     router.method_not_allowed_fallback(async move |State(app): State<App>, request: Request| {
-        let has_body = request
-            .headers()
-            .get(header::CONTENT_LENGTH)
-            .is_some_and(|length| length != "0");
-        if request.method() != "QUERY" || !has_body || request.uri().query().is_some() {
+        if !is_long_query(&request) {
             return Ok(StatusCode::METHOD_NOT_ALLOWED.into_response());
         }
         answer_as_get(by_get, &app, request).await
     })
+}
+
+/// A route with a name in its path is about one thing, and takes no hostlist.
+fn is_long_query(request: &Request) -> bool {
+    let route = request.extensions().get::<MatchedPath>();
+    let is_listing = route.is_some_and(|route| !route.as_str().contains('{'));
+
+    let headers = request.headers();
+    let has_body = headers
+        .get(header::CONTENT_LENGTH)
+        .is_some_and(|length| length != "0");
+    let is_form = headers
+        .get(header::CONTENT_TYPE)
+        .is_none_or(|kind| kind.as_bytes().starts_with(FORM));
+
+    request.method() == Method::QUERY
+        && is_listing
+        && has_body
+        && is_form
+        && request.uri().query().is_none()
 }
 
 async fn answer_as_get(router: Router, app: &App, request: Request) -> Result<Response> {

@@ -1,3 +1,5 @@
+//! `wikigate hand-back`.
+
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashMap;
 use wikigate_core::{
@@ -51,9 +53,11 @@ impl HandBack {
             .context("stop the gateway first")?;
         require_no_follower(&store, &settings).await?;
 
+        let records = store.starts().await?.into_iter().collect();
+        hold_tied_jobs(&slurm, &settings, &records).await?;
+
         // From here on, nobody else starts a job that is held.
         let jobs = managed_jobs(&slurm, &settings).await?;
-        let records = store.starts().await?.into_iter().collect();
         hand_jobs_back(&slurm, &jobs, &records, &mut progress).await?;
         if progress.failed == 0 {
             forget_starts(&store, &records).await?;
@@ -72,6 +76,25 @@ impl HandBack {
         output::line("The nodes are no longer Slurm's")?;
         progress.finish("handed back")
     }
+}
+
+/// A gateway that stopped during a start may have left a job tied to its nodes and not held. Its
+/// fields can be put back only while it is held.
+async fn hold_tied_jobs(
+    slurm: &Slurm,
+    settings: &Settings,
+    records: &HashMap<JobId, Record>,
+) -> Result<()> {
+    for known in managed_jobs(slurm, settings).await? {
+        let record = records.get(&known.job.id);
+        let is_tied = record
+            .is_some_and(|record| record.is_of(&known.job) && record.stage != Stage::Restored);
+
+        if is_tied && known.job.phase == Phase::Pending && !known.is_held {
+            slurm.hold_for_scheduler(&[known.job.id]).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn forget_starts(store: &Store, records: &HashMap<JobId, Record>) -> Result<()> {

@@ -30,14 +30,24 @@ pub(super) struct Counts {
 
 impl Default for Counts {
     fn default() -> Self {
-        Self {
+        let counts = Self {
             since: Instant::now(),
             starts: Counter::default(),
             refused: Family::default(),
             undone: Family::default(),
             left_out: Family::default(),
             logged: Mutex::default(),
+        };
+
+        // A family without a series is not shown at all, and rules about it would seem misspelt.
+        for family in [&counts.refused, &counts.undone] {
+            family.get_or_create(&[("cause", "refused")]).inc_by(0);
         }
+        counts
+            .left_out
+            .get_or_create(&[("what", Excess::Jobs.label())])
+            .set(0);
+        counts
     }
 }
 

@@ -90,9 +90,15 @@ fn a_hostlist_of_any_length_can_be_read_and_drained() {
     let names: Vec<_> = (1..=30_000).map(|half| format!("n{}", 2 * half)).collect();
     let hostlist = names.join(",");
 
-    let query = Method::from_bytes(b"QUERY").unwrap();
+    let of_one_node = gateway.send(Method::QUERY, "/v1/nodes/n1", "limit=1");
+    assert_eq!(of_one_node.status, 405);
+
     let listing = gateway
-        .send(query, "/v1/nodes", format!("nodes={hostlist}&limit=1"))
+        .send(
+            Method::QUERY,
+            "/v1/nodes",
+            format!("nodes={hostlist}&limit=1"),
+        )
         .json();
     assert_eq!(listing["total"], 30_000);
 

@@ -39,11 +39,14 @@ fn a_ticked_row_is_never_hidden_behind_many_others() {
     let out_of_service =
         (0..120).map(|rack| format!("NodeName=r{rack}n[1-2] State=DRAIN Reason=ticket{rack}\n"));
     let inventory = out_of_service.collect::<String>()
-        + "NodeName=well State=IDLE\nPartitionName=all Nodes=ALL";
+        + "NodeName=well State=IDLE\nPartitionName=most Nodes=ALL";
     let gateway = Setup::new().start_with(&inventory);
 
+    // The whole cluster is never ticked, so one node is left out of the filter.
+    gateway.import("NodeName=spare").json();
+
     let browser = Browser::signed_in(&gateway.url);
-    browser.go_to(&format!("{}/?partition=all", gateway.url));
+    browser.go_to(&format!("{}/?partition=most", gateway.url));
     browser.click("#selection [data-key=drain]");
 
     browser.await_text(SUBMIT, "Drain 1 node");
