@@ -61,10 +61,16 @@ pub fn jobs() {
     let ids: Vec<String> = (0..LARGE).map(submit).collect();
     let gateway = follow(&slurm, "/v1/jobs?limit=0", LARGE);
 
+    // Maui would be told of only as many nodes and jobs as it holds.
+    gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=T");
+
     let before = gateway.process.memory_mb("VmHWM");
     let [poll] = medians(5, |_| {
         [milliseconds(|| {
-            assert_has(gateway.ask("CMD=GETJOBS ARG=0:ALL"), "STATE=Idle")
+            assert_has(
+                gateway.ask_as("moab", "CMD=GETJOBS ARG=0:ALL"),
+                "STATE=Idle",
+            )
         })]
     });
     let peak = gateway.process.memory_mb("VmHWM");
