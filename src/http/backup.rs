@@ -7,7 +7,7 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
@@ -50,7 +50,9 @@ async fn back_up(State(app): State<App>, _: Admin, _: Query) -> Result<Response>
         (header::CONTENT_TYPE, "text/plain; charset=utf-8"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    Ok((headers, Body::from_stream(pieces)).into_response())
+
+    // The compression layer asks for more once after the end.
+    Ok((headers, Body::from_stream(pieces.fuse())).into_response())
 }
 
 #[derive(Default, Deserialize, IntoParams)]

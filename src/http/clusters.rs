@@ -119,7 +119,7 @@ async fn read_through(
         let stop = app.stop.clone().cancelled_owned();
         body = body.take_until(stop).take_until(revocation.wait()).boxed();
     }
-    Ok((status, headers, Body::from_stream(body)).into_response())
+    Ok((status, headers, Body::from_stream(body.fuse())).into_response())
 }
 
 /// `@job:7` tells where a job runs, which is not for a caller without a token.

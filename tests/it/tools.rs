@@ -25,6 +25,9 @@ fn schemathesis_finds_the_api_true_to_its_document() {
     command.arg("--exclude-path=/v1/events");
     command.arg("--exclude-checks=positive_data_acceptance");
 
+    // This route speaks MessagePack, which schemathesis cannot write.
+    command.arg("--exclude-path=/v1/jobs/{id}/steps");
+
     assert_has(run(&mut command), "passed");
 }
 

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 
 use crate::{
     CLUSTER,
-    support::{Setup, assert_has, gateway::Reply},
+    support::{
+        Setup, assert_has,
+        gateway::{Reply, TOKEN},
+    },
 };
 
 const LISTINGS: [&str; 4] = [
@@ -125,6 +128,20 @@ fn a_gzipped_reply_holds_the_plain_one_before_and_after_a_change() {
 
             gateway.drain("n1500", path).json();
         }
+    }
+}
+
+#[test]
+fn other_streamed_replies_end_cleanly_when_gzipped() {
+    let gateway = Setup::new().start_with(CLUSTER);
+
+    for path in ["/v1/backup", "/v1/history", "/metrics/nodes"] {
+        let request = gateway.request(Method::GET, path).bearer_auth(TOKEN);
+        let response = request.header("accept-encoding", "gzip").send().unwrap();
+        let zipped = response.bytes().unwrap();
+
+        let unzipped = std::io::read_to_string(GzDecoder::new(&*zipped)).unwrap();
+        assert!(unzipped == gateway.get(path).text, "{path}");
     }
 }
 
