@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::net::TcpListener;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 use wikigate_core::{actor::Actor, import, wiki::checksum::Key};
 use wikigate_host::{
@@ -75,6 +78,10 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
     }
 
     let stop = net::stop_signal()?;
+    if demo.is_some() {
+        stop_on_hangup(stop.clone())?;
+    }
+
     let mut background = services.run().await?;
     await_first_poll(&services).await;
 
@@ -135,6 +142,16 @@ async fn start_front_ends(
     // They run until the process ends, since database connections that were opened on them stay in use.
     std::mem::forget(runtime);
     Ok(tasks)
+}
+
+/// A demo whose terminal is closed must still remove its files.
+fn stop_on_hangup(stop: CancellationToken) -> Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        hangup.recv().await;
+        stop.cancel();
+    });
+    Ok(())
 }
 
 /// Raises the limit on open files as far as this user may.

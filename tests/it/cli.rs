@@ -55,7 +55,7 @@ fn the_demo_needs_no_file_takes_commands_and_leaves_nothing() {
         "1 changed",
     );
 
-    demo.signal(Signal::INT);
+    demo.signal(Signal::HUP);
     wait_until("the demo to stop", || demo.has_ended());
     assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
     assert!(!setup.path("state").exists());

@@ -45,6 +45,7 @@ pub(crate) fn site(partitions: &str, config: &Config) -> Site {
     };
     Site {
         partitions: partitions.lines().filter_map(named).collect(),
+        starts_in_order: false,
     }
 }
 

@@ -29,7 +29,7 @@ use tokio::{
 use wikigate_core::{
     actor::Actor,
     hostlist::Name,
-    job::{JobId, Phase},
+    job::{JobId, Phase, Site},
 };
 use wikigate_host::now;
 use wikigate_queue::{self as rules, Plan};
@@ -71,6 +71,14 @@ pub struct Queue {
 
 impl Queue {
     pub(super) fn new(services: &Services, handles: Handles, has_scheduler: bool) -> Self {
+        let site = Site {
+            starts_in_order: !has_scheduler,
+            ..Site::default()
+        };
+        handles
+            .board
+            .publish_site(site.into(), Arc::default(), Arc::default());
+
         let (requests, inbox) = mpsc::channel(BATCH);
         Self {
             settings: services.settings.clone(),

@@ -1,4 +1,5 @@
 use anyhow::Result;
+use wikigate_core::job::JobState;
 
 use super::duration;
 use crate::{
@@ -105,13 +106,17 @@ impl Jobs {
 fn row(timed: TimedJob) -> [String; 11] {
     let job = timed.job;
     let nodes_or_reason = job.nodes.or(job.reason.map(|reason| format!("({reason})")));
+    let state = match (job.state, job.exit_code) {
+        (JobState::Completed, Some(code @ 1..)) => format!("completed({code})"),
+        (state, _) => state.title().to_ascii_lowercase(),
+    };
 
     [
         job.id,
         job.partition,
         job.name,
         job.user,
-        job.state.title().to_ascii_lowercase(),
+        state,
         job.cpus.to_string(),
         or_empty(job.time_limit_minutes),
         or_empty(job.qos),

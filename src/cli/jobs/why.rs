@@ -70,6 +70,7 @@ fn verdict(timed: &TimedJob) -> String {
         JobState::Idle | JobState::Hold => "is pending",
         JobState::Running => "is running",
         JobState::Suspended => "is suspended",
+        JobState::Completed if job.exit_code > Some(0) => "has failed",
         JobState::Completed => "has completed",
         JobState::Removed => "was cancelled or cut off",
     };

@@ -20,13 +20,18 @@ const SMALL_KEY: u32 = 1 << 20;
 /// for a year, and cancels any that Slurm takes.
 #[derive(clap::Args)]
 pub struct Doctor {
+    /// The gateway runs with --queue, so there is no Slurm to check
+    #[arg(long)]
+    queue: bool,
     #[command(flatten)]
     local: Local,
 }
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
-        let settings = self.local.settings()?;
+        let mut settings = self.local.settings()?;
+        settings.queue |= self.queue;
+
         let mut report = Report::default();
         check_gateway(&settings, &mut report)?;
 

@@ -54,6 +54,7 @@ fn without_a_scheduler_jobs_start_in_the_order_in_which_they_came() {
     site.submit(&[], "until [ -e go ]; do sleep 0.02; done");
     site.submit(&["--exclusive"], "echo wide >>order");
     let narrow = site.submit(&[], "echo narrow >>order");
+    assert_has(site.gateway.cli(&["why", &narrow]), "or for an earlier job");
 
     site.touch("go");
 

@@ -48,6 +48,13 @@ impl JobList {
             return (omission.label(), omission.to_string());
         }
 
+        if self.site.starts_in_order {
+            return (
+                "Resources",
+                "waiting for room on a node that takes jobs, or for an earlier job".to_owned(),
+            );
+        }
+
         let mut text = "waiting for the scheduler".to_owned();
         if let Some(failed) = &job.failed_start {
             text.extend(["; its last start failed: ", &failed.reason]);

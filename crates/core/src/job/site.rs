@@ -8,6 +8,8 @@ use super::{Hold, Job, Memory};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Site {
     pub partitions: BTreeMap<String, Partition>,
+    /// There is no scheduler, and jobs start in the order in which they came.
+    pub starts_in_order: bool,
 }
 
 impl Site {

@@ -11,6 +11,7 @@ use crate::job::{
 fn taken(rules: Partition, tasks: &str, change: impl FnOnce(&mut Request)) -> Vec<(u64, u64, u64)> {
     let site = Site {
         partitions: [("batch".to_owned(), rules)].into(),
+        ..Site::default()
     };
     let jobs = JobList {
         site: Arc::new(site),
