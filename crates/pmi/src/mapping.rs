@@ -59,6 +59,20 @@ impl Mapping {
         first..first
     }
 
+    /// The position of the node that a rank is on.
+    pub fn node_of(&self, mut rank: Rank) -> Option<u32> {
+        let mut nodes_before: u32 = 0;
+        for block in &self.0 {
+            let ranks = block.nodes.saturating_mul(block.ranks_each);
+            if rank < ranks {
+                return nodes_before.checked_add(rank / block.ranks_each);
+            }
+            rank -= ranks;
+            nodes_before = nodes_before.saturating_add(block.nodes);
+        }
+        None
+    }
+
     /// The value of `PMI_process_mapping`. Without one, MPI works it out from host names, so a
     /// mapping that is too long for a value is left out.
     pub(crate) fn attribute(&self) -> Option<String> {
@@ -86,6 +100,8 @@ mod tests {
         assert_eq!(mapping.size(), 5);
         let ranks: Vec<_> = (0..4).map(|node| mapping.ranks_on(node)).collect();
         assert_eq!(ranks, [0..2, 2..4, 4..5, 5..5]);
+        let nodes: Vec<_> = (0..9).map_while(|rank| mapping.node_of(rank)).collect();
+        assert_eq!(nodes, [0, 0, 1, 1, 2]);
     }
 
     #[test]
