@@ -2,6 +2,7 @@
 
 mod agents;
 mod changing;
+mod channel;
 mod clusters;
 mod commands;
 mod history;
@@ -42,12 +43,18 @@ const PARTS: &[(&str, fn())] = &[
     ("ranks", queue::ranks),
     ("small-jobs", queue::small_jobs),
     ("fence", queue::fence),
+    ("channel", channel::channel),
 ];
 
 /// Runs the parts that the arguments name, or all of them.
 fn main() {
-    let arguments = std::env::args().skip(1);
-    let wanted: Vec<_> = arguments.filter(|word| !word.starts_with('-')).collect();
+    let mut wanted: Vec<_> = std::env::args().skip(1).collect();
+    if let [first, work] = &wanted[..]
+        && first == channel::AS_RANK
+    {
+        return channel::play_rank(work);
+    }
+    wanted.retain(|word| !word.starts_with('-'));
 
     let names: Vec<_> = PARTS.iter().map(|(name, _)| name.to_string()).collect();
     assert!(

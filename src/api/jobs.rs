@@ -52,6 +52,26 @@ pub struct Job {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
     pub exit_code: Option<u64>,
+    /// How often it has been requeued.
+    #[serde(default)]
+    pub restarts: u64,
+    /// Its last checkpoint. The files are removed when the job ends.
+    pub checkpoint: Option<Checkpoint>,
+    /// A checkpoint that was asked for, or that comes before a requeue, is not made yet.
+    #[serde(default)]
+    pub checkpoint_ordered: bool,
+    /// Why the last checkpoint was not made or not restored, until the next is ordered or made.
+    pub checkpoint_failure: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Checkpoint {
+    /// It rises with each round, also with one that fails.
+    pub number: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub saved_at: Timestamp,
+    /// The size of one copy.
+    pub bytes: u64,
 }
 
 impl Job {
@@ -59,6 +79,7 @@ impl Job {
     pub fn new(job: &job::Job, jobs: &job::JobList) -> Self {
         let text = |text: &str| Some(text.to_owned()).filter(|text| !text.trim().is_empty());
         let request = &job.request;
+        let checkpoints = job.checkpoints.as_deref().cloned().unwrap_or_default();
         let (memory_per_cpu_mb, memory_per_node_mb) = match request.memory {
             Memory::PerCpu(each) => (Some(each), None),
             Memory::PerNode(each) => (None, Some(each)),
@@ -92,6 +113,14 @@ impl Job {
             started_at: job.started_at.map(UnixSeconds::timestamp),
             ended_at: job.ended_at.map(UnixSeconds::timestamp),
             exit_code: job.exit_code,
+            restarts: job.restarts,
+            checkpoint: checkpoints.last.map(|last| Checkpoint {
+                number: last.number,
+                saved_at: last.saved_at.timestamp(),
+                bytes: last.bytes,
+            }),
+            checkpoint_ordered: checkpoints.is_ordered,
+            checkpoint_failure: checkpoints.failure,
         }
     }
 }

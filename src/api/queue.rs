@@ -48,6 +48,8 @@ pub struct Submission {
     pub hold: bool,
     /// If a node is lost, end the job and do not start it again.
     pub no_requeue: bool,
+    /// Order a checkpoint this long after the job's start, and after the end of each round.
+    pub checkpoint_interval_seconds: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

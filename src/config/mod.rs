@@ -80,6 +80,7 @@ pub struct Settings {
 
     pub agents: Option<SocketAddr>,
     pub queue: bool,
+    pub checkpoint_timeout: Seconds,
     pub report_interval: Seconds,
     pub tree_width: NonZeroU32,
     pub topology: Option<PathBuf>,
@@ -142,6 +143,7 @@ impl Default for Settings {
             takeover_after: seconds(10),
             agents: None,
             queue: false,
+            checkpoint_timeout: Seconds(wikigate_queue::DEFAULT_CHECKPOINT_TIMEOUT),
             report_interval: seconds(30),
             tree_width: const { NonZeroU32::new(16).unwrap() },
             topology: None,

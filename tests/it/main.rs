@@ -15,6 +15,7 @@ macro_rules! on_both_databases {
 mod access;
 mod agents;
 mod api;
+mod checkpoints;
 mod cli;
 mod clusters;
 mod dashboard;

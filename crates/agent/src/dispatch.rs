@@ -51,13 +51,32 @@ impl Dispatcher {
                     connection.sender.send(&refusal).await?;
                 }
             },
-            (AgentRequest::Reports { .. } | AgentRequest::Probe { .. }, _) => {
+            (AgentRequest::Channel(call), Role::Member { .. }) => {
+                let launcher = connection.refuse_on_error(self.launcher()).await?;
+                launcher.answer_channel_call(connection, call).await?;
+            }
+            (AgentRequest::Checkpoint(transfer), Role::Member { .. }) => {
+                let launcher = connection.refuse_on_error(self.launcher()).await?;
+                launcher.checkpoints.serve(connection, transfer).await?;
+            }
+            (
+                AgentRequest::Reports { .. }
+                | AgentRequest::Probe { .. }
+                | AgentRequest::Channel(_)
+                | AgentRequest::Checkpoint(_),
+                _,
+            ) => {
                 let refusal = Refusal::denied("this certificate does not allow that request");
                 connection.answer::<()>(Err(refusal)).await?;
             }
         }
 
         Ok(())
+    }
+
+    fn launcher(&self) -> Result<&Launcher, Refusal> {
+        let launcher = self.launcher.as_deref();
+        launcher.ok_or_else(|| Refusal::unavailable("its agent runs without --run-jobs"))
     }
 
     async fn answer_probe(&self, mut connection: Connection, epoch: Epoch) -> Result<()> {

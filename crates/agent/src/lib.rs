@@ -7,7 +7,7 @@
 //! | `membership` | Check in with the gateway; open connections; decide who may call |
 //! | `reporter`, `meter` | Measure the node, and send reports up the tree |
 //! | [`broadcast`] | Pass a file down the tree, and write it |
-//! | [`launch`] | Run jobs, and pass their steps down the tree |
+//! | [`launch`] | Run jobs, pass their steps down the tree, and carry their messages and checkpoints |
 
 pub mod broadcast;
 mod daemon;

@@ -17,4 +17,6 @@ pub struct Options {
     /// Whether it runs the jobs of a gateway's own queue.
     pub run_jobs: bool,
     pub allow_root: bool,
+    /// The most bytes of checkpoints that it keeps. By default, half of their file system.
+    pub checkpoint_limit: Option<u64>,
 }

@@ -112,14 +112,11 @@ impl Queue {
 
             if let Some(mut end) = progress.end {
                 if let End::Failed(why) = &mut end {
-                    *why = why
-                        .chars()
-                        .filter(|character| !character.is_control())
-                        .take(MAX_REASON)
-                        .collect();
+                    *why = reason_from_agent(why);
                 }
                 self.stop(id, Outcome::Ended(end));
             }
+            self.hear_channels(id, node, progress.channels, progress.is_near_limit);
             if progress.is_stopped && self.is_stopping(id) {
                 self.vacate(id, node, now);
             }
@@ -132,16 +129,19 @@ impl Queue {
             heard: self.agents.get(node)?.last_status?,
             interval: self.interval,
             attempts: Vec::new(),
+            checkpoints: self.checkpoints_on(node),
         };
 
         for record in self.occupants_of(node) {
             let run = record.run()?;
             orders.interval = orders.interval.min(run.interval);
+            let time_limit = record.time_limit_seconds.map(Duration::from_secs);
             orders.attempts.push(Order {
                 attempt: record.attempt(),
                 action: action(&run.stage),
-                time_limit: record.time_limit_seconds.map(Duration::from_secs),
+                time_limit: time_limit.filter(|_| !record.awaits_last_copies()),
                 awaits_command: !record.has_script && run.position(node) == Some(0),
+                channels: self.channel_orders(record, node),
             });
         }
         Some(orders)
@@ -247,7 +247,7 @@ impl Queue {
         Some((run, run.position(node)?))
     }
 
-    fn is_stopping(&self, id: u32) -> bool {
+    pub(crate) fn is_stopping(&self, id: u32) -> bool {
         let run = self.records.get(&id).and_then(Record::run);
         run.is_some_and(|run| matches!(run.stage, Stage::Stopping(_)))
     }
@@ -255,6 +255,11 @@ impl Queue {
     fn is_quiet(&self, agent: &Agent) -> bool {
         self.uptime - agent.heard_at > self.interval.saturating_mul(QUIET_INTERVALS)
     }
+}
+
+pub(crate) fn reason_from_agent(text: &str) -> String {
+    let printable = text.chars().filter(|character| !character.is_control());
+    printable.take(MAX_REASON).collect()
 }
 
 fn action(stage: &Stage) -> Action {

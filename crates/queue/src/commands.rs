@@ -54,9 +54,10 @@ impl Queue {
                 if !record.restartable {
                     return Err(Error::NotRestartable(id));
                 }
-                self.stop(id, Outcome::Requeued);
+                self.requeue(id);
                 Ok(())
             }
+            Command::Checkpoint { stops } => self.order_checkpoint(id, *stops),
             Command::Signal(signal) => {
                 self.tell_nodes(id, ToAgent::Signal(attempt, signal_name(signal)?))
             }
@@ -70,7 +71,7 @@ impl Queue {
         let stage = record.run().map(|run| &run.stage);
         let may_start_again = matches!(
             stage,
-            Some(Stage::Stopping(Outcome::Requeued | Outcome::NodeLost(_)))
+            Some(Stage::Stopping(outcome)) if outcome.requeues()
         );
 
         match record.phase() {

@@ -14,6 +14,7 @@
 //! restarted, or has been silent for longer than its lease. So no job ever runs twice at once.
 
 mod agents;
+mod checkpoints;
 mod commands;
 mod error;
 mod obstacles;
@@ -25,6 +26,7 @@ mod steps;
 mod tests;
 mod usage;
 
+pub use checkpoints::{Checkpoints, DEFAULT_CHECKPOINT_TIMEOUT};
 pub use error::{Error, Result};
 pub use queue::{Changes, Event, Queue};
 pub use record::{Holder, Payload, Record};

@@ -11,7 +11,8 @@ use wikigate_wire::link::ToAgent;
 use crate::{
     Error, Record, Result,
     agents::Agent,
-    record::{Host, Outcome, Run, Stage, State},
+    checkpoints::{DEFAULT_CHECKPOINT_TIMEOUT, Hearing, Holdings, Saving},
+    record::{Host, Outcome, Run, Stage, State, random_secret},
 };
 
 const MAX_JOBS: usize = 100_000;
@@ -34,6 +35,9 @@ pub struct Queue {
     pub(crate) uptime: Duration,
     /// When the gateway last seemed to be the one that was cut off.
     pub(crate) isolated_at: Duration,
+    pub(crate) checkpoint_timeout: Duration,
+    pub(crate) hearings: BTreeMap<u32, Hearing>,
+    pub(crate) holdings: BTreeMap<u32, Holdings>,
     pub(crate) changes: Changes,
 }
 
@@ -77,6 +81,9 @@ impl Queue {
             interval,
             uptime: Duration::ZERO,
             isolated_at: Duration::ZERO,
+            checkpoint_timeout: DEFAULT_CHECKPOINT_TIMEOUT,
+            hearings: BTreeMap::new(),
+            holdings: BTreeMap::new(),
             changes: Changes::default(),
         };
         records.into_iter().for_each(|record| queue.insert(record));
@@ -139,6 +146,7 @@ impl Queue {
         self.give_up_silent_nodes(now);
         self.evict_from_down_nodes(nodes);
         self.review_obstacles(nodes, now);
+        self.review_checkpoints();
 
         let is_stale = |_: &u32, record: &mut Record| match record.state {
             State::Over { ended_at, .. } => now.0.saturating_sub(ended_at.0) > KEPT_SECONDS,
@@ -161,7 +169,9 @@ impl Queue {
                 .or_default() += 1;
         }
 
-        self.records.insert(record.id, record);
+        let id = record.id;
+        self.records.insert(id, record);
+        self.watch_checkpoints(id);
     }
 
     /// The record, which is stored again afterwards.
@@ -177,7 +187,7 @@ impl Queue {
         hosts: Vec<Host>,
         now: UnixSeconds,
     ) -> Result<()> {
-        let secret = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let secret = random_secret()?;
         self.pending.remove(&id);
         self.occupy(id, &allocation);
         self.changes.scripts.insert(id);
@@ -189,7 +199,9 @@ impl Queue {
             started_at: now,
             interval: self.interval,
             secret,
+            saving: Saving::default(),
         });
+        self.watch_checkpoints(id);
         Ok(())
     }
 
@@ -255,8 +267,7 @@ impl Queue {
             return;
         };
         let outcome = outcome.clone();
-        let starts_again =
-            record.restartable && matches!(outcome, Outcome::Requeued | Outcome::NodeLost(_));
+        let starts_again = record.restartable && outcome.requeues();
 
         self.changes.events.push(Event {
             action: if starts_again {
@@ -277,6 +288,7 @@ impl Queue {
         record.obstacle = None;
         self.pending.insert(id);
         self.changes.jobs.insert(id);
+        self.watch_checkpoints(id);
     }
 
     /// Ends a job that occupies no node.
@@ -299,5 +311,8 @@ impl Queue {
         if let Some(count) = self.unfinished_by_user.get_mut(&record.user) {
             *count = count.saturating_sub(1);
         }
+
+        record.checkpoints.whole.clear();
+        self.watch_checkpoints(id);
     }
 }

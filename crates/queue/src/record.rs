@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use wikigate_core::{
     hostlist::Name,
-    job::{Allocation, Hold, Job, JobId, Phase, Request},
+    job::{self, Allocation, Hold, Job, JobId, Phase, Request},
     time::UnixSeconds,
 };
 use wikigate_wire::{
@@ -14,7 +14,10 @@ use wikigate_wire::{
     link::End,
 };
 
-use crate::{Error, Result};
+use crate::{
+    Checkpoints, Error, Result,
+    checkpoints::{Purpose, Saving},
+};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +40,7 @@ pub struct Record {
     pub submitted_at: UnixSeconds,
     pub not_before: Option<UnixSeconds>,
     pub state: State,
+    pub checkpoints: Checkpoints,
     /// Why the pending job cannot start, apart from its holder.
     #[serde(skip)]
     pub obstacle: Option<Hold>,
@@ -79,6 +83,8 @@ pub struct Run {
     /// The nodes' leases are counted in this interval, even if the setting changes.
     pub interval: Duration,
     pub secret: String,
+    #[serde(default)]
+    pub saving: Saving,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -103,6 +109,8 @@ pub enum Outcome {
     Cancelled,
     Requeued,
     NodeLost(Name),
+    /// Its ranks cannot all be given their saved states.
+    NotRestored(String),
 }
 
 impl Record {
@@ -142,6 +150,7 @@ impl Record {
             interactive: !self.has_script,
             restartable: self.restartable,
             restarts: self.restarts.into(),
+            checkpoints: self.checkpoints_shown(),
             limit_minutes: self.time_limit_seconds.map(|seconds| seconds.div_ceil(60)),
             request: self.request.clone(),
             phase: self.phase(),
@@ -156,6 +165,9 @@ impl Record {
                 job.allocation = run.allocation.clone();
                 job.started_at = Some(run.started_at);
                 match &run.stage {
+                    Stage::Running if run.saving.purpose().is_some_and(Purpose::stops) => {
+                        job.reason = Some("it is being saved, to be requeued".into());
+                    }
                     Stage::Running => {}
                     Stage::Suspended { since } => job.suspended_at = Some(*since),
                     Stage::Stopping(outcome) => job.reason = outcome.reason(),
@@ -175,6 +187,16 @@ impl Record {
             }
         }
         job
+    }
+
+    fn checkpoints_shown(&self) -> Option<Box<job::Checkpoints>> {
+        let purpose = self.run().and_then(|run| run.saving.purpose());
+        let shown = job::Checkpoints {
+            last: self.checkpoints.last,
+            is_ordered: purpose > Some(Purpose::Interval),
+            failure: self.checkpoints.failure.clone(),
+        };
+        (shown != job::Checkpoints::default()).then(|| Box::new(shown))
     }
 
     pub(crate) fn hold(&self) -> Option<Hold> {
@@ -220,11 +242,19 @@ impl Outcome {
             Self::Ended(End::Exited(0)) => return None,
             Self::Ended(End::Exited(status)) => format!("it exited with status {status}"),
             Self::Ended(End::TimedOut) => "it reached its time limit".into(),
-            Self::Ended(End::Failed(why)) => why.clone(),
+            Self::Ended(End::Failed(why)) | Self::NotRestored(why) => why.clone(),
             Self::Cancelled => "it was cancelled".into(),
             Self::Requeued => "it was requeued".into(),
             Self::NodeLost(node) => format!("its node {node} was lost"),
         })
+    }
+
+    /// Whether a job that may be restarted goes back into the queue.
+    pub(crate) fn requeues(&self) -> bool {
+        matches!(
+            self,
+            Self::Requeued | Self::NodeLost(_) | Self::NotRestored(_)
+        )
     }
 
     pub(crate) fn phase(&self) -> Phase {
@@ -241,4 +271,12 @@ impl Outcome {
             _ => None,
         }
     }
+}
+
+pub(crate) fn random_secret() -> Result<String, getrandom::Error> {
+    Ok(format!(
+        "{:016x}{:016x}",
+        getrandom::u64()?,
+        getrandom::u64()?
+    ))
 }

@@ -1,7 +1,7 @@
 //! The launches of a running job: its script, and the ranks that `wikigate run` asks for.
 
 use wikigate_core::{
-    hostlist::{Hostlist, Name},
+    hostlist::{Hostlist, Name, fold},
     job::Phase,
 };
 use wikigate_pmi::Mapping;
@@ -84,6 +84,7 @@ impl Queue {
 
         let mut ranks = request.ranks;
         ranks.ends_job &= !record.has_script;
+        ranks.hostlist = fold(counts.iter().map(|(node, _)| node));
         if let [program] = &mut ranks.programs[..] {
             program.ranks = mapping.size();
         }

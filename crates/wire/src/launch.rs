@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use wikigate_core::hostlist::Name;
 use wikigate_pmi::{self as pmi, Mapping, Pair, Program, Rank};
 
-use crate::{Credentials, Encoded, Endpoint, Sealable, Sealed};
+use crate::{Credentials, Encoded, Endpoint, Sealable, Sealed, checkpoint::StepName};
 
 /// The grant in the certificate with which `wikigate run` reaches agents.
 pub const STEP_GRANT: &str = "step";
@@ -96,6 +96,12 @@ pub struct Ranks {
     pub preput: Vec<Pair>,
     /// The job has no script, and ends with this step.
     pub ends_job: bool,
+    /// What the step's checkpoints go by. Only a step of a job's script has one.
+    #[serde(default)]
+    pub name: Option<StepName>,
+    /// The step's nodes, which the gateway fills in.
+    #[serde(default)]
+    pub hostlist: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -184,6 +190,13 @@ pub enum Up {
         rank: Rank,
         status: u8,
     },
+    /// A rank has ended, and had not finalized the channel. The shim says so of every rank, and its
+    /// agent passes on only the first of which it is true.
+    RankLeft {
+        rank: Rank,
+    },
+    /// A rank has come to the channel, so the step cannot do without any rank.
+    ChannelOpened,
     /// The step cannot go on.
     Failed {
         status: u8,

@@ -10,6 +10,7 @@
 
 mod authority;
 pub mod broadcast;
+pub mod checkpoint;
 mod connection;
 mod encoding;
 pub mod enrolment;

@@ -9,7 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use wikigate_core::hostlist::Name;
 
-use crate::launch::{Attempt, Incarnation, Start};
+use crate::{
+    checkpoint::{ChannelOrder, ChannelReport, CheckpointAccess},
+    launch::{Attempt, Incarnation, Start},
+};
 
 /// An agent pauses its jobs this many intervals after it sent the last status that was answered.
 pub const LEASE_INTERVALS: u32 = 10;
@@ -44,6 +47,11 @@ pub struct Progress {
     pub end: Option<End>,
     /// No process of the attempt is left on this node, and none will start.
     pub is_stopped: bool,
+    /// There is just time left to save the job before its limit.
+    #[serde(default)]
+    pub is_near_limit: bool,
+    #[serde(default)]
+    pub channels: Vec<ChannelReport>,
 }
 
 /// Its JSON form is a store format.
@@ -73,6 +81,9 @@ pub struct Orders {
     pub interval: Duration,
     /// Any other attempt on the node has been given away, and must be killed without running again.
     pub attempts: Vec<Order>,
+    /// Any other checkpoint on the node must be removed.
+    #[serde(default)]
+    pub checkpoints: Vec<CheckpointAccess>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,6 +94,8 @@ pub struct Order {
     pub time_limit: Option<Duration>,
     /// The job has no script, and this is the node that its `wikigate run` must reach first.
     pub awaits_command: bool,
+    #[serde(default)]
+    pub channels: Vec<ChannelOrder>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

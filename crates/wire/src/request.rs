@@ -1,9 +1,11 @@
 //! The first message of a connection. Variants are told apart by name, so a name is never reused.
 
 use serde::{Deserialize, Serialize};
+use wikigate_core::hostlist::Name;
 
 use crate::{
     broadcast::Offer,
+    checkpoint::{ChannelCall, Transfer},
     enrolment::{Application, CheckIn},
     launch::{Attempt, Start},
     link::Hello,
@@ -18,7 +20,7 @@ pub enum GatewayRequest {
     CheckIn(CheckIn),
     /// The answer is the current [`Epoch`].
     Reports {
-        sender: wikigate_core::hostlist::Name,
+        sender: Name,
         reports: Vec<SealedReport>,
     },
     /// After an empty answer, the connection is the agent's [`link`](crate::link).
@@ -26,6 +28,8 @@ pub enum GatewayRequest {
     /// From `wikigate run` inside a job. After an empty answer it sends a
     /// [`StepRequest`](crate::launch::StepRequest), which is answered with a permit.
     JobStep { attempt: Attempt, secret: String },
+    /// The answer is the [`Endpoint`](crate::Endpoint) of that node's agent, if it has one.
+    Locate { sender: Name, node: Name },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,4 +42,8 @@ pub enum AgentRequest {
     Broadcast(Offer),
     /// See [`launch`](crate::launch) for what follows.
     Step(Start),
+    /// From another node of a step, for the ranks' messages.
+    Channel(ChannelCall),
+    /// Gives or fetches a part of a checkpoint.
+    Checkpoint(Transfer),
 }

@@ -19,7 +19,8 @@ use crate::service::{Error, Result, fleet::JobCall};
 /// Messages that may wait for one agent: enough for a script and orders for each CPU of a large
 /// node.
 const LINK_QUEUE: usize = 4096;
-const MAX_STATUS_BYTES: usize = 1 << 20;
+/// During a checkpoint, a status holds a hash for each rank.
+const MAX_STATUS_BYTES: usize = 8 << 20;
 const MAX_STEP_REQUEST_BYTES: usize = 4 << 20;
 const STEP_WITHIN: Duration = Duration::from_secs(20);
 

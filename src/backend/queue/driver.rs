@@ -96,6 +96,7 @@ impl Queue {
             if session.ticked_at.elapsed() >= TICK {
                 self.tick(&mut session);
             }
+            session.rules.follow_checkpoints(now());
             if !self.has_scheduler {
                 session.rules.start_in_order(&session.nodes, now());
             }
@@ -122,8 +123,9 @@ impl Queue {
         let jobs = records.iter().map(Record::job).collect();
         self.handles.board.publish_all(jobs, Instant::now(), term);
 
+        let rules = rules::Queue::new(records, last_id, self.settings.report_interval.0);
         Ok(Session {
-            rules: rules::Queue::new(records, last_id, self.settings.report_interval.0),
+            rules: rules.with_checkpoint_timeout(self.settings.checkpoint_timeout.0),
             nodes: self.handles.nodes.snapshot(),
             links: HashMap::default(),
             payloads: BTreeMap::new(),

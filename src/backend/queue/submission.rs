@@ -8,7 +8,7 @@ use wikigate_core::{
     inventory::{Gres, Snapshot},
     job::{Constraint, Memory, Request},
 };
-use wikigate_queue::{Holder, Payload, Record};
+use wikigate_queue::{Checkpoints, Holder, Payload, Record};
 use wikigate_wire::launch::{Context, Script};
 
 use crate::{
@@ -46,6 +46,10 @@ enum Flaw {
     LongScript,
     #[error("an argument or a variable holds a NUL, or a variable's name is empty or holds `=`")]
     BadEnvironment,
+    #[error(
+        "a checkpoint interval needs a job that can start again: one with a script, and without --no-requeue"
+    )]
+    UselessCheckpoints,
 }
 
 /// A job without a script has no payload.
@@ -82,7 +86,17 @@ fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Rec
     }
 
     let has_script = submission.script.is_some();
+    let restartable = has_script && !submission.no_requeue;
+    let interval = positive(
+        "checkpoint_interval_seconds",
+        submission.checkpoint_interval_seconds,
+    )?;
+    if interval.is_some() && !restartable {
+        return Err(Flaw::UselessCheckpoints);
+    }
+
     Ok(Record {
+        checkpoints: Checkpoints::every(interval),
         name: text(
             "name",
             submission.name.as_deref().unwrap_or("script"),
@@ -91,7 +105,7 @@ fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Rec
         user,
         directory: text("directory", &submission.directory, MAX_PATH_BYTES)?,
         has_script,
-        restartable: has_script && !submission.no_requeue,
+        restartable,
         request: Arc::new(request(submission, nodes)?),
         time_limit_seconds: positive("time_limit_seconds", submission.time_limit_seconds)?,
         holder: submission.hold.then_some(Holder::Owner),

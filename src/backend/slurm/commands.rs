@@ -55,6 +55,9 @@ impl SlurmBackend {
             Command::Resume => self.resume(claim, &known).await,
             Command::Requeue => self.requeue(claim, &known).await,
             Command::Modify(changes) => self.modify(claim, &known, changes).await,
+            Command::Checkpoint { .. } => Err(JobError::Refused(
+                "only the gateway's own queue makes checkpoints, and this job is Slurm's".into(),
+            )),
             Command::Notify(text) => Ok(self.slurm.notify(id, text).await?),
             Command::Signal(signal) => {
                 self.slurm.signal(id, signal).await?;
@@ -289,7 +292,9 @@ fn phases_for(command: &Command) -> &'static [Phase] {
     match command {
         Command::Start { .. } => &[Phase::Pending],
         Command::Cancel { .. } | Command::Hold | Command::Release | Command::Modify(_) => &NOT_OVER,
-        Command::Suspend | Command::Signal(_) | Command::Notify(_) => &[Phase::Running],
+        Command::Suspend | Command::Checkpoint { .. } | Command::Signal(_) | Command::Notify(_) => {
+            &[Phase::Running]
+        }
         Command::Resume => &[Phase::Suspended],
         // Slurm would also bring a finished job back to life.
         Command::Requeue => &[Phase::Running, Phase::Suspended],

@@ -3,6 +3,7 @@
 mod directives;
 mod options;
 mod run;
+mod step_name;
 mod submit;
 
 use std::{collections::BTreeMap, env, path::Path};
@@ -12,6 +13,7 @@ use nix::{
     sys::stat::{Mode, umask},
     unistd::{User, geteuid},
 };
+pub(super) use options::megabytes;
 use reqwest::Method;
 pub(super) use run::Run;
 pub(super) use submit::Submit;

@@ -74,6 +74,9 @@ pub(super) struct BatchOptions {
     /// If a node is lost, end the job and do not start it again
     #[arg(long)]
     pub no_requeue: bool,
+    /// Save the job's ranks this often, such as 10m or 1h30m [default: only when asked or requeued]
+    #[arg(long, value_name = "TIME", value_parser = interval_seconds)]
+    pub checkpoint_interval: Option<u32>,
     /// Print only the job's id
     #[arg(long)]
     pub parsable: bool,
@@ -162,7 +165,15 @@ fn seconds(text: &str) -> Result<u32, &'static str> {
         .ok_or("it is not a time such as 30, 1:30:00 or 2-12")
 }
 
-fn megabytes(text: &str) -> Result<u64, &'static str> {
+fn interval_seconds(text: &str) -> Result<u32, &'static str> {
+    let interval = humantime::parse_duration(text).ok();
+    let seconds = interval.and_then(|interval| u32::try_from(interval.as_secs()).ok());
+    seconds
+        .filter(|&seconds| seconds > 0)
+        .ok_or("it is not a time of at least a second, with its unit, such as 10m")
+}
+
+pub(in crate::cli) fn megabytes(text: &str) -> Result<u64, &'static str> {
     let digits = text.trim_end_matches(|character: char| character.is_ascii_alphabetic());
     let kilobytes_each: Option<u64> = match text[digits.len()..].to_ascii_uppercase().as_str() {
         "K" | "KB" => Some(1),

@@ -19,6 +19,7 @@ use wikigate_wire::{
 use super::{
     Inherited,
     options::{Layout, Resources},
+    step_name,
 };
 use crate::{api::Submission, cli::Remote, client::Client};
 
@@ -59,16 +60,19 @@ enum Job {
 
 impl Run {
     pub fn run(self) -> Result<ExitCode> {
-        let access = env::var_os(JOB_ACCESS_VARIABLE)
-            .map(|path| read_access(Path::new(&path)))
-            .transpose()?;
+        let access_file = env::var_os(JOB_ACCESS_VARIABLE).map(PathBuf::from);
+        let access = access_file.as_deref().map(read_access).transpose()?;
         let inherited = Inherited::capture(self.layout.chdir.as_deref())?;
         let executable = self
             .bcast
             .then(|| which::which(&self.command[0]))
             .transpose();
         let executable = executable.with_context(|| format!("cannot send {}", self.command[0]))?;
-        let request = self.step_request(inherited, executable.as_deref(), access.is_some())?;
+        let mut request = self.step_request(inherited, executable.as_deref(), access.is_some())?;
+        if let Some(job_folder) = access_file.as_deref().and_then(Path::parent) {
+            let name = step_name::next(job_folder, &request.context.directory, &self.command);
+            request.ranks.name = Some(name.context("cannot count this command among the job's")?);
+        }
 
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)

@@ -59,6 +59,7 @@ impl Submit {
             error: options.error,
             hold: options.hold,
             no_requeue: options.no_requeue,
+            checkpoint_interval_seconds: options.checkpoint_interval,
             ..options.resources.submission(&options.layout, &name)
         };
         let id = super::send(&self.remote.client()?, submission)?;

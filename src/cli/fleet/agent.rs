@@ -5,6 +5,8 @@ use anyhow::{Result, ensure};
 use wikigate_agent::Options;
 use wikigate_core::hostlist::Name;
 
+use crate::cli::batch::megabytes;
+
 /// The first start needs a token from `wikigate agents invite`, in WIKIGATE_AGENT_TOKEN or
 /// --token-file.
 #[derive(clap::Args)]
@@ -62,6 +64,9 @@ pub struct Agent {
     /// Also run jobs as root
     #[arg(long, env = "WIKIGATE_AGENT_ALLOW_ROOT")]
     allow_root: bool,
+    /// The most that jobs' checkpoints may take, in MB or with K, M, G or T [default: half of the disk]
+    #[arg(long, env = "WIKIGATE_AGENT_CHECKPOINT_LIMIT", value_name = "SIZE", value_parser = megabytes)]
+    checkpoint_limit: Option<u64>,
 }
 
 impl Agent {
@@ -100,6 +105,9 @@ impl Agent {
             disk_path: self.disk_path,
             run_jobs: self.run_jobs,
             allow_root: self.allow_root,
+            checkpoint_limit: self
+                .checkpoint_limit
+                .map(|megabytes| megabytes.saturating_mul(1 << 20)),
         })
     }
 }

@@ -1,12 +1,18 @@
 //! `wikigate drain`, `down` and `resume`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
-use wikigate_core::inventory::{Filter, Verb};
+use wikigate_core::{
+    inventory::{Filter, Verb},
+    job::JobId,
+};
 
 use crate::{
-    api::NodesAndReason,
-    cli::{Remote, output},
+    api::{JobPage, NodesAndReason},
+    cli::{Remote, jobs::send_to_each, output},
+    client::Client,
 };
 
 #[derive(clap::Args)]
@@ -27,6 +33,43 @@ pub struct Resume {
     only_reason: Option<String>,
     #[command(flatten)]
     act: Act,
+}
+
+#[derive(clap::Args)]
+pub struct Drain {
+    /// Also requeue the nodes' jobs; those that make checkpoints are saved first
+    #[arg(long)]
+    move_jobs: bool,
+    #[command(flatten)]
+    act: Act,
+}
+
+impl Drain {
+    pub fn run(mut self) -> Result<()> {
+        if !self.move_jobs {
+            return self.act.run(Verb::Drain);
+        }
+
+        let client = self.act.remote.client()?;
+        self.act.nodes = selection_or_input(self.act.nodes)?;
+        let nodes = self.act.nodes.clone();
+
+        // A selection by state matches other nodes after the drain, and a job may start just before it.
+        let mut jobs = jobs_on(&client, &nodes)?;
+        self.act.run(Verb::Drain)?;
+        jobs.extend(jobs_on(&client, &nodes)?);
+
+        send_to_each(&client, &Vec::from_iter(jobs), "requeue", "requeued")
+    }
+}
+
+fn jobs_on(client: &Client, nodes: &str) -> Result<BTreeSet<JobId>> {
+    let query = [("nodes", nodes), ("state", "running,suspended")];
+    let page: JobPage = client.json(client.get(&["v1", "jobs"]).query(&query))?;
+    page.jobs
+        .iter()
+        .map(|timed| Ok(timed.job.id.parse()?))
+        .collect()
 }
 
 impl Resume {

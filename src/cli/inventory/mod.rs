@@ -13,7 +13,7 @@ pub(super) enum Command {
     /// List nodes, folded into hostlists
     Nodes(nodes::Nodes),
     /// Let nodes finish their jobs, and start no new ones
-    Drain(act::Act),
+    Drain(act::Drain),
     /// Mark nodes down; Slurm ends their jobs
     Down(act::Act),
     /// Put nodes into service
@@ -24,7 +24,7 @@ impl Command {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Nodes(command) => command.run(),
-            Self::Drain(command) => command.run(Verb::Drain),
+            Self::Drain(command) => command.run(),
             Self::Down(command) => command.run(Verb::Down),
             Self::Resume(command) => command.run(),
         }

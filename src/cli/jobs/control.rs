@@ -3,8 +3,9 @@ use reqwest::{Method, StatusCode};
 use wikigate_core::job::JobId;
 
 use crate::{
+    api::Job,
     cli::{Remote, output},
-    client::RequestError,
+    client::{Client, RequestError},
 };
 
 #[derive(clap::Args)]
@@ -17,31 +18,42 @@ pub struct Control {
 }
 
 impl Control {
-    /// `route` ends the path of the request, and `done` is its past participle.
     pub fn run(self, route: &str, done: &str) -> Result<()> {
-        let client = self.remote.client()?;
-        let mut refused = 0;
-
-        for (index, id) in self.jobs.iter().enumerate() {
-            let request = client.request(Method::POST, &["v1", "jobs", &id.to_string(), route]);
-            match client.send(request) {
-                // Output that nobody reads must not keep the other jobs from their command.
-                Ok(_) => drop(output::line(format!("job {id} was {done}"))),
-                Err(error) if self.jobs.len() > 1 && concerns_one_job(&error) => {
-                    eprintln!("wikigate: {}", output::printable(&error.to_string()));
-                    refused += 1;
-                }
-                Err(error) => return Err(naming_the_rest(error, *id, &self.jobs[index + 1..])),
-            }
-        }
-
-        ensure!(
-            refused == 0,
-            "{refused} of the {} jobs could not be {done}",
-            self.jobs.len()
-        );
-        Ok(())
+        send_to_each(&self.remote.client()?, &self.jobs, route, done)
     }
+}
+
+/// `route` ends the path of the request, and `done` is its past participle.
+pub fn send_to_each(client: &Client, jobs: &[JobId], route: &str, done: &str) -> Result<()> {
+    let mut refused = 0;
+
+    for (index, id) in jobs.iter().enumerate() {
+        let request = client.request(Method::POST, &["v1", "jobs", &id.to_string(), route]);
+        match client.send(request) {
+            Ok(response) => {
+                // The command has taken effect, even if the job is gone or the reply is cut off.
+                let is_saving = response.json().is_ok_and(|job: Job| job.checkpoint_ordered);
+                let line = match route {
+                    "requeue" if is_saving => format!("job {id} will be requeued once it is saved"),
+                    _ => format!("job {id} was {done}"),
+                };
+                // Output that nobody reads must not keep the other jobs from their command.
+                drop(output::line(line));
+            }
+            Err(error) if jobs.len() > 1 && concerns_one_job(&error) => {
+                eprintln!("wikigate: {}", output::printable(&error.to_string()));
+                refused += 1;
+            }
+            Err(error) => return Err(naming_the_rest(error, *id, &jobs[index + 1..])),
+        }
+    }
+
+    ensure!(
+        refused == 0,
+        "{refused} of the {} jobs could not be {done}",
+        jobs.len()
+    );
+    Ok(())
 }
 
 fn naming_the_rest(error: anyhow::Error, failed: JobId, untried: &[JobId]) -> anyhow::Error {

@@ -1,10 +1,12 @@
 //! The commands about jobs.
 
+mod checkpoint;
 mod control;
 mod list;
 mod why;
 
 use anyhow::Result;
+pub(super) use control::send_to_each;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -20,6 +22,8 @@ pub(super) enum Command {
     Release(control::Control),
     /// End running jobs' processes, and put the jobs back in the queue
     Requeue(control::Control),
+    /// Save a running job's ranks, and wait until the checkpoint is whole
+    Checkpoint(checkpoint::Checkpoint),
 }
 
 impl Command {
@@ -31,6 +35,7 @@ impl Command {
             Self::Hold(command) => command.run("hold", "held"),
             Self::Release(command) => command.run("release", "released"),
             Self::Requeue(command) => command.run("requeue", "requeued"),
+            Self::Checkpoint(command) => command.run(),
         }
     }
 }

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use wikigate_core::job::{JobId, JobState};
 
-use super::duration;
+use super::{checkpoint, duration};
 use crate::{
     api::{Entry, History, TimedJob},
     cli::{
@@ -77,7 +77,7 @@ fn verdict(timed: &TimedJob) -> String {
     format!("Job {} {state}{nodes}{reason}", job.id)
 }
 
-fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 13] {
+fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 16] {
     let job = &timed.job;
     let time_limit = job
         .time_limit_minutes
@@ -96,6 +96,15 @@ fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 13] {
         ("Waiting", Some(duration(timed.waiting_seconds))),
         ("Elapsed", timed.elapsed_seconds.map(duration)),
         ("Time limit", time_limit),
+        (
+            "Restarts",
+            (job.restarts > 0).then(|| job.restarts.to_string()),
+        ),
+        (
+            "Checkpoint",
+            job.checkpoint.as_ref().map(checkpoint::describe),
+        ),
+        ("Problem", job.checkpoint_failure.clone()),
         ("Exit code", job.exit_code.map(|code| code.to_string())),
     ]
 }

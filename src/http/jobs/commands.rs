@@ -5,6 +5,8 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 use wikigate_core::job::Command;
 
@@ -21,6 +23,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(hold))
         .routes(routes!(release))
         .routes(routes!(requeue))
+        .routes(routes!(checkpoint))
 }
 
 /// End a job for good
@@ -94,6 +97,8 @@ async fn release(
 }
 
 /// End a running job's processes, and put it back in the queue
+///
+/// A job that uses the rank channel is saved first, and runs until then.
 #[utoipa::path(
     post,
     path = "/v1/jobs/{id}/requeue",
@@ -113,6 +118,39 @@ async fn requeue(
     _: Query,
 ) -> Result<Response> {
     run(&app, caller, &id, Command::Requeue).await
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct AfterSaving {
+    /// Requeue the job once it is saved.
+    stop: Option<bool>,
+}
+
+/// Order a checkpoint
+///
+/// The answer does not wait for it. The job shows `checkpoint_ordered` until it has a new
+/// `checkpoint`, or a `checkpoint_failure`.
+#[utoipa::path(
+    post,
+    path = "/v1/jobs/{id}/checkpoint",
+    tag = "jobs",
+    operation_id = "checkpoint_job",
+    params(("id" = String, Path, example = "7"), AfterSaving),
+    security(("token" = ["operate"]), ("token" = ["user"])),
+    responses(
+        (status = 200, description = "The job afterwards", body = TimedJob),
+        (status = 204, description = "Done, and this replica no longer has the job")
+    )
+)]
+async fn checkpoint(
+    State(app): State<App>,
+    caller: OwnerOrOperator,
+    Path(id): Path<String>,
+    Query(after, _): Query<AfterSaving>,
+) -> Result<Response> {
+    let stops = after.stop.unwrap_or(false);
+    run(&app, caller, &id, Command::Checkpoint { stops }).await
 }
 
 async fn run(app: &App, caller: OwnerOrOperator, id: &str, command: Command) -> Result<Response> {

@@ -37,7 +37,7 @@ const COMMANDS = [
     title: "Requeue",
     done: "requeued",
     states: ["running", "suspended"],
-    effect: "Its processes are ended, and it waits to run again from the start.",
+    effect: "Its processes are ended, and it runs again from the start, or from a checkpoint.",
   },
   {
     route: "cancel",
@@ -113,6 +113,7 @@ function confirmCommand(job, { route, title, done, effect }) {
 function jobFacts(job) {
   const isWaiting = job.state === "idle" || job.state === "hold";
   const limit = job.time_limit_minutes;
+  const checkpoint = job.checkpoint;
 
   return facts([
     ["State", jobBadge(job)],
@@ -131,6 +132,9 @@ function jobFacts(job) {
     ["Started", time(job.started_at)],
     ["Elapsed", duration(job.elapsed_seconds)],
     ["Time limit", limit === null ? "none" : duration(limit * 60)],
+    ["Restarts", job.restarts ? number(job.restarts) : null],
+    ["Checkpoint", checkpoint ? `${checkpoint.number}, saved ${time(checkpoint.saved_at)}` : null],
+    ["Checkpoint failure", job.checkpoint_failure ?? null],
     ["Ended", time(job.ended_at)],
     ["Exit code", job.exit_code === null ? null : number(job.exit_code)],
     ["Comment", job.comment],

@@ -103,6 +103,9 @@
  * @property {string | null} started_at
  * @property {string | null} ended_at
  * @property {number | null} exit_code
+ * @property {number} [restarts]
+ * @property {{ number: number, saved_at: string, bytes: number } | null} [checkpoint]
+ * @property {string | null} [checkpoint_failure]
  * @property {number} waiting_seconds
  * @property {number | null} elapsed_seconds
  *

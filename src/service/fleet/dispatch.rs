@@ -60,6 +60,14 @@ impl Fleet {
                 };
                 self.answer(&mut connection, from, hearing).await
             }
+            GatewayRequest::Locate { sender, node } => {
+                let locating = async {
+                    self.authenticate(&sender, &caller)?;
+                    let roster = self.roster()?;
+                    Ok(roster.member(&node).map(|member| member.endpoint.clone()))
+                };
+                self.answer(&mut connection, from, locating).await
+            }
             GatewayRequest::Link(hello) => self.hand_over(connection, JobCall::Link(hello)).await,
             GatewayRequest::JobStep { attempt, secret } => {
                 self.hand_over(connection, JobCall::Step { attempt, secret })

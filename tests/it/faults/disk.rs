@@ -33,10 +33,11 @@ fn a_full_disk_is_reported_and_does_no_damage() {
     assert_eq!(gateway.hostlist("state=drained"), "tux1");
 }
 
-struct Disk(PathBuf);
+/// A file system of 8 MiB.
+pub struct Disk(PathBuf);
 
 impl Disk {
-    fn mount(folder: PathBuf) -> Self {
+    pub fn mount(folder: PathBuf) -> Self {
         let options = ["--mkdir", "-t", "tmpfs", "-o", "size=8m", "tmpfs"];
         run(Command::new("mount").args(options).arg(&folder));
         Self(folder)

@@ -7,6 +7,8 @@ mod stalls;
 
 use std::time::Duration;
 
+pub use disk::Disk;
+
 /// How many faults a test causes. `FAULT_ROUNDS=200` gives the long version.
 pub fn rounds() -> usize {
     std::env::var("FAULT_ROUNDS").map_or(8, |rounds| rounds.parse().unwrap())

@@ -81,7 +81,14 @@ fn a_users_token_acts_only_on_that_users_jobs_and_nobody_is_shown_a_script() {
         )
     };
 
-    for action in ["cancel", "hold", "release", "requeue", "steps"] {
+    for action in [
+        "cancel",
+        "hold",
+        "release",
+        "requeue",
+        "checkpoint",
+        "steps",
+    ] {
         post(&token, &format!("/v1/jobs/{id}/{action}"), json!({}))
             .assert_refused(403, "is not stranger's");
     }

@@ -8,6 +8,7 @@ use std::{
 
 use tokio::sync::{broadcast, watch};
 use wikigate_wire::{
+    checkpoint::ChannelReport,
     launch::{Attempt, Down},
     link::{Action, End, LEASE_INTERVALS, Order, Orders, Progress},
 };
@@ -16,6 +17,9 @@ use super::clock::Uptime;
 
 /// How long a job without a script waits for the `wikigate run` that submitted it.
 const FIRST_STEP_WITHIN: Duration = Duration::from_secs(60);
+/// A job is near its limit for the last tenth of its time, within these bounds.
+const SHORTEST_WARNING: Duration = Duration::from_secs(5);
+const LONGEST_WARNING: Duration = Duration::from_secs(600);
 
 /// What the steps of an attempt must do now.
 #[derive(Debug, Clone, PartialEq)]
@@ -58,6 +62,7 @@ struct Entry {
     running_time: Duration,
     started_steps: HashSet<u64>,
     live_steps: usize,
+    channels: BTreeMap<u64, ChannelReport>,
     directives: watch::Sender<Directive>,
     messages: broadcast::Sender<Down>,
 }
@@ -131,6 +136,18 @@ impl Attempts {
         entry.direct(self.lease_end);
     }
 
+    pub fn report_channel(&mut self, attempt: Attempt, report: ChannelReport) {
+        if let Some(entry) = self.all.get_mut(&attempt) {
+            entry.channels.insert(report.step, report);
+        }
+    }
+
+    pub fn close_channel(&mut self, attempt: Attempt, step: u64) {
+        if let Some(entry) = self.all.get_mut(&attempt) {
+            entry.channels.remove(&step);
+        }
+    }
+
     pub fn pass_on(&self, attempt: Attempt, message: Down) {
         if let Some(entry) = self.all.get(&attempt) {
             // This fails when the job has no step on this node, and so no process to tell.
@@ -143,6 +160,8 @@ impl Attempts {
             attempt: entry.order.attempt,
             end: entry.end.clone(),
             is_stopped: entry.is_ending() && entry.live_steps == 0,
+            is_near_limit: entry.is_near_limit(),
+            channels: entry.channels.values().cloned().collect(),
         };
         self.all.values().map(progress).collect()
     }
@@ -171,6 +190,7 @@ impl Entry {
             running_time: Duration::ZERO,
             started_steps: HashSet::new(),
             live_steps: 0,
+            channels: BTreeMap::new(),
             directives: watch::Sender::new(paused),
             messages: broadcast::Sender::new(16),
         }
@@ -178,6 +198,13 @@ impl Entry {
 
     fn is_ending(&self) -> bool {
         self.end.is_some() || matches!(self.order.action, Action::Stop(_))
+    }
+
+    fn is_near_limit(&self) -> bool {
+        self.order.time_limit.is_some_and(|limit| {
+            let warning = (limit / 10).clamp(SHORTEST_WARNING, LONGEST_WARNING);
+            self.running_time >= limit - warning.min(limit / 2)
+        })
     }
 
     /// The first cause counts: a script that is stopped for its time limit also exits.
@@ -225,11 +252,13 @@ mod tests {
             action,
             time_limit: Some(seconds(25)),
             awaits_command: true,
+            channels: Vec::new(),
         };
         let orders = Orders {
             heard: seconds(second),
             interval: seconds(1),
             attempts: action.into_iter().map(order).collect(),
+            checkpoints: Vec::new(),
         };
         attempts.obey(orders, seconds(second));
     }
@@ -269,7 +298,9 @@ mod tests {
         assert_eq!(admission.directives.borrow().run_until, Uptime::ZERO);
 
         order_at(&mut attempts, 1016, Some(Action::Run));
+        assert!(!attempts.progress()[0].is_near_limit);
         attempts.tick(seconds(1022));
+        assert!(attempts.progress()[0].is_near_limit);
         assert_eq!(attempts.progress()[0].end, None);
         attempts.tick(seconds(1023));
         assert_eq!(attempts.progress()[0].end, Some(End::TimedOut));

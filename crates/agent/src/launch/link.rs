@@ -9,7 +9,7 @@ use tokio::{
 use wikigate_wire::{
     self as wire, GatewayRequest, MAX_REQUEST_BYTES, Receiver, Sender,
     launch::Down,
-    link::{Hello, Status, ToAgent},
+    link::{Hello, Orders, Status, ToAgent},
 };
 
 use super::{Launcher, clock::uptime};
@@ -96,7 +96,7 @@ impl Launcher {
             match message.map_err(|_| wire::Error::TimedOut)?? {
                 ToAgent::Orders(orders) => {
                     interval.send_replace(orders.interval);
-                    self.change(|attempts| attempts.obey(orders, uptime()));
+                    self.obey(orders);
                 }
                 ToAgent::Script(start) => {
                     let launcher = self.clone();
@@ -115,5 +115,20 @@ impl Launcher {
                 }
             }
         }
+    }
+
+    /// The store comes first, since a round that begins must find its checkpoint listed there.
+    fn obey(&self, mut orders: Orders) {
+        self.checkpoints
+            .keep_only(std::mem::take(&mut orders.checkpoints));
+
+        for order in &mut orders.attempts {
+            for channel_order in std::mem::take(&mut order.channels) {
+                if let Some(channel) = self.channel(order.attempt, channel_order.step) {
+                    channel.obey(channel_order);
+                }
+            }
+        }
+        self.change(|attempts| attempts.obey(orders, uptime()));
     }
 }

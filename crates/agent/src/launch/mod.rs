@@ -9,11 +9,13 @@
 //!
 //! The supervisor pauses and kills. The shim starts the user's programs, reads their output and
 //! serves them PMI, so nothing that they write is parsed with the agent's rights. Both are this
-//! same binary, started with a [`Role`].
+//! same binary, started with a [`Role`]. Only the rank `channel` goes straight to the agent.
 
 mod account;
 mod attempts;
 mod cgroup;
+mod channel;
+mod checkpoints;
 mod clock;
 mod link;
 mod local;
@@ -43,7 +45,7 @@ use wikigate_wire::{
     link::{Progress, Users},
 };
 
-use self::{attempts::Attempts, cgroup::Cgroups};
+use self::{attempts::Attempts, cgroup::Cgroups, channel::Channels, checkpoints::Store};
 use crate::{Options, membership::Membership};
 
 /// The first argument of a supervisor or a shim. The second is its [`Role`].
@@ -60,6 +62,10 @@ pub(crate) struct Launcher {
     supervisors_lock: PathBuf,
     cgroups: Option<Cgroups>,
     attempts: Mutex<Attempts>,
+    channels: Mutex<Channels>,
+    /// An empty file, which is opened for each rank's [gate](wikigate_rank::gate).
+    gate_file: PathBuf,
+    pub(crate) checkpoints: Arc<Store>,
     /// What the gateway must be told about the attempts.
     progress: watch::Sender<Vec<Progress>>,
 }
@@ -83,6 +89,12 @@ impl Launcher {
 
         let path = supervisors_lock.clone();
         spawn_blocking(move || await_earlier_supervisors(&path)).await??;
+
+        let checkpoints = Store::open(&state_dir, options.checkpoint_limit)?;
+        let gate_file = state_dir.join("channel.gate");
+        File::create(&gate_file)
+            .with_context(|| format!("cannot create {}", gate_file.display()))?;
+
         let cgroups = spawn_blocking(move || Cgroups::find(&state_dir)).await?;
         if let Err(error) = &cgroups {
             tracing::info!("jobs run under a subreaper, without a cgroup: {error:#}");
@@ -97,6 +109,9 @@ impl Launcher {
             supervisors_lock,
             cgroups: cgroups.ok(),
             attempts: Mutex::default(),
+            channels: Mutex::default(),
+            gate_file,
+            checkpoints,
             progress: watch::Sender::default(),
         }))
     }

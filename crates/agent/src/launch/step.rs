@@ -1,6 +1,6 @@
 //! An agent's part in a step: it checks its ticket, runs its own share, and forwards the rest.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem::replace, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use tokio::sync::watch;
@@ -14,6 +14,7 @@ use wikigate_wire::{
 use super::{
     Launcher,
     attempts::{Admission, Directive, NotAdmitted},
+    channel::Channel,
     local::GRACE,
     tree::{Builder, Inbox, Outbox},
 };
@@ -45,7 +46,7 @@ impl Launcher {
     pub(crate) async fn run_ranks(&self, parent: Connection, start: Start) -> Result<()> {
         let admitting = async {
             let (launch, ticket) = self.check_ticket(&start)?;
-            let Work::Ranks(ranks, mapping) = &launch.work else {
+            let Work::Ranks(ranks, mapping) = launch.work.clone() else {
                 bail!("a script starts only on the gateway's own link");
             };
             // The list of hops is not sealed, and this agent connects to them.
@@ -53,31 +54,37 @@ impl Launcher {
                 start.below.len() < mapping.counts().count(),
                 "it lists more nodes than the step has"
             );
-            let ends_job = ranks.ends_job && ticket.position == 0;
-            let first_rank = mapping.ranks_on(ticket.position).start;
             let admission = self.admit(&launch).await?;
-            Ok((launch, ticket, admission, ends_job, first_rank))
+            Ok((launch, ticket, admission, ranks, mapping))
         };
-        let (launch, ticket, admission, ends_job, first_rank) = match admitting.await {
+        let (launch, ticket, admission, ranks, mapping) = match admitting.await {
             Ok(admitted) => admitted,
             Err(error) => return self.refuse(parent, &error).await,
         };
         let attempt = launch.attempt;
+        let step = launch.step;
+        let ends_job = ranks.ends_job && ticket.position == 0;
         let directives = admission.directives.clone();
 
         let mut tree = Builder::new();
-        let branch = tree.add(first_rank);
+        let branch = tree.add(mapping.ranks_on(ticket.position).start);
         tree.add_nodes(&start.launch, &start.below, start.width, |endpoint| {
             let membership = self.membership.clone();
             async move { membership.connect(&endpoint).await }
         });
         let (inbox, outbox) = tree.finish();
 
+        let upward = branch.upward.clone();
+        let (channel, _open) =
+            self.open_channel(&launch, &ranks, &mapping, ticket.position, upward);
+        let is_news = channel_news(&channel, directives.clone());
+
         let abandoned = CancellationToken::new();
         let running = self.run_locally(launch, ticket, admission, branch, abandoned.cancelled());
         let relaying = async {
             let status = tokio::select! {
-                status = relay(parent, inbox, outbox) => status,
+                status = relay(parent, inbox, outbox, is_news) => status,
+                never = self.report_on(&channel) => match never {},
                 () = grace_is_over(directives) => None,
             };
             abandoned.cancel();
@@ -87,7 +94,10 @@ impl Launcher {
 
         let lost = || End::Failed("its `wikigate run` went away".into());
         let end = ends_job.then(|| status.map_or_else(lost, End::Exited));
-        self.change(|attempts| attempts.step_ended(attempt, end));
+        self.change(|attempts| {
+            attempts.close_channel(attempt, step);
+            attempts.step_ended(attempt, end);
+        });
         Ok(())
     }
 
@@ -149,16 +159,50 @@ async fn script_end(inbox: &mut Inbox) -> End {
             Up::RankFailed { status, .. } => end = end.or(Some(End::Exited(status))),
             Up::Failed { message, .. } => end = end.or(Some(End::Failed(message))),
             Up::Done => return end.unwrap_or(End::Exited(0)),
-            Up::Output { .. } | Up::InputWanted | Up::Pmi(_) => {}
+            Up::Output { .. }
+            | Up::InputWanted
+            | Up::Pmi(_)
+            | Up::RankLeft { .. }
+            | Up::ChannelOpened => {}
         }
     }
 }
 
+/// Tells which messages go up. The root needs to hear only once that the channel is in use, and only
+/// once that a rank has left it too early. Ranks that are being stopped leave as they like.
+fn channel_news(
+    channel: &Channel,
+    directives: watch::Receiver<Directive>,
+) -> impl FnMut(&Up) -> bool {
+    let mut has_opened = false;
+    let mut has_left = false;
+
+    move |message| match message {
+        Up::ChannelOpened => !replace(&mut has_opened, true),
+        Up::RankLeft { rank }
+            if channel.has_finalized(*rank) || directives.borrow().stop.is_some() =>
+        {
+            false
+        }
+        Up::RankLeft { .. } => !replace(&mut has_left, true),
+        _ => true,
+    }
+}
+
 /// Carries messages both ways until the parent hangs up, or gives the job's exit status.
-async fn relay(mut parent: Connection, mut inbox: Inbox, outbox: Outbox) -> Option<u8> {
+async fn relay(
+    mut parent: Connection,
+    mut inbox: Inbox,
+    outbox: Outbox,
+    mut is_news: impl FnMut(&Up) -> bool,
+) -> Option<u8> {
     let upward = async {
         loop {
             let message = inbox.next().await;
+            if !is_news(&message) {
+                continue;
+            }
+
             let sent = parent.sender.send(&message).await;
             if sent.is_err() {
                 return None;

@@ -36,6 +36,7 @@ pub(super) struct Branch {
     pub downward: mpsc::Receiver<Down>,
 }
 
+#[derive(Clone)]
 pub(super) struct Upward {
     index: usize,
     inbox: mpsc::Sender<(usize, Up)>,

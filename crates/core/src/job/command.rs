@@ -22,6 +22,10 @@ pub enum Command {
     Suspend,
     Resume,
     Requeue,
+    /// Saves the job's ranks. If it `stops`, the job is requeued once they are saved.
+    Checkpoint {
+        stops: bool,
+    },
     Signal(Signal),
     Notify(String),
     Modify(Vec<Modification>),
@@ -38,6 +42,7 @@ impl Command {
             Self::Suspend => "suspend-job",
             Self::Resume => "resume-job",
             Self::Requeue => "requeue-job",
+            Self::Checkpoint { .. } => "checkpoint-job",
             Self::Signal(_) => "signal-job",
             Self::Notify(_) => "notify-job",
             Self::Modify(_) => "modify-job",
@@ -53,6 +58,7 @@ impl Command {
             } => Some("over its time limit".to_owned()),
             Self::Start { comment, .. } | Self::Cancel { comment, .. } => comment.clone(),
             Self::Hold | Self::Release | Self::Suspend | Self::Resume | Self::Requeue => None,
+            Self::Checkpoint { stops } => stops.then(|| "and stop".to_owned()),
             Self::Signal(signal) => Some(signal.to_string()),
             Self::Notify(text) => Some(text.clone()),
             Self::Modify(changes) => {

@@ -44,6 +44,8 @@ pub struct Job {
     pub restartable: bool,
     /// How often the job has been requeued.
     pub restarts: u64,
+    /// Only the gateway's own queue has checkpoints.
+    pub checkpoints: Option<Box<Checkpoints>>,
     /// The jobs that this one still waits for, as in `afterok:7`.
     pub dependency: String,
     /// The licences that the job takes, with the count of each.
@@ -97,6 +99,24 @@ impl Job {
             self.allocation.resources()
         }
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Checkpoints {
+    pub last: Option<Checkpoint>,
+    /// A checkpoint that was asked for is not made yet.
+    pub is_ordered: bool,
+    /// Why the last one was not made or not restored, until the next is ordered or made.
+    pub failure: Option<String>,
+}
+
+/// Its JSON form is a store format.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub number: u64,
+    pub saved_at: UnixSeconds,
+    /// Of one copy.
+    pub bytes: u64,
 }
 
 /// Where a job is in its life.

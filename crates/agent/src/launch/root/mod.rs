@@ -12,7 +12,7 @@ use tokio::{
     task::JoinSet,
     time::{Instant, timeout, timeout_at},
 };
-use wikigate_pmi::{self as pmi, Answer, Caller, Failure, Names, Spawn};
+use wikigate_pmi::{self as pmi, Answer, Caller, Failure, Names, Rank, Spawn};
 use wikigate_wire::{
     Connection, Connector,
     launch::{Down, Permit, Ranks, StepRequest, Up},
@@ -47,6 +47,9 @@ struct World {
     pmi_name: String,
     inbox: Inbox,
     outbox: Outbox,
+    uses_channel: bool,
+    /// The first rank that has ended without finalizing the channel.
+    left_early: Option<Rank>,
 }
 
 struct Root<AskGateway> {
@@ -135,6 +138,8 @@ impl World {
             pmi_name: permit.launch.decode()?.pmi_name(),
             inbox,
             outbox,
+            uses_channel: false,
+            left_early: None,
         })
     }
 }
@@ -202,7 +207,28 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
             }
             Up::Failed { status, message } => self.fail(status, &message).await,
             Up::Pmi(message) => self.serve_pmi(index, message).await,
+            Up::ChannelOpened => {
+                self.running[index].uses_channel = true;
+                self.check_channel(index).await;
+            }
+            Up::RankLeft { rank } => {
+                self.running[index].left_early.get_or_insert(rank);
+                self.check_channel(index).await;
+            }
             Up::RankFailed { .. } | Up::Done => {}
+        }
+    }
+
+    /// The other ranks could wait for ever for a message from one that has left.
+    async fn check_channel(&mut self, index: usize) {
+        let world = &self.running[index];
+        if let Some(rank) = world.left_early.filter(|_| world.uses_channel) {
+            let rank = output::rank_name(world.number, rank);
+            self.fail(
+                1,
+                &format!("rank {rank} ended without finalizing the channel"),
+            )
+            .await;
         }
     }
 

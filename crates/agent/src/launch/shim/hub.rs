@@ -85,6 +85,7 @@ impl Hub {
             self.send(Up::RankFailed { rank, status });
         }
         self.apply(|server| server.exited(rank));
+        self.send(Up::RankLeft { rank });
         Ok(())
     }
 

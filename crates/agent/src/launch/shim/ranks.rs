@@ -24,12 +24,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use wikigate_pmi::{Mapping, Program, Rank, Server, World};
+use wikigate_rank::protocol::SOCKET_VARIABLE;
 use wikigate_wire::{
     Sender,
     launch::{Down, Ranks, Stream, Up},
 };
 
 use super::{Downlink, NotStarted, Options, Setup, environment::Environment, executable, hub::Hub};
+use crate::launch::channel;
 
 const PMI_CLIENT_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwikigate_pmi.so"));
 
@@ -113,6 +115,8 @@ impl Step<'_> {
             "OMPI_MCA_orte_tmpdir_base",
             self.options.shared_memory.display(),
         );
+        let socket = channel::socket_name(&self.setup.launch, self.setup.ticket.position);
+        environment.set(SOCKET_VARIABLE, socket);
         environment.set("PMI_SIZE", self.mapping.size());
         environment.set("WIKIGATE_JOB_LOCAL_SIZE", local_ranks.len());
         if self.mapping.size() > 1 {

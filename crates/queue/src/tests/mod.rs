@@ -1,3 +1,5 @@
+mod checkpoints;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use proptest::prelude::*;
@@ -96,6 +98,8 @@ impl Cluster {
                 attempt,
                 end,
                 is_stopped: true,
+                is_near_limit: false,
+                channels: Vec::new(),
             }],
         );
     }
@@ -378,6 +382,8 @@ impl ModelAgent {
             attempt,
             end: None,
             is_stopped,
+            is_near_limit: false,
+            channels: Vec::new(),
         };
         cluster.report(node, self.attempts.iter().map(progress).collect());
 

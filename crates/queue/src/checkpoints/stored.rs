@@ -1,0 +1,132 @@
+//! What is stored about a job's checkpoints. The JSON of every type here is a store format.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use wikigate_channel::{Part, Round, Rounds};
+use wikigate_core::{hostlist::Name, job, time::UnixSeconds};
+use wikigate_pmi::Rank;
+use wikigate_wire::checkpoint::{CheckpointAccess, CheckpointId, StepName};
+
+/// What outlasts an attempt.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checkpoints {
+    pub(crate) interval_seconds: Option<u64>,
+    pub(crate) last_round: Round,
+    /// The last checkpoint of each `run` command, with the newest at the end.
+    pub(crate) whole: Vec<Checkpoint>,
+    /// The newest, which is still shown after the job's end has removed it.
+    pub(crate) last: Option<job::Checkpoint>,
+    /// What has gone wrong since the last checkpoint or order.
+    pub(crate) failure: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub number: Round,
+    pub layout: Layout,
+    /// One for each rank.
+    pub parts: Vec<Part>,
+}
+
+/// Whose checkpoint it is, and where its parts lie.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    pub name: StepName,
+    pub secret: String,
+    /// In the order of the ranks, which is also that of the nodes' names.
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub node: Name,
+    pub partner: Name,
+    pub ranks: Range<Rank>,
+}
+
+/// What ends with an attempt.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Saving {
+    pub(crate) has_used_channel: bool,
+    pub(crate) was_near_limit: bool,
+    /// What the next round is to be for.
+    pub(crate) order: Option<Purpose>,
+    pub(crate) latest: Option<Latest>,
+    /// When the last round ended, or the last order came to nothing.
+    pub(crate) idle_since: Option<UnixSeconds>,
+}
+
+/// The attempt's latest round, which may be over.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Latest {
+    pub step: u64,
+    pub purpose: Purpose,
+    pub rounds: Rounds,
+    pub layout: Layout,
+}
+
+/// When two meet, the later in this list counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    Interval,
+    Save,
+    /// The job is requeued if it is saved, and runs on if not.
+    SaveAndStop,
+    /// The job is requeued either way.
+    Requeue,
+}
+
+impl Checkpoints {
+    pub fn every(interval_seconds: Option<u64>) -> Self {
+        Self {
+            interval_seconds,
+            ..Self::default()
+        }
+    }
+}
+
+impl Purpose {
+    pub fn stops(self) -> bool {
+        self >= Self::SaveAndStop
+    }
+}
+
+impl Saving {
+    pub(crate) fn open_round(&self) -> Option<&Latest> {
+        self.latest
+            .as_ref()
+            .filter(|latest| latest.rounds.is_open())
+    }
+
+    /// What is being done or waits to be done, if anything.
+    pub(crate) fn purpose(&self) -> Option<Purpose> {
+        self.order
+            .max(self.open_round().map(|latest| latest.purpose))
+    }
+}
+
+impl Layout {
+    pub fn access(&self, job: u32, number: Round) -> CheckpointAccess {
+        CheckpointAccess {
+            id: CheckpointId { job, number },
+            secret: self.secret.clone(),
+        }
+    }
+
+    pub fn member_on(&self, node: &Name) -> Option<&Member> {
+        let index = self
+            .members
+            .binary_search_by(|member| member.node.cmp(node));
+        self.members.get(index.ok()?)
+    }
+
+    pub fn member_with(&self, rank: Rank) -> Option<&Member> {
+        let index = self
+            .members
+            .partition_point(|member| member.ranks.end <= rank);
+        self.members.get(index)
+    }
+}
