@@ -46,6 +46,7 @@ pub fn read(bytes: &[u8], format: Option<Format>, zone: &TimeZone) -> Result<Imp
     }
 
     let (text, is_damaged) = decode(bytes);
+    let text = prompt::without_colours(&text);
     let text = prompt::without_prompts(&text);
     let format = format.map_or_else(|| Format::detect(&text), Ok)?;
     let source = if is_damaged {

@@ -7,6 +7,22 @@ use super::text::{filled_lines, offset_in};
 /// The commands whose output can be imported.
 const COMMANDS: [&str; 5] = ["scontrol", "sinfo", "pbsnodes", "wikigate", "cat"];
 const MAX_PROMPT_BYTES: usize = 1000;
+const CONTROL_SEQUENCE: &str = "\x1b[";
+
+/// Removes the colours and cursor movements that `grep --color` or a terminal's log leave behind.
+pub(super) fn without_colours(text: &str) -> Cow<'_, str> {
+    let Some((plain, rest)) = text.split_once(CONTROL_SEQUENCE) else {
+        return Cow::Borrowed(text);
+    };
+
+    let mut plain = plain.to_owned();
+    for piece in rest.split(CONTROL_SEQUENCE) {
+        let after_parameters = piece.trim_start_matches(|character| matches!(character, '0'..='?'));
+        let after_sequence = after_parameters.strip_prefix(|last: char| last.is_ascii_alphabetic());
+        plain.push_str(after_sequence.unwrap_or(piece));
+    }
+    Cow::Owned(plain)
+}
 
 /// Empties the shell prompts and Markdown fences around the text. Every line keeps its number.
 pub(super) fn without_prompts(text: &str) -> Cow<'_, str> {
@@ -88,7 +104,13 @@ fn is_command(word: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::without_prompts;
+    use super::{without_colours, without_prompts};
+
+    #[test]
+    fn colours_go_and_the_text_between_them_stays() {
+        let coloured = "n1\n\x1b[01;31m\x1b[K     np = 8\x1b[m\x1b[K\n\x1b[?2004hn2 [0m";
+        assert_eq!(without_colours(coloured), "n1\n     np = 8\nn2 [0m");
+    }
 
     #[test]
     fn prompts_go_and_lines_keep_their_numbers() {
