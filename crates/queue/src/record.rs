@@ -193,7 +193,7 @@ impl Record {
         let purpose = self.run().and_then(|run| run.saving.purpose());
         let shown = job::Checkpoints {
             last: self.checkpoints.last,
-            is_ordered: purpose > Some(Purpose::Interval),
+            is_ordered: purpose > Some(Purpose::Routine),
             failure: self.checkpoints.failure.clone(),
         };
         (shown != job::Checkpoints::default()).then(|| Box::new(shown))

@@ -77,7 +77,11 @@ impl Queue {
         })
     }
 
-    pub fn plan_ranks(&self, id: u32, request: StepRequest) -> Result<Plan> {
+    pub fn plan_ranks(&mut self, id: u32, request: StepRequest) -> Result<Plan> {
+        if let Some(name) = request.ranks.name.filter(|_| request.ranks.has_twin) {
+            self.note_twins(id, name);
+        }
+
         let (record, run) = self.running(id)?;
         let counts = lay_out(record, run, &request)?;
         let mapping: Mapping = counts.iter().map(|(_, count)| *count as u32).collect();

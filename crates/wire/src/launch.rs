@@ -99,6 +99,9 @@ pub struct Ranks {
     /// What the step's checkpoints go by. Only a step of a job's script has one.
     #[serde(default)]
     pub name: Option<StepName>,
+    /// The script is running the same command already.
+    #[serde(default)]
+    pub has_twin: bool,
     /// The step's nodes, which the gateway fills in.
     #[serde(default)]
     pub hostlist: String,

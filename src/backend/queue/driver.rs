@@ -96,7 +96,7 @@ impl Queue {
             if session.ticked_at.elapsed() >= TICK {
                 self.tick(&mut session);
             }
-            session.rules.follow_checkpoints(now());
+            session.rules.follow_checkpoints(&session.nodes, now());
             if !self.has_scheduler {
                 session.rules.start_in_order(&session.nodes, now());
             }

@@ -69,9 +69,15 @@ impl Run {
             .transpose();
         let executable = executable.with_context(|| format!("cannot send {}", self.command[0]))?;
         let mut request = self.step_request(inherited, executable.as_deref(), access.is_some())?;
-        if let Some(job_folder) = access_file.as_deref().and_then(Path::parent) {
-            let name = step_name::next(job_folder, &request.context.directory, &self.command);
-            request.ranks.name = Some(name.context("cannot count this command among the job's")?);
+
+        let job_folder = access_file.as_deref().and_then(Path::parent);
+        let counted = job_folder
+            .map(|folder| step_name::next(folder, &request.context.directory, &self.command))
+            .transpose()
+            .context("cannot count this command among the job's")?;
+        if let Some(counted) = &counted {
+            request.ranks.name = Some(counted.name);
+            request.ranks.has_twin = counted.has_twin;
         }
 
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -1,15 +1,23 @@
 //! The name under which a `run` inside a job finds its checkpoint again after a restart.
 
 use std::{
-    fs::OpenOptions,
+    fs::{File, OpenOptions, TryLockError},
     io::{self, Seek, Write},
     path::Path,
 };
 
 use wikigate_wire::checkpoint::StepName;
 
+pub(super) struct Counted {
+    pub name: StepName,
+    /// Another run of this command has not ended yet.
+    pub has_twin: bool,
+    /// While this is open, later runs of the command see that they have a twin.
+    _tally: File,
+}
+
 /// Counts this run of the command in `job_folder`, which is new with each start of the script.
-pub(super) fn next(job_folder: &Path, directory: &str, command: &[String]) -> io::Result<StepName> {
+pub(super) fn next(job_folder: &Path, directory: &str, command: &[String]) -> io::Result<Counted> {
     let mut hasher = blake3::Hasher::new();
     hasher.update(directory.as_bytes());
     for word in command {
@@ -23,8 +31,18 @@ pub(super) fn next(job_folder: &Path, directory: &str, command: &[String]) -> io
     let mut tally = OpenOptions::new().create(true).append(true).open(path)?;
     tally.write_all(b".")?;
 
-    Ok(StepName {
+    let name = StepName {
         command: u64::from_le_bytes(hash),
         occurrence: tally.stream_position()?,
+    };
+    let has_twin = match tally.try_lock() {
+        Ok(()) => false,
+        Err(TryLockError::WouldBlock) => true,
+        Err(TryLockError::Error(error)) => return Err(error),
+    };
+    Ok(Counted {
+        name,
+        has_twin,
+        _tally: tally,
     })
 }

@@ -19,10 +19,13 @@ fn a_job_that_is_saved_and_stopped_resumes_where_it_was(setup: Setup) {
     let starts = await_starts(&site, &id, 2);
     assert!(starts[1] > 0);
 
+    wait_until("the save after the restart", || {
+        let is_shown = site.job(&id)["checkpoint"]["number"] == 3;
+        is_shown && stored_on(&site, "n1") == [format!("{id}.3")]
+    });
     let why = site.cli(&["why", &id]);
     assert_has(&why, "Restarts    1");
-    assert_has(&why, "Checkpoint  2, of");
-    assert_eq!(stored_on(&site, "n1"), [format!("{id}.2")]);
+    assert_has(&why, "Checkpoint  3, of");
 
     assert_eq!(result_of(&site, &id), ring_result(3, STEPS));
     assert_has(site.output_of(&id), "restoring checkpoint 2");
@@ -133,4 +136,18 @@ fn each_run_of_a_script_resumes_from_its_own_checkpoint() {
     let starts = starts(&site, &id);
     assert!(starts[2] == 0 && starts[3] > 0, "{starts:?}");
     assert_eq!(result_of(&site, &id), ring_result(2, STEPS));
+}
+
+#[test]
+fn a_command_that_has_run_twice_at_once_is_not_saved() {
+    let site = Site::start(Setup::new().set("checkpoint_timeout", 1), 2);
+    let ring = run_command("ring");
+    let script = format!(
+        "{ring} & until [ -e under-way ]; do sleep 0.1; done; RING_STEPS=1 {ring}; touch alone; wait"
+    );
+    let id = site.submit(&["-N2"], &script);
+    site.await_file("alone");
+
+    let said = run_failing(&mut site.command(&["checkpoint", &id]));
+    assert_has(said, "has run this command twice at once");
 }

@@ -144,7 +144,12 @@ impl Site {
 
     #[track_caller]
     pub fn job(&self, id: &str) -> Value {
-        self.gateway.get(&format!("/v1/jobs/{id}")).json()
+        // A gateway that has just started reads its queue first.
+        wait_for("the queue", || {
+            let reply = self.gateway.get(&format!("/v1/jobs/{id}"));
+            (reply.status != 503).then_some(reply)
+        })
+        .json()
     }
 
     #[track_caller]

@@ -4,11 +4,15 @@
 //! |---|---|
 //! | `stored` | What the job's record holds |
 //! | `rounds` | Begin, follow and end rounds |
+//! | `layout` | Choose a round's step, and the nodes for its copies |
+//! | `limit` | Save and requeue a job that is near its time limit |
 //! | `restart` | Say what restarted ranks resume from, and act when that cannot be had |
 //!
 //! Agents repeat their reports, so those are not stored. A gateway that takes over goes on with a
 //! round from its stored phase.
 
+mod layout;
+mod limit;
 mod restart;
 mod rounds;
 mod stored;
@@ -20,7 +24,9 @@ use std::{
 
 use wikigate_channel::Phase as RoundPhase;
 use wikigate_core::{hostlist::Name, job::Phase};
-use wikigate_wire::checkpoint::{ChannelOrder, ChannelReport, CheckpointAccess, RoundOrder};
+use wikigate_wire::checkpoint::{
+    ChannelOrder, ChannelReport, CheckpointAccess, RoundOrder, StepName,
+};
 
 pub(crate) use self::stored::Purpose;
 pub use self::stored::{Checkpoints, Saving};
@@ -103,9 +109,9 @@ impl Queue {
         }
         for report in &reports {
             self.follow_restart(id, report);
-        }
-        if is_near_limit && !reports.is_empty() {
-            self.warn_of_limit(id);
+            if is_near_limit {
+                self.warn_of_limit(id, report.step);
+            }
         }
 
         let hearing = self.hearing(id);
@@ -158,16 +164,11 @@ impl Queue {
         by_job.flatten().cloned().collect()
     }
 
-    fn warn_of_limit(&mut self, id: u32) {
-        let may_restart = |record: &Record| record.restartable && record.phase() == Phase::Running;
-        let is_first_warning = self.saving(id).is_some_and(|saving| !saving.was_near_limit);
-        if !is_first_warning || !self.records.get(&id).is_some_and(may_restart) {
-            return;
-        }
-
-        self.edit_saving(id, |saving| saving.was_near_limit = true);
-        self.note(id, "checkpoint-job", "it is near its time limit".into());
-        self.order(id, Purpose::SaveAndStop);
+    /// The command is not saved for the rest of the attempt.
+    pub(crate) fn note_twins(&mut self, id: u32, name: StepName) {
+        self.edit_saving(id, |saving| {
+            saving.twin_commands.insert(name.command);
+        });
     }
 
     fn order(&mut self, id: u32, purpose: Purpose) {
@@ -184,7 +185,7 @@ impl Queue {
         if let Some(record) = self
             .records
             .get_mut(&id)
-            .filter(|_| purpose != Purpose::Interval)
+            .filter(|_| purpose != Purpose::Routine)
         {
             record.checkpoints.failure = None;
         }

@@ -6,7 +6,7 @@ use wikigate_wire::{
     link::ToAgent,
 };
 
-use super::stored::Checkpoint;
+use super::{Purpose, stored::Checkpoint};
 use crate::{Holder, Queue, Record, agents::reason_from_agent, record::Outcome};
 
 impl Queue {
@@ -78,11 +78,7 @@ impl Queue {
         }
 
         match number {
-            Some(number) => self.tell(
-                id,
-                "restore-checkpoint",
-                format!("restoring checkpoint {number}"),
-            ),
+            Some(number) => self.resume_from(id, number),
             None => {
                 let text = format!(
                     "this command has no checkpoint of {} ranks, so it starts from the beginning",
@@ -91,6 +87,19 @@ impl Queue {
                 self.tell(id, "start-afresh", text);
             }
         }
+    }
+
+    fn resume_from(&mut self, id: u32, number: u64) {
+        let text = format!("restoring checkpoint {number}");
+        self.tell(id, "restore-checkpoint", text);
+
+        self.edit_saving(id, |saving| saving.has_resumed = true);
+        if let Some(record) = self.records.get_mut(&id) {
+            record.checkpoints.failure = None;
+        }
+
+        // What made the job restart may have cost a copy, or its node may be about to go.
+        self.order(id, Purpose::Routine);
     }
 
     fn discard(&mut self, id: u32, number: u64) {

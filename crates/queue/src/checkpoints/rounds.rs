@@ -5,48 +5,28 @@ use std::{sync::Arc, time::Duration};
 use wikigate_channel::{Part, Phase as RoundPhase, Rounds, Verdict};
 use wikigate_core::{
     hostlist::Name,
+    inventory::Snapshot,
     job::{self, Phase},
     time::UnixSeconds,
 };
-use wikigate_wire::checkpoint::ChannelReport;
 
 use super::{
-    Hearing, Purpose,
+    Purpose,
+    layout::Obstacle,
     stored::{Checkpoint, Latest, Layout, Member},
 };
-use crate::{
-    Queue, Record,
-    agents::reason_from_agent,
-    record::{Outcome, random_secret},
-};
+use crate::{Queue, Record, agents::reason_from_agent, record::Outcome};
 
 /// How long ranks that are starting have to open the channel, and nodes to count. Ranks wait in
 /// `due` during the count, so this is short.
 const ASKED_WITHIN: Duration = Duration::from_secs(10);
 /// The copies may take this many times as long as the saves.
 const COPY_TIMEOUTS: u32 = 12;
-/// A job keeps the last checkpoints of so many `run` commands.
-const MAX_CHECKPOINTS: usize = 8;
-
-/// Why a round cannot begin yet.
-#[derive(Debug, thiserror::Error)]
-enum Obstacle {
-    #[error("the agent of {0} is not heard")]
-    Unheard(Name),
-    #[error("it has no `run` whose ranks all use the channel")]
-    NoChannel,
-    #[error("its ranks on the channel are of more than one `run`, or were spawned")]
-    SeveralSteps,
-    #[error("no other node runs this user's jobs, to take the second copy")]
-    NoPartner,
-    #[error("the system gives no random numbers: {0}")]
-    Random(#[from] getrandom::Error),
-}
 
 impl Queue {
     /// Acts on what has been heard and ordered. Call it before taking the changes. It is apart from
     /// hearing, so that one look at a wide job serves many statuses.
-    pub fn follow_checkpoints(&mut self, now: UnixSeconds) {
+    pub fn follow_checkpoints(&mut self, nodes: &Snapshot, now: UnixSeconds) {
         let mut ids = Vec::new();
         for (id, hearing) in &mut self.hearings {
             let has_news = std::mem::take(&mut hearing.has_news);
@@ -56,7 +36,7 @@ impl Queue {
         }
 
         for id in ids {
-            self.follow_job(id, now);
+            self.follow_job(id, nodes, now);
         }
     }
 
@@ -67,7 +47,7 @@ impl Queue {
         }
     }
 
-    fn follow_job(&mut self, id: u32, now: UnixSeconds) {
+    fn follow_job(&mut self, id: u32, nodes: &Snapshot, now: UnixSeconds) {
         let Some(record) = self.records.get(&id) else {
             return;
         };
@@ -79,10 +59,10 @@ impl Queue {
             (Phase::Running, Some(_)) if saving.open_round().is_some() => {
                 self.follow_round(id, now)
             }
-            (Phase::Running, Some(purpose)) => self.try_to_begin(id, purpose, now),
+            (Phase::Running, Some(purpose)) => self.try_to_begin(id, purpose, nodes, now),
             (Phase::Running, None) if is_interval_over(record, now) => {
-                self.order(id, Purpose::Interval);
-                self.try_to_begin(id, Purpose::Interval, now);
+                self.order(id, Purpose::Routine);
+                self.try_to_begin(id, Purpose::Routine, nodes, now);
             }
             (Phase::Suspended, Some(_)) => self.give_up(id, "the job was suspended".into(), now),
             (_, Some(_)) => self.end_round(id, now),
@@ -90,8 +70,8 @@ impl Queue {
         }
     }
 
-    fn try_to_begin(&mut self, id: u32, purpose: Purpose, now: UnixSeconds) {
-        let obstacle = match self.lay_out_round(id) {
+    fn try_to_begin(&mut self, id: u32, purpose: Purpose, nodes: &Snapshot, now: UnixSeconds) {
+        let obstacle = match self.lay_out_round(id, nodes) {
             Some(Ok((step, layout))) => return self.begin_round(id, purpose, step, layout),
             Some(Err(obstacle)) => obstacle,
             None => return,
@@ -104,76 +84,6 @@ impl Queue {
         if self.has_waited(id, patience) {
             self.give_up(id, obstacle.to_string(), now);
         }
-    }
-
-    fn lay_out_round(&self, id: u32) -> Option<Result<(u64, Layout), Obstacle>> {
-        let record = self.records.get(&id)?;
-        let mut nodes = record.run()?.allocation.nodes();
-
-        Some(match nodes.find(|node| !self.is_ready(node)) {
-            Some(node) => Err(Obstacle::Unheard(node.clone())),
-            None => self.lay_out(record, self.hearings.get(&id)?),
-        })
-    }
-
-    /// Each node's partner is the step's next node. A step on one node takes any other.
-    fn lay_out(&self, record: &Record, hearing: &Hearing) -> Result<(u64, Layout), Obstacle> {
-        let by_node = hearing.reports.iter();
-        let reports: Vec<_> = by_node
-            .flat_map(|(node, reports)| reports.iter().map(move |report| (node, report)))
-            .collect();
-        let (_, first) = reports.first().ok_or(Obstacle::NoChannel)?;
-        let name = first
-            .name
-            .filter(|_| reports.iter().all(|(_, report)| report.step == first.step));
-        let name = name.ok_or(Obstacle::SeveralSteps)?;
-
-        let follow = |next, (_, report): &(&Name, &ChannelReport)| {
-            (report.ranks.start == next).then_some(report.ranks.end)
-        };
-        if reports.iter().try_fold(0, follow) != Some(first.size) {
-            return Err(Obstacle::NoChannel);
-        }
-
-        let mut partners: Vec<_> = reports.iter().map(|(node, _)| *node).collect();
-        partners.rotate_left(1);
-        if let [only] = &mut partners[..] {
-            *only = self
-                .partner_outside(record, only)
-                .ok_or(Obstacle::NoPartner)?;
-        }
-
-        let members = reports
-            .iter()
-            .zip(partners)
-            .map(|((node, report), partner)| Member {
-                node: (*node).clone(),
-                partner: partner.clone(),
-                ranks: report.ranks.clone(),
-            });
-        let layout = Layout {
-            name,
-            secret: random_secret()?,
-            members: members.collect(),
-        };
-        Ok((first.step, layout))
-    }
-
-    /// An agent that would not run the user's jobs is not trusted with the user's data either.
-    fn partner_outside(&self, record: &Record, own: &Name) -> Option<&Name> {
-        let runs_user = |node: &Name| {
-            self.ready_agent(node)
-                .is_some_and(|agent| agent.users.includes(&record.user))
-        };
-        let mut others: Vec<_> = self
-            .agents
-            .keys()
-            .filter(|node| *node != own && runs_user(node))
-            .collect();
-
-        // Jobs spread over the nodes, and each keeps its partner while the nodes stay the same.
-        let index = (record.id as usize).checked_rem(others.len())?;
-        Some(*others.select_nth_unstable(index).1)
     }
 
     fn begin_round(&mut self, id: u32, purpose: Purpose, step: u64, layout: Layout) {
@@ -189,6 +99,7 @@ impl Queue {
             rounds.begin(number, purpose.stops());
 
             saving.order = None;
+            saving.first_round.get_or_insert(number);
             saving.latest = Some(Latest {
                 step,
                 purpose,
@@ -255,6 +166,7 @@ impl Queue {
         let Some(latest) = self.saving(id).and_then(|saving| saving.latest.clone()) else {
             return;
         };
+        let first_round = self.saving(id).and_then(|saving| saving.first_round);
         let Some(record) = self.records.get_mut(&id) else {
             return;
         };
@@ -265,17 +177,12 @@ impl Queue {
         keep_task_count(record);
 
         let checkpoints = &mut record.checkpoints;
-        checkpoints
-            .whole
-            .retain(|earlier| earlier.layout.name != latest.layout.name);
-        checkpoints.whole.push(Checkpoint {
+        let checkpoint = Checkpoint {
             number,
             layout: latest.layout,
             parts,
-        });
-        if checkpoints.whole.len() > MAX_CHECKPOINTS {
-            checkpoints.whole.remove(0);
-        }
+        };
+        checkpoints.keep(checkpoint, first_round.unwrap_or(number));
         checkpoints.last = Some(job::Checkpoint {
             number,
             saved_at: now,
@@ -302,12 +209,15 @@ impl Queue {
     fn give_up(&mut self, id: u32, why: String, now: UnixSeconds) {
         let purpose = self.saving(id).and_then(|saving| saving.purpose());
         self.end_round(id, now);
+        self.edit_saving(id, |saving| {
+            saving.failures = saving.failures.wrapping_add(1)
+        });
         let Some(record) = self.records.get_mut(&id) else {
             return;
         };
 
         let earlier = record.checkpoints.failure.replace(why.clone());
-        let is_repeat = purpose == Some(Purpose::Interval) && earlier.as_ref() == Some(&why);
+        let is_repeat = purpose == Some(Purpose::Routine) && earlier.as_ref() == Some(&why);
         if !is_repeat {
             self.note(id, "fail-checkpoint", why);
         }
@@ -321,6 +231,12 @@ impl Queue {
         self.edit_saving(id, |saving| {
             saving.order = None;
             saving.idle_since = Some(now);
+        });
+        self.abandon_round(id);
+    }
+
+    pub(super) fn abandon_round(&mut self, id: u32) {
+        self.edit_saving(id, |saving| {
             if let Some(latest) = saving
                 .latest
                 .as_mut()

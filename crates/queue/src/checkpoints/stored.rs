@@ -1,12 +1,15 @@
 //! What is stored about a job's checkpoints. The JSON of every type here is a store format.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use wikigate_channel::{Part, Round, Rounds};
 use wikigate_core::{hostlist::Name, job, time::UnixSeconds};
 use wikigate_pmi::Rank;
 use wikigate_wire::checkpoint::{CheckpointAccess, CheckpointId, StepName};
+
+/// A job keeps the last checkpoints of so many `run` commands.
+const MAX_CHECKPOINTS: usize = 8;
 
 /// What outlasts an attempt.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -20,6 +23,8 @@ pub struct Checkpoints {
     pub(crate) last: Option<job::Checkpoint>,
     /// What has gone wrong since the last checkpoint or order.
     pub(crate) failure: Option<String>,
+    /// How many attempts in a row have come near the time limit without resuming anything.
+    pub(crate) fruitless_attempts: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -51,7 +56,15 @@ pub(crate) struct Member {
 #[serde(default)]
 pub struct Saving {
     pub(crate) has_used_channel: bool,
-    pub(crate) was_near_limit: bool,
+    pub(crate) has_resumed: bool,
+    /// The steps that have been heard of near the time limit.
+    pub(crate) steps_near_limit: BTreeSet<u64>,
+    /// The commands that have run twice at once. A race decides which of the two counts as the
+    /// first, so after a restart each could get the other's state.
+    pub(crate) twin_commands: BTreeSet<u64>,
+    pub(crate) first_round: Option<Round>,
+    /// How many orders have come to nothing.
+    pub(crate) failures: u32,
     /// What the next round is to be for.
     pub(crate) order: Option<Purpose>,
     pub(crate) latest: Option<Latest>,
@@ -71,7 +84,8 @@ pub(crate) struct Latest {
 /// When two meet, the later in this list counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Purpose {
-    Interval,
+    /// Nobody waits for it: the interval is over, or the job has just resumed.
+    Routine,
     Save,
     /// The job is requeued if it is saved, and runs on if not.
     SaveAndStop,
@@ -85,6 +99,22 @@ impl Checkpoints {
             interval_seconds,
             ..Self::default()
         }
+    }
+
+    /// Keeps a checkpoint in place of its command's last one.
+    ///
+    /// If there are too many, one of this attempt's own goes. An older one is of a command that the
+    /// restarted script has not reached yet, and holds the work that was interrupted.
+    pub(crate) fn keep(&mut self, checkpoint: Checkpoint, first_of_attempt: Round) {
+        self.whole
+            .retain(|earlier| earlier.layout.name != checkpoint.layout.name);
+
+        if self.whole.len() >= MAX_CHECKPOINTS {
+            let mut numbers = self.whole.iter().map(|earlier| earlier.number);
+            let own = numbers.position(|number| number >= first_of_attempt);
+            self.whole.remove(own.unwrap_or(0));
+        }
+        self.whole.push(checkpoint);
     }
 }
 

@@ -1,11 +1,15 @@
 use wikigate_channel::{Answer, Part, Phase as RoundPhase, Standing};
-use wikigate_core::job::{Command, Phase, Request};
+use wikigate_core::{
+    inventory::{Planner, Pool, flag},
+    job::{Command, Phase, Request},
+};
 use wikigate_wire::{
-    checkpoint::{ChannelReport, Origin, Restore, StepName},
+    checkpoint::{ChannelReport, Origin, Restore, RoundOrder, StepName},
     link::{Order, Progress},
 };
 
 use super::{Cluster, NODES, NOW, name, on_nodes};
+use crate::Checkpoints;
 
 const SAVE: Command = Command::Checkpoint { stops: false };
 
@@ -27,7 +31,25 @@ impl Cluster {
     }
 
     fn report_channel(&mut self, rank: u32, restore: Restore, standing: Option<Standing>) {
-        let node = NODES[rank as usize];
+        let progress = self.progress(rank, restore, standing);
+        self.report_progress(rank, progress);
+    }
+
+    fn report_near_limit(&mut self, step: u64) {
+        for rank in 0..2 {
+            let mut progress = self.progress(rank, Restore::Told, None);
+            progress.is_near_limit = true;
+            progress.channels[0].step = step;
+            self.report_progress(rank, progress);
+        }
+    }
+
+    fn report_progress(&mut self, rank: u32, progress: Progress) {
+        self.report(NODES[rank as usize], vec![progress]);
+        self.queue.follow_checkpoints(&self.nodes, NOW);
+    }
+
+    fn progress(&self, rank: u32, restore: Restore, standing: Option<Standing>) -> Progress {
         let record = self.queue.record(1).unwrap();
         let round = record.checkpoints.last_round;
         let report = ChannelReport {
@@ -42,15 +64,29 @@ impl Cluster {
             answer: standing.map(|standing| Answer { round, standing }),
         };
 
-        let progress = Progress {
+        Progress {
             attempt: record.attempt(),
             end: None,
             is_stopped: false,
             is_near_limit: false,
             channels: vec![report],
-        };
-        self.report(node, vec![progress]);
-        self.queue.follow_checkpoints(NOW);
+        }
+    }
+
+    fn finish_round(&mut self) {
+        for standing in standings() {
+            self.answer_all(Some(standing));
+        }
+    }
+
+    fn start_again(&mut self) {
+        self.report_stopped("n1", 1, None);
+        self.report_stopped("n2", 1, None);
+        self.queue.start_in_order(&self.nodes, NOW);
+    }
+
+    fn round(&self) -> RoundOrder {
+        self.order().channels.remove(0).round.unwrap()
     }
 
     fn answer_all(&mut self, standing: Option<Standing>) {
@@ -61,7 +97,7 @@ impl Cluster {
 
     fn begin_round(&mut self, command: Command) {
         self.command(1, command).unwrap();
-        self.queue.follow_checkpoints(NOW);
+        self.queue.follow_checkpoints(&self.nodes, NOW);
     }
 
     fn restart_gateway(&mut self) {
@@ -95,9 +131,7 @@ fn standings() -> [Standing; 3] {
 fn a_checkpoint_replaces_the_one_before_only_once_every_node_has_stored_it() {
     let mut cluster = Cluster::with_ranks(on_nodes(2));
     cluster.begin_round(SAVE);
-    standings()
-        .into_iter()
-        .for_each(|standing| cluster.answer_all(Some(standing)));
+    cluster.finish_round();
 
     let [counted, saved, stored] = standings();
     cluster.begin_round(SAVE);
@@ -162,8 +196,7 @@ fn a_cancel_or_a_suspension_lets_ranks_out_of_the_count() {
         cluster.begin_round(SAVE);
         cluster.begin_round(command);
 
-        let round = cluster.order().channels.remove(0).round.unwrap();
-        assert_eq!(round.rounds.phase, RoundPhase::Abandoned);
+        assert_eq!(cluster.round().rounds.phase, RoundPhase::Abandoned);
         assert!(cluster.kept_on("n1").is_empty());
     }
 }
@@ -186,4 +219,114 @@ fn ranks_resume_from_a_stored_checkpoint_and_none_starts_afresh_when_it_is_lost(
     assert_eq!(cluster.order().channels[0].origin, None);
     assert_eq!(cluster.phase(1), Phase::Completing);
     assert!(cluster.kept_on("n3").is_empty());
+}
+
+#[test]
+fn a_job_that_has_resumed_is_saved_again_unasked() {
+    let mut cluster = Cluster::with_ranks(on_nodes(2));
+    cluster.queue.edit(1).unwrap().checkpoints = serde_json::from_str(STORED).unwrap();
+    cluster.restart_gateway();
+
+    cluster.report_channel(0, Restore::Asking, None);
+    cluster.report_channel(1, Restore::Asking, None);
+    cluster.finish_round();
+
+    assert_eq!(cluster.kept_on("n1"), [6]);
+    assert!(cluster.kept_on("n3").is_empty());
+}
+
+#[test]
+fn a_job_on_drained_nodes_is_copied_to_a_node_in_service() {
+    let mut cluster = Cluster::with_ranks(on_nodes(2));
+    let mut pool = Pool::default();
+    let mut planner = Planner::new(&cluster.nodes, &mut pool, NOW);
+    for node in ["n1", "n2"] {
+        planner.set(&name(node), None, 0, |info, _| {
+            info.set_flag(flag::DRAIN, true)
+        });
+    }
+    cluster.nodes = cluster.nodes.after(&planner.finish().unwrap().steps, 2);
+
+    cluster.begin_round(Command::Requeue);
+
+    assert_eq!(cluster.round().partner, name("n3"));
+    assert_eq!(cluster.kept_on("n3"), [1]);
+}
+
+#[test]
+fn a_job_on_one_node_tries_another_partner_after_a_failure() {
+    let mut cluster = Cluster::new();
+    cluster.submit_and_schedule(on_nodes(1));
+    let report = |cluster: &mut Cluster, standing| {
+        let mut progress = cluster.progress(0, Restore::Told, standing);
+        progress.channels[0].size = 1;
+        cluster.report_progress(0, progress);
+    };
+    report(&mut cluster, None);
+
+    cluster.begin_round(SAVE);
+    let full = cluster.round().partner;
+    report(&mut cluster, Some(Standing::Failed("no room".into())));
+    cluster.begin_round(SAVE);
+
+    assert_eq!(cluster.round().rounds.number, 2);
+    assert_ne!(cluster.round().partner, full);
+}
+
+#[test]
+fn the_save_near_the_limit_waits_for_no_other_round_and_each_step_gets_one() {
+    let mut cluster = Cluster::with_ranks(on_nodes(2));
+    cluster.begin_round(SAVE);
+
+    cluster.report_near_limit(1);
+    assert!(cluster.round().rounds.stops);
+    assert_eq!(cluster.round().rounds.number, 2);
+
+    cluster.answer_all(Some(Standing::Failed("the rank has finished".into())));
+    cluster.report_near_limit(1);
+    assert_eq!(cluster.round().rounds.phase, RoundPhase::Abandoned);
+
+    cluster.report_near_limit(2);
+    assert_eq!(cluster.round().rounds.phase, RoundPhase::Counting);
+}
+
+#[test]
+fn only_a_job_that_resumes_is_requeued_at_its_limit_again_and_again() {
+    for (resumes, expected_restarts) in [(true, 6), (false, 3)] {
+        let mut cluster = Cluster::with_ranks(on_nodes(2));
+        for _ in 0..6 {
+            cluster.report_near_limit(1);
+            cluster.finish_round();
+            if cluster.phase(1) == Phase::Running {
+                break;
+            }
+
+            cluster.start_again();
+            if resumes {
+                cluster.report_channel(0, Restore::Asking, None);
+            }
+        }
+
+        assert_eq!(cluster.queue.record(1).unwrap().restarts, expected_restarts);
+    }
+}
+
+#[test]
+fn a_long_script_that_starts_again_keeps_the_checkpoint_of_its_interrupted_run() {
+    let sample: Checkpoints = serde_json::from_str(STORED).unwrap();
+    let mut checkpoints = Checkpoints::default();
+    let mut save_runs = |first_round: u64, last_run: u64| {
+        for occurrence in 1..=last_run {
+            let mut checkpoint = sample.whole[0].clone();
+            checkpoint.number = first_round + occurrence - 1;
+            checkpoint.layout.name.occurrence = occurrence;
+            checkpoints.keep(checkpoint, first_round);
+        }
+    };
+
+    save_runs(1, 20);
+    save_runs(21, 19);
+
+    assert_eq!(checkpoints.whole.len(), 8);
+    assert!(checkpoints.whole.iter().any(|kept| kept.number == 20));
 }

@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `session` | Serve one rank's socket |
+//! | `turns` | Refuse requests that run ahead of the replies |
 //! | `peers` | Connect to the step's other nodes, when a message first needs that |
 //! | `copies` | Store and copy the parts of a round, and fetch those that ranks resume from |
 //! | `wiring` | Carry the rules' effects to those tasks |
@@ -13,6 +14,7 @@
 mod copies;
 mod peers;
 mod session;
+mod turns;
 mod wiring;
 
 use std::{

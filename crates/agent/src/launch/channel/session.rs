@@ -31,7 +31,7 @@ use wikigate_rank::{
 };
 use wikigate_wire::{checkpoint::CheckpointId, launch::Up};
 
-use super::{Channel, until, wiring::Frame};
+use super::{Channel, turns::Turns, until, wiring::Frame};
 use crate::launch::account::Account;
 
 /// A rank that has joined, and the frames that it gets before any message.
@@ -111,16 +111,18 @@ impl Channel {
             }
         };
 
+        let turns = Turns::default();
         let writing = async {
             for frame in joined.greeting {
                 write(output, frame).await?;
             }
             while let Some(frame) = joined.frames.recv().await {
+                turns.note(&frame.reply);
                 write(output, frame).await?;
             }
             Ok(())
         };
-        tokio::try_join!(self.take_requests(joined.rank, &mut input), writing)?;
+        tokio::try_join!(self.take_requests(joined.rank, &turns, &mut input), writing)?;
         Ok(())
     }
 
@@ -173,10 +175,14 @@ impl Channel {
     async fn take_requests(
         self: &Arc<Self>,
         rank: Rank,
+        turns: &Turns,
         input: &mut (impl AsyncRead + Unpin),
     ) -> Result<()> {
         loop {
-            match read_request(input).await? {
+            let request = read_request(input).await?;
+            turns.check(&request)?;
+
+            match request {
                 Request::Send { to, tag, bytes } => {
                     ensure!(
                         bytes as usize <= MAX_MESSAGE_BYTES,

@@ -10,7 +10,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File, OpenOptions},
     io,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -41,6 +41,7 @@ impl Store {
     pub(super) fn open(state_dir: &Path, limit: Option<u64>) -> Result<Arc<Self>> {
         let folder = state_dir.join("checkpoints");
         create_private_folder(&folder)?;
+        check_private(&folder)?;
         let used = measure(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let disk = rustix::fs::statvfs(&folder)?;
 
@@ -163,6 +164,19 @@ impl Store {
     }
 }
 
+/// The folder may be a link that an administrator has made. The agent removes what it finds there.
+fn check_private(folder: &Path) -> Result<()> {
+    let metadata = fs::metadata(folder)?;
+    let is_own = metadata.uid() == rustix::process::geteuid().as_raw();
+
+    ensure!(
+        is_own && metadata.mode() & 0o077 == 0,
+        "{} must be a folder for checkpoints alone, owned by the agent's user and with mode 700",
+        folder.display()
+    );
+    Ok(())
+}
+
 /// What an earlier agent has left.
 fn measure(folder: &Path) -> io::Result<BTreeMap<CheckpointId, u64>> {
     let mut used = BTreeMap::new();
@@ -181,7 +195,10 @@ fn measure(folder: &Path) -> io::Result<BTreeMap<CheckpointId, u64>> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::{
+        io::Write,
+        os::unix::fs::{PermissionsExt, symlink},
+    };
 
     use super::*;
 
@@ -189,6 +206,18 @@ mod tests {
         CheckpointAccess {
             id: CheckpointId { job: 7, number },
             secret: "secret".into(),
+        }
+    }
+
+    #[test]
+    fn a_link_to_a_folder_that_others_use_is_refused() {
+        let state = tempfile::tempdir().unwrap();
+        let scratch = tempfile::tempdir().unwrap();
+        symlink(&scratch, state.path().join("checkpoints")).unwrap();
+
+        for (mode, is_taken) in [(0o1777, false), (0o755, false), (0o700, true)] {
+            fs::set_permissions(&scratch, PermissionsExt::from_mode(mode)).unwrap();
+            assert_eq!(Store::open(state.path(), None).is_ok(), is_taken);
         }
     }
 
