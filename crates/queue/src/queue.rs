@@ -192,7 +192,7 @@ impl Queue {
         self.occupy(id, &allocation);
         self.changes.scripts.insert(id);
 
-        self.edit(id)?.state = State::Active(Run {
+        let run = Run {
             stage: Stage::Running,
             allocation,
             hosts,
@@ -200,7 +200,8 @@ impl Queue {
             interval: self.interval,
             secret,
             saving: Saving::default(),
-        });
+        };
+        self.edit(id)?.state = State::Active(Box::new(run));
         self.watch_checkpoints(id);
         Ok(())
     }

@@ -63,7 +63,7 @@ pub enum Holder {
 pub enum State {
     #[default]
     Pending,
-    Active(Run),
+    Active(Box<Run>),
     Over {
         outcome: Outcome,
         allocation: Allocation,
