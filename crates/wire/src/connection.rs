@@ -193,6 +193,21 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_handshake_takes_one_round_trip_and_the_fast_key_exchange() {
+        let authority = Authority::generate().unwrap();
+        let (address, _server) = listen(&authority).await;
+
+        let connector = Connector::anonymous(&authority.certificate).unwrap();
+        let stream = TcpStream::connect(address).await.unwrap();
+        let stream = connector.handshake(stream, &Role::Gateway).await.unwrap();
+
+        let (_, session) = stream.get_ref();
+        let group = session.negotiated_key_exchange_group().unwrap();
+        assert_eq!(group.name(), rustls::NamedGroup::X25519);
+        assert_eq!(session.handshake_kind(), Some(rustls::HandshakeKind::Full));
+    }
+
+    #[tokio::test]
     async fn an_unknown_request_is_refused_by_name() {
         let authority = Authority::generate().unwrap();
         let (address, _server) = listen(&authority).await;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use rustls::{
-    ClientConfig, CommonState, RootCertStore, ServerConfig,
+    ClientConfig, CommonState, NamedGroup, RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::WebPkiClientVerifier,
     version::TLS13,
@@ -40,7 +40,14 @@ impl Connector {
     }
 
     fn build(authority: &str, own: Option<&Credentials>) -> Result<Self> {
-        let builder = ClientConfig::builder_with_provider(crypto().into())
+        // A listener that is offered P-384 chooses it, and that makes a handshake several times as
+        // costly. X25519 is as strong as the certificates' keys.
+        let mut provider = crypto();
+        provider
+            .kx_groups
+            .retain(|group| group.name() == NamedGroup::X25519);
+
+        let builder = ClientConfig::builder_with_provider(provider.into())
             .with_protocol_versions(&[&TLS13])
             .map_err(Error::bad_certificate)?
             .with_root_certificates(roots(authority)?);
