@@ -1,7 +1,8 @@
 //! Decides when the head of a branch holds the others up. The time is an argument.
 //!
-//! A wrong verdict costs little: the node moves to the end of the branch and carries on there.
-//! So the first verdict comes quickly, and each further one takes twice as long.
+//! After a wrong verdict the node moves to the end of the branch and carries on there. That is
+//! cheap unless the links are full, since the branch then cannot make up for the lost time. So the
+//! first verdict comes quickly in a short transfer, and each further one takes twice as long.
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,10 @@ use super::blocks::Supply;
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(60);
 /// How long a branch's first head is watched before a verdict.
 pub(super) const FIRST_WINDOW: Duration = Duration::from_millis(250);
+/// A full link drops packets, and TCP then falls silent for some tenths of a second. So a head is
+/// watched for this share of the time that the whole transfer should take, up to a limit.
+const PATIENT_SHARE: f64 = 0.25;
+const MOST_PATIENT_SECONDS: f64 = 2.0;
 
 /// A head is slow if it falls behind at less than this share of the rate that is to be expected.
 const SLOW_SHARE: f64 = 0.4;
@@ -84,6 +89,14 @@ impl Pace {
         self.window
     }
 
+    fn window_for(&self, supply: Supply) -> Duration {
+        let rate = supply.inbound_rate.or(self.best_rate);
+        let transfer_seconds = rate.map_or(0.0, |rate| self.size as f64 / rate.max(1.0));
+        let patience = (transfer_seconds * PATIENT_SHARE).min(MOST_PATIENT_SECONDS);
+
+        Duration::from_secs_f64(patience).clamp(self.window, self.timeout)
+    }
+
     pub fn may_move_for_speed(&self) -> bool {
         self.moves_for_speed < MAX_MOVES_FOR_SPEED
     }
@@ -104,7 +117,13 @@ impl Pace {
         head.record(progress, now);
 
         let start = head.window_start;
-        if now - start.at < self.window {
+        let is_behind = progress.received < start.available;
+        let window = if is_behind {
+            self.window_for(supply)
+        } else {
+            self.window
+        };
+        if now - start.at < window {
             return Verdict::Fine;
         }
 
@@ -112,7 +131,6 @@ impl Pace {
         head.window_start = end;
 
         let rate = end.rate_since(start);
-        let is_behind = end.received < start.available;
         let is_slow = is_behind && self.is_too_slow(rate, end.received, supply);
 
         let average = end.rate_since(head.first);
@@ -155,7 +173,7 @@ impl Pace {
 
         if silence.max(now - head.kept_up) > self.timeout || now - head.active > inactivity_limit {
             Verdict::TimedOut
-        } else if silence > self.window {
+        } else if silence > self.window_for(supply) {
             Verdict::Silent
         } else {
             Verdict::Fine
@@ -256,9 +274,26 @@ mod tests {
         assert_eq!(watch(&mut pace(), Some(100), 60), None);
         assert_eq!(watch(&mut Pace::new(SIZE, TIMEOUT, 4), Some(100), 25), None);
 
+        // The transfer should take ten seconds. The head first has to fall a window behind.
         let (verdict, after) = watch(&mut pace(), Some(100), 20).unwrap();
         assert_eq!(verdict, Verdict::Slow);
-        assert!(after < Duration::from_secs(1));
+        assert!(after < Duration::from_secs(4), "{after:?}");
+    }
+
+    #[test]
+    fn half_a_seconds_silence_moves_a_head_only_in_a_short_transfer() {
+        for (seconds, expected) in [(1, Verdict::Silent), (5, Verdict::Fine)] {
+            let supply = Supply {
+                available: MB,
+                is_growing: true,
+                inbound_rate: Some((SIZE / seconds) as f64),
+            };
+            let start = Instant::now();
+            let mut head = Head::new(2, Progress::default(), supply, start);
+
+            let later = start + Duration::from_millis(500);
+            assert_eq!(pace().on_tick(&mut head, supply, later), expected);
+        }
     }
 
     #[test]
