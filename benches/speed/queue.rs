@@ -39,8 +39,11 @@ pub fn ranks() {
         &program,
     ]);
 
-    let time =
-        |command: &mut Command| milliseconds(|| assert_has(run(command), "pmi1 ok size=128"));
+    // The pause keeps what one launcher does after its exit out of the next one's time.
+    let time = |command: &mut Command| {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        milliseconds(|| assert_has(run(command), "pmi1 ok size=128"))
+    };
     let [ours, hydra, srun] = medians(15, |_| [time(&mut ours), time(&mut hydra), time(&mut srun)]);
     println!(
         "128 PMI ranks on 4 nodes: {ours:.0} ms; Hydra {hydra:.0} ms ({:.2} of it); srun {srun:.0} ms ({:.1}x faster)",

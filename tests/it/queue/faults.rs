@@ -1,4 +1,4 @@
-use std::process::Command;
+use std::{fs, process::Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -7,7 +7,7 @@ use crate::support::{
     Process, Setup, assert_has,
     gateway::BINARY,
     queue::{RUNS_JOBS, Site, is_alive},
-    spare_port, wait_until,
+    run, spare_port, wait_for, wait_until,
 };
 
 /// It stops at each gate that is closed. A rank that finds its forerunner alive leaves `twice`.
@@ -181,6 +181,31 @@ fn ranks_die_with_their_agent_and_a_job_that_may_not_be_requeued_ends() {
 
     site.await_state(&id, "removed");
     assert_has(site.cli(&["why", &id]), "its node n1 was lost");
+}
+
+fn live_child_of(parent: u32) -> Option<u32> {
+    let names = fs::read_dir("/proc").unwrap().flatten();
+    let mut pids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+
+    pids.find(|&pid| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.contains(&format!("PPid:\t{parent}\n")) && is_alive(pid)
+    })
+}
+
+#[test]
+fn a_job_runs_though_the_processes_that_waited_for_it_were_killed() {
+    let site = Site::start(Setup::new(), 1);
+
+    for kills_shim in [false, true] {
+        let supervisor = wait_for("the spare", || live_child_of(site.agents["n1"].0.id()));
+        let shim = wait_for("its shim", || live_child_of(supervisor));
+        let victim = if kills_shim { shim } else { supervisor };
+        kill_process(Pid::from_raw(victim.cast_signed()).unwrap(), Signal::KILL).unwrap();
+        wait_until("their end", || !is_alive(supervisor) && !is_alive(shim));
+
+        assert_eq!(run(&mut site.run(&[], "echo ran")), "ran\n");
+    }
 }
 
 #[test]

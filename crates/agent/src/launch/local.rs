@@ -1,6 +1,6 @@
 //! The branch of a step that runs on this node: the agent's side of the supervisor and the shim.
 
-use std::{os::fd::OwnedFd, process::Stdio, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::{
@@ -16,8 +16,8 @@ use wikigate_wire::{
 };
 
 use super::{
-    Launcher, Role, account::Account, attempts::Admission, cgroup::Cgroup, clock::uptime,
-    shim::Setup, supervisor, tree::Branch,
+    Launcher, account::Account, attempts::Admission, cgroup::Cgroup, clock::uptime, shim::Setup,
+    spare::Idle, supervisor, tree::Branch,
 };
 
 /// The time between SIGTERM and SIGKILL.
@@ -71,19 +71,19 @@ impl Launcher {
         let account =
             tokio::task::spawn_blocking(move || Account::look_up(&user, &users)).await??;
 
-        let role = Role::Supervisor(supervisor::Options {
-            agent: std::process::id().cast_signed(),
-            lock: self.supervisors_lock.clone(),
-            cgroup,
-            account,
-        });
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
+        let task = serde_json::to_string(&supervisor::Task { cgroup, account })? + "\n";
 
-        let mut command = tokio::process::Command::from(role.command()?);
-        command.stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
-        let supervisor = command.spawn().context("cannot start a supervisor")?;
-        Ok((supervisor, UnixStream::from_std(ours)?))
+        let Idle {
+            mut supervisor,
+            socket,
+        } = self.take_idle()?;
+        let input = supervisor.stdin.as_mut();
+        let input = input.context("the supervisor has no input")?;
+        input
+            .write_all(task.as_bytes())
+            .await
+            .context("the supervisor takes no task")?;
+        Ok((supervisor, socket))
     }
 
     fn setup(&self, launch: Launch, ticket: Ticket) -> Setup {

@@ -22,6 +22,7 @@ mod local;
 mod processes;
 pub mod root;
 mod shim;
+mod spare;
 mod step;
 mod supervisor;
 mod tree;
@@ -60,6 +61,7 @@ pub(crate) struct Launcher {
     authority: String,
     membership: Arc<Membership>,
     supervisors_lock: PathBuf,
+    spare: Mutex<Option<spare::Idle>>,
     cgroups: Option<Cgroups>,
     attempts: Mutex<Attempts>,
     channels: Mutex<Channels>,
@@ -73,7 +75,7 @@ pub(crate) struct Launcher {
 #[derive(Debug, Serialize, Deserialize)]
 enum Role {
     Supervisor(supervisor::Options),
-    Shim(shim::Options),
+    Shim,
 }
 
 impl Launcher {
@@ -107,6 +109,7 @@ impl Launcher {
             authority,
             membership,
             supervisors_lock,
+            spare: Mutex::default(),
             cgroups: cgroups.ok(),
             attempts: Mutex::default(),
             channels: Mutex::default(),
@@ -119,6 +122,8 @@ impl Launcher {
     /// Keeps a link to the gateway until `stop`, and then kills all jobs. The gateway is not told
     /// of their ends, so it requeues them.
     pub(crate) async fn run(self: Arc<Self>, stop: CancellationToken) {
+        self.prepare_spare();
+
         let ticking = async {
             loop {
                 tokio::time::sleep(TICK).await;
@@ -161,7 +166,7 @@ pub fn play_role() -> Option<Result<()>> {
     Some(
         match serde_json::from_slice(arguments.next()?.as_encoded_bytes()) {
             Ok(Role::Supervisor(options)) => supervisor::main(options),
-            Ok(Role::Shim(options)) => shim::main(options),
+            Ok(Role::Shim) => shim::main(),
             Err(error) => Err(error.into()),
         },
     )

@@ -39,6 +39,7 @@ impl Launcher {
         let ((), end) = tokio::join!(running, script_end(&mut inbox));
 
         self.change(|attempts| attempts.step_ended(attempt, Some(end)));
+        self.prepare_spare();
         Ok(())
     }
 
@@ -98,6 +99,7 @@ impl Launcher {
             attempts.close_channel(attempt, step);
             attempts.step_ended(attempt, end);
         });
+        self.prepare_spare();
         Ok(())
     }
 

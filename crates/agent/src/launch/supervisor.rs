@@ -3,14 +3,16 @@
 //! It keeps the agent's user, so a job cannot signal it. It pauses the step when the lease runs
 //! out, even if the agent hangs, and kills it when the agent closes its standard input or dies. It
 //! exits only once every process of the step is gone.
+//!
+//! It starts its shim at once, and both wait for the [`Task`] in the first line of its input.
 
 use std::{
     env,
     fs::File,
-    io::{self, BufRead},
-    os::{fd::AsFd, unix::fs::PermissionsExt},
+    io::{self, BufRead, Write},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{ChildStdin, Command, Stdio},
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread,
     time::Duration,
@@ -38,11 +40,16 @@ pub(super) struct Options {
     pub agent: i32,
     /// Supervisors share a lock on this file, so that a new agent can wait for those of the last.
     pub lock: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Task {
     pub cgroup: Option<Cgroup>,
     pub account: Account,
 }
 
 enum Event {
+    Task(Task),
     /// A line from the agent: the step may run until this uptime, and is paused from then on.
     RunUntil(Uptime),
     /// The agent has hung up, or the shim has ended.
@@ -60,23 +67,33 @@ pub(super) fn main(options: Options) -> Result<()> {
     setsid()?;
     prctl::set_child_subreaper(true)?;
 
-    let folder = private_folder(&env::temp_dir(), &options.account)
-        .context("cannot make the step's folder")?;
-    // Without /dev/shm, files that ranks share work just as well in the other folder.
-    let shared_memory = private_folder(Path::new("/dev/shm"), &options.account).ok();
+    let (to_shim, events) = start_shim(Role::Shim.command()?)?;
+    match events.recv()? {
+        Event::Task(task) => carry_out(task, to_shim, &events),
+        // The shim ends with its input, and has started nothing.
+        _ => Ok(()),
+    }
+}
 
-    let cgroup = options.cgroup.clone();
+fn carry_out(task: Task, mut to_shim: ChildStdin, events: &Receiver<Event>) -> Result<()> {
+    let folder =
+        private_folder(&env::temp_dir(), &task.account).context("cannot make the step's folder")?;
+    // Without /dev/shm, files that ranks share work just as well in the other folder.
+    let shared_memory = private_folder(Path::new("/dev/shm"), &task.account).ok();
+
+    let cgroup = task.cgroup.clone();
     cgroup.iter().try_for_each(Cgroup::create)?;
     let shim_options = shim::Options {
         folder: folder.path().to_owned(),
         shared_memory: shared_memory.as_ref().unwrap_or(&folder).path().to_owned(),
-        cgroup: options.cgroup,
-        account: options.account,
+        cgroup: task.cgroup,
+        account: task.account,
     };
-    let events = start_shim(Role::Shim(shim_options).command()?)?;
+    to_shim.write_all(&serde_json::to_vec(&shim_options)?)?;
+    drop(to_shim);
 
-    let supervised = supervise(&events, cgroup.as_ref());
-    kill_all(&events, cgroup.as_ref())?;
+    let supervised = supervise(events, cgroup.as_ref());
+    kill_all(events, cgroup.as_ref())?;
     cgroup.iter().try_for_each(Cgroup::destroy)?;
     supervised
 }
@@ -90,16 +107,16 @@ fn private_folder(parent: &Path, owner: &Account) -> io::Result<TempDir> {
     Ok(folder)
 }
 
-fn start_shim(mut command: Command) -> Result<Receiver<Event>> {
-    let socket = io::stdout().as_fd().try_clone_to_owned()?;
-    let shim = command.stdin(socket).stdout(Stdio::null()).spawn()?;
+fn start_shim(mut command: Command) -> Result<(ChildStdin, Receiver<Event>)> {
+    let mut shim = command.stdin(Stdio::piped()).spawn()?;
+    let input = shim.stdin.take().context("the shim has no input")?;
     let shim = Pid::from_raw(shim.id().cast_signed());
 
     let (sender, events) = mpsc::channel();
     let reaper = sender.clone();
     thread::spawn(move || reap(shim, &reaper));
     thread::spawn(move || follow_agent(&sender));
-    Ok(events)
+    Ok((input, events))
 }
 
 fn reap(shim: Pid, events: &Sender<Event>) -> Result<()> {
@@ -116,7 +133,11 @@ fn reap(shim: Pid, events: &Sender<Event>) -> Result<()> {
 }
 
 fn follow_agent(events: &Sender<Event>) -> Result<()> {
-    let lines = io::stdin().lock().lines().map_while(Result::ok);
+    let mut lines = io::stdin().lock().lines().map_while(Result::ok);
+    if let Some(Ok(task)) = lines.next().map(|line| serde_json::from_str(&line)) {
+        events.send(Event::Task(task))?;
+    }
+
     for millis in lines.map_while(|line| line.parse().ok()) {
         events.send(Event::RunUntil(Duration::from_millis(millis)))?;
     }
@@ -125,7 +146,7 @@ fn follow_agent(events: &Sender<Event>) -> Result<()> {
 
 fn supervise(events: &Receiver<Event>, cgroup: Option<&Cgroup>) -> Result<()> {
     let mut is_paused = false;
-    // The agent's first line follows at once, and the shim starts nothing before that.
+    // The agent's first time follows at once, and the shim starts nothing before that.
     let mut run_until = Uptime::MAX;
     loop {
         let time_left = run_until.saturating_sub(uptime());
@@ -136,7 +157,7 @@ fn supervise(events: &Receiver<Event>, cgroup: Option<&Cgroup>) -> Result<()> {
 
         match events.recv_timeout(if is_paused { Duration::MAX } else { time_left }) {
             Ok(Event::RunUntil(time)) => run_until = time,
-            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Event::Task(_)) | Err(RecvTimeoutError::Timeout) => {}
             Ok(Event::End | Event::NoProcessLeft) | Err(RecvTimeoutError::Disconnected) => {
                 return Ok(());
             }
@@ -161,7 +182,7 @@ fn kill_all(events: &Receiver<Event>, cgroup: Option<&Cgroup>) -> Result<()> {
     loop {
         match events.recv_timeout(search_after) {
             Ok(Event::NoProcessLeft) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            Ok(Event::End | Event::RunUntil(_)) => {}
+            Ok(Event::End | Event::Task(_) | Event::RunUntil(_)) => {}
             Err(RecvTimeoutError::Timeout) => {
                 processes::signal_descendants(getpid(), Signal::SIGKILL)?;
             }

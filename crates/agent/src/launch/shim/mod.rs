@@ -45,7 +45,7 @@ pub(super) struct Options {
     pub account: Account,
 }
 
-/// The agent's first message. It is not an argument, since any user can read those.
+/// The agent's first message. It is read as the job's user.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Setup {
     pub node: String,
@@ -69,12 +69,19 @@ struct Downlink {
     was_terminated: bool,
 }
 
-/// The standard input is a socket to the agent.
-pub(super) fn main(options: Options) -> Result<()> {
+/// The standard input brings the [`Options`], and the standard output is a socket to the agent.
+pub(super) fn main() -> Result<()> {
     let supervisor = getppid();
+    let input = io::read_to_string(io::stdin())?;
+    if input.is_empty() {
+        // The agent has stopped before it had a step for this process.
+        return Ok(());
+    }
+
+    let options: Options = serde_json::from_str(&input)?;
     let entered = enter(&options);
 
-    let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let socket = std::os::unix::net::UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     socket.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

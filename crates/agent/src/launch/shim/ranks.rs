@@ -131,35 +131,44 @@ impl Step<'_> {
             environment.set("PMI_SPAWNED", 1);
         }
 
+        let commands = programs.iter().map(|program| self.command_for(program));
+        let mut commands = commands.collect::<Result<Vec<_>>>()?;
+
         let start = |(local_rank, rank)| {
-            let program = programs.get(world.app_number(rank));
-            self.start(program.context("a rank has no program")?, rank, local_rank)
+            let command = commands.get_mut(world.app_number(rank));
+            self.start(command.context("a rank has no program")?, rank, local_rank)
         };
         local_ranks.enumerate().map(start).collect()
     }
 
-    fn start(&self, program: &Program, rank: Rank, local_rank: usize) -> Result<Started> {
+    /// What all the ranks of one program have in common.
+    fn command_for(&self, program: &Program) -> Result<Command> {
         let (name, arguments) = program
             .command
             .split_first()
             .context("the command is empty")?;
-
-        // The shim has one thread, so no other rank can inherit this end before it is closed.
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        fcntl_setfd(&theirs, FdFlags::empty())?;
-        ours.set_nonblocking(true)?;
 
         let mut command = Command::new(name);
         command
             .args(arguments)
             .env_clear()
             .envs(&self.environment.0);
-        command.env("PMI_FD", theirs.as_raw_fd().to_string());
-        command.env("PMI_RANK", rank.to_string());
-        command.env("WIKIGATE_JOB_LOCAL_RANK", local_rank.to_string());
         if let Some(directory) = &program.directory {
             command.current_dir(directory);
         }
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(command)
+    }
+
+    fn start(&self, command: &mut Command, rank: Rank, local_rank: usize) -> Result<Started> {
+        // The shim has one thread, so no other rank can inherit this end before it is closed.
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        fcntl_setfd(&theirs, FdFlags::empty())?;
+        ours.set_nonblocking(true)?;
+
+        command.env("PMI_FD", theirs.as_raw_fd().to_string());
+        command.env("PMI_RANK", rank.to_string());
+        command.env("WIKIGATE_JOB_LOCAL_RANK", local_rank.to_string());
 
         let takes_input = rank == 0 && self.ranks.spawner.is_none();
         command.stdin(if takes_input {
@@ -167,10 +176,9 @@ impl Step<'_> {
         } else {
             Stdio::null()
         });
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
 
         let child = command.spawn().map_err(|cause| NotStarted {
-            program: name.clone(),
+            program: command.as_std().get_program().display().to_string(),
             cause,
         })?;
         let socket = UnixStream::from_std(ours)?;
