@@ -3,7 +3,7 @@
 //!
 //! ```sh
 //! cargo build --release --example heat
-//! wikigate submit -n 2 --checkpoint-interval 10s --wrap 'wikigate run target/release/examples/heat 3000000'
+//! wikigate submit -N 2 --checkpoint-interval 10s --wrap 'wikigate run target/release/examples/heat 3000000'
 //! ```
 
 use std::error::Error;

@@ -1,9 +1,9 @@
 /* Estimates pi by throwing darts. MPI carries the messages, and wikigate only the checkpoints, so the job can be
  * stopped at any time and still prints the same result.
  *
- *     cargo build --release --workspace
+ *     cargo build --release
  *     mpicc examples/pi_mpi.c -o pi -I target/release -L target/release -lwikigate_rank -Wl,-rpath,"$PWD/target/release"
- *     wikigate submit -n 2 --checkpoint-interval 10s --wrap 'wikigate run ./pi 100000'
+ *     wikigate submit -N 2 --checkpoint-interval 10s --wrap 'wikigate run ./pi 100000'
  */
 #include <inttypes.h>
 #include <mpi.h>

@@ -138,7 +138,7 @@ impl Queue {
             let time_limit = record.time_limit_seconds.map(Duration::from_secs);
             orders.attempts.push(Order {
                 attempt: record.attempt(),
-                action: action(&run.stage),
+                action: action(record, &run.stage),
                 time_limit: time_limit.filter(|_| !record.awaits_last_copies()),
                 awaits_command: !record.has_script && run.position(node) == Some(0),
                 channels: self.channel_orders(record, node),
@@ -262,7 +262,15 @@ pub(crate) fn reason_from_agent(text: &str) -> String {
     printable.take(MAX_REASON).collect()
 }
 
-fn action(stage: &Stage) -> Action {
+fn action(record: &Record, stage: &Stage) -> Action {
+    if let (Stage::Stopping(Outcome::Requeued), Some(last)) = (stage, record.checkpoints.last) {
+        let why = format!(
+            "it was requeued, and will resume from checkpoint {}",
+            last.number
+        );
+        return Action::Stop(Some(why));
+    }
+
     match stage {
         Stage::Running => Action::Run,
         Stage::Suspended { .. } => Action::Suspend,

@@ -30,7 +30,7 @@ pub enum Error {
     Impossible(String),
     #[error("the nodes have no room for job {0}")]
     NoRoom(u32),
-    #[error("job {0} cannot be requeued: it has no script, or was submitted with --no-requeue")]
+    #[error("job {0} cannot be saved or requeued: it has no script, or has --no-requeue")]
     NotRestartable(u32),
     #[error("the queue holds at most {limit} unfinished jobs {whose}")]
     Full { limit: usize, whose: &'static str },

@@ -170,7 +170,13 @@ impl Record {
                     }
                     Stage::Running => {}
                     Stage::Suspended { since } => job.suspended_at = Some(*since),
-                    Stage::Stopping(outcome) => job.reason = outcome.reason(),
+                    Stage::Stopping(outcome) => {
+                        let waits = "it ends once each of its nodes has answered or is lost";
+                        job.reason = Some(match outcome.reason() {
+                            Some(reason) => format!("{reason}, and {waits}"),
+                            None => waits.into(),
+                        });
+                    }
                 }
             }
             State::Over {

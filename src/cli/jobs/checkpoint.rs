@@ -1,4 +1,7 @@
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail};
 use reqwest::Method;
@@ -10,6 +13,7 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(2);
 
 /// The job's program must use the rank channel. If the checkpoint fails, the job runs on.
 #[derive(clap::Args)]
@@ -31,10 +35,20 @@ impl Checkpoint {
 
         let order = client.request(Method::POST, &["v1", "jobs", &id, "checkpoint"]);
         client.send(order.query(&[("stop", self.stop)]))?;
+
+        let mut explain_at = Some(Instant::now() + EXPLAIN_WAIT_AFTER);
         let job = loop {
             let job = look().context("the checkpoint is ordered, but its outcome is not known")?;
             if !job.checkpoint_ordered {
                 break job;
+            }
+
+            if explain_at.is_some_and(|time| Instant::now() >= time) {
+                explain_at = None;
+                eprintln!(
+                    "wikigate: waiting for job {id} to save. Its ranks have the gateway's \
+                     checkpoint_timeout for that, and the order stands if you stop waiting"
+                );
             }
             sleep(LOOK_EVERY);
         };
@@ -46,7 +60,9 @@ impl Checkpoint {
             (_, Some(why)) => bail!("job {id} was not saved: {why}"),
             (None, None) => bail!("job {id} stopped before it was saved"),
             (Some(made), None) => {
-                output::line(format!("job {id} has checkpoint {}", describe(&made)))
+                let made = describe(&made);
+                let sequel = if self.stop { ", and is requeued" } else { "" };
+                output::line(format!("job {id} has checkpoint {made}{sequel}"))
             }
         }
     }

@@ -34,7 +34,9 @@ pub fn send_to_each(client: &Client, jobs: &[JobId], route: &str, done: &str) ->
                 // The command has taken effect, even if the job is gone or the reply is cut off.
                 let is_saving = response.json().is_ok_and(|job: Job| job.checkpoint_ordered);
                 let line = match route {
-                    "requeue" if is_saving => format!("job {id} will be requeued once it is saved"),
+                    "requeue" if is_saving => format!(
+                        "job {id} will be requeued once it is saved, or its save has failed"
+                    ),
                     _ => format!("job {id} was {done}"),
                 };
                 // Output that nobody reads must not keep the other jobs from their command.

@@ -104,7 +104,7 @@ fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 16] {
             "Checkpoint",
             job.checkpoint.as_ref().map(checkpoint::describe),
         ),
-        ("Problem", job.checkpoint_failure.clone()),
+        ("Not saved", job.checkpoint_failure.clone()),
         ("Exit code", job.exit_code.map(|code| code.to_string())),
     ]
 }

@@ -12,10 +12,9 @@ fn a_job_that_is_saved_and_stopped_resumes_where_it_was(setup: Setup) {
 
     assert_eq!(save(&site, &id), 1);
     assert_eq!(site.job(&id)["restarts"], 0);
-    assert_has(
-        site.cli(&["checkpoint", &id, "--stop"]),
-        "has checkpoint 2, of",
-    );
+    let said = site.cli(&["checkpoint", &id, "--stop"]);
+    assert_has(&said, "has checkpoint 2, of");
+    assert_has(&said, "and is requeued");
     let starts = await_starts(&site, &id, 2);
     assert!(starts[1] > 0);
 
@@ -28,6 +27,7 @@ fn a_job_that_is_saved_and_stopped_resumes_where_it_was(setup: Setup) {
     assert_has(&why, "Checkpoint  3, of");
 
     assert_eq!(result_of(&site, &id), ring_result(3, STEPS));
+    assert_has(site.output_of(&id), "will resume from checkpoint 2");
     assert_has(site.output_of(&id), "restoring checkpoint 2");
     await_no_checkpoints(&site);
 }
@@ -77,12 +77,13 @@ fn a_job_near_its_time_limit_is_saved_and_requeued() {
 
 #[test]
 fn a_job_that_does_not_answer_in_time_is_handled_as_one_without_checkpoints() {
-    let site = Site::start(Setup::new().set("checkpoint_timeout", 1), 2);
+    let site = Site::start(Setup::new().set("checkpoint_timeout", 3), 2);
     site.touch("deaf");
     let id = start_ring(&site, &["-N2"]);
 
     let said = run_failing(&mut site.command(&["checkpoint", &id, "--stop"]));
-    assert_has(said, "did not save within the checkpoint_timeout of 1 s");
+    assert_has(&said, &format!("waiting for job {id} to save"));
+    assert_has(&said, "did not save within the checkpoint_timeout of 3 s");
     assert_eq!(site.job(&id)["state"], "running");
 
     site.cli(&["requeue", &id]);
