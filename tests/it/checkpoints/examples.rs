@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use super::{result_of, starts};
+use super::{history, result_of, starts};
 use crate::support::{
     Setup,
     gateway::BINARY,
@@ -63,9 +63,17 @@ fn check(site: &mut Site, program: &Path, steps: u32) {
     site.start_agent("n2", RUNS_JOBS);
 
     assert_eq!(result_of(site, &id), expected);
+
+    // A resumed job may be saved at its first step, so both restarts can begin at the same one.
     let starts = starts(site, &id);
     assert!(
-        matches!(starts[..], [0, first, second] if 0 < first && first < second),
+        matches!(starts[..], [0, first, second] if 0 < first && first <= second),
         "{starts:?}"
+    );
+
+    let restored = history(site, &id, "restore-checkpoint");
+    assert!(
+        matches!(&restored[..], [one, other] if one != other),
+        "{restored:?}"
     );
 }
