@@ -6,7 +6,7 @@ use wikigate_core::{
 };
 use wikigate_pmi::Mapping;
 use wikigate_wire::{
-    self as wire, Encoded, Endpoint, NodeKey, Sealed,
+    self as wire, Encoded, Endpoint, NodeKey, Sealed, is_same_secret,
     launch::{Attempt, Context, Hop, Launch, Placement, StepRequest, Ticket, Work},
     link::End,
 };
@@ -33,11 +33,9 @@ impl Queue {
             .records
             .get(&attempt.job)
             .filter(|record| record.attempt() == attempt);
-        // Hashes compare in constant time.
-        let hash = |secret: &str| blake3::hash(secret.as_bytes());
 
         match record.and_then(Record::run) {
-            Some(run) if hash(&run.secret) == hash(secret) => Ok(()),
+            Some(run) if is_same_secret(&run.secret, secret) => Ok(()),
             _ => Err(Error::Invalid(
                 "the job that this command runs in has ended".into(),
             )),

@@ -32,6 +32,6 @@ pub use error::{Error, Refusal, RefusalKind, Result};
 pub use frames::{MAX_REQUEST_BYTES, Receiver, SMALL_MESSAGE_BYTES, Sender, split};
 pub use request::{AgentRequest, GatewayRequest};
 pub use role::{Endpoint, Generation, Identity, Role};
-pub use seal::{NodeKey, Seal, Sealable, Sealed};
+pub use seal::{NodeKey, Seal, Sealable, Sealed, is_same_secret};
 pub use tls::{Acceptor, Connector};
 pub use version::{PROTOCOL, Version};

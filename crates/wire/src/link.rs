@@ -48,9 +48,7 @@ pub struct Progress {
     /// No process of the attempt is left on this node, and none will start.
     pub is_stopped: bool,
     /// There is just time left to save the job before its limit.
-    #[serde(default)]
     pub is_near_limit: bool,
-    #[serde(default)]
     pub channels: Vec<ChannelReport>,
 }
 
@@ -82,7 +80,6 @@ pub struct Orders {
     /// Any other attempt on the node has been given away, and must be killed without running again.
     pub attempts: Vec<Order>,
     /// Any other checkpoint on the node must be removed.
-    #[serde(default)]
     pub checkpoints: Vec<CheckpointAccess>,
 }
 
@@ -94,7 +91,6 @@ pub struct Order {
     pub time_limit: Option<Duration>,
     /// The job has no script, and this is the node that its `wikigate run` must reach first.
     pub awaits_command: bool,
-    #[serde(default)]
     pub channels: Vec<ChannelOrder>,
 }
 

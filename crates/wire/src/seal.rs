@@ -82,6 +82,11 @@ impl<T: Sealable> Sealed<T> {
     }
 }
 
+/// Compares two secrets in constant time, as their hashes do.
+pub fn is_same_secret(one: &str, other: &str) -> bool {
+    blake3::hash(one.as_bytes()) == blake3::hash(other.as_bytes())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

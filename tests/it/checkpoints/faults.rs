@@ -1,4 +1,4 @@
-use std::{fs, process::Command, thread::sleep, time::Duration};
+use std::{fs, thread::sleep, time::Duration};
 
 use fastrand::Rng;
 use wikigate_core::hostlist::Hostlist;
@@ -10,8 +10,7 @@ use super::{
 use crate::{
     faults::{Disk, rounds},
     support::{
-        Process, Setup, assert_has,
-        gateway::BINARY,
+        Setup, assert_has,
         queue::{RUNS_JOBS, Site},
         run_failing, spare_port, wait_for, wait_until,
     },
@@ -29,11 +28,7 @@ fn a_ring_gives_the_same_result_after_random_kills_and_a_lost_disk() {
     let mut site = Site::without_agents(Setup::new(), NODES.len());
     let addresses = NODES.map(|_| format!("127.0.0.1:{}", spare_port()));
     let start_agent = |site: &mut Site, index: usize| {
-        site.agents.remove(NODES[index]);
-        let mut command = Command::new(BINARY);
-        site.agent_arguments(&mut command, NODES[index], &addresses[index]);
-        site.agents
-            .insert(NODES[index].into(), Process::spawn(command.args(RUNS_JOBS)));
+        site.start_agent_at(NODES[index], &addresses[index], RUNS_JOBS);
     };
     (0..NODES.len()).for_each(|index| start_agent(&mut site, index));
     site.await_nodes(NODES.len());

@@ -228,13 +228,8 @@ fn a_ticket_starts_one_launch_on_one_node_once() {
     assert_eq!(refusal_of(&permit, 1, &permit.launch, 1), "");
     assert_has(refusal_of(&permit, 1, &permit.launch, 1), "started before");
 
-    let mut command = Command::new(BINARY);
     let same_port = permit.hops[1].endpoint.address.to_string();
-    site.agents.remove("n2");
-    site.agent_arguments(&mut command, "n2", &same_port)
-        .args(RUNS_JOBS);
-    site.agents
-        .insert("n2".into(), Process::spawn(&mut command));
+    site.start_agent_at("n2", &same_port, RUNS_JOBS);
     wait_until("the requeue", || {
         !site.gateway.history("action=return-job").is_empty()
     });

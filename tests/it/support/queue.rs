@@ -49,14 +49,15 @@ impl Site {
         }
     }
 
-    /// Kills any agent of that name first.
     pub fn start_agent(&mut self, name: &str, flags: &[&str]) {
+        self.start_agent_at(name, "127.0.0.1:0", flags);
+    }
+
+    /// Kills any agent of that name first.
+    pub fn start_agent_at(&mut self, name: &str, listen: &str, flags: &[&str]) {
         self.agents.remove(name);
         let mut command = Command::new(BINARY);
-        let agent = Process::spawn(
-            self.agent_arguments(&mut command, name, "127.0.0.1:0")
-                .args(flags),
-        );
+        let agent = Process::spawn(self.agent_arguments(&mut command, name, listen).args(flags));
         self.agents.insert(name.to_owned(), agent);
     }
 

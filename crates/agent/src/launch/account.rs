@@ -30,8 +30,14 @@ pub(super) fn runnable_users(allow_root: bool) -> Result<Users> {
 }
 
 impl Account {
-    /// This may ask a directory server, so it blocks.
-    pub fn look_up(name: &str, users: &Users) -> Result<Self> {
+    /// The look-up may ask a directory server, so it has a thread of its own.
+    pub async fn find(name: &str, users: &Users) -> Result<Self> {
+        let name = name.to_owned();
+        let users = users.clone();
+        tokio::task::spawn_blocking(move || Self::look_up(&name, &users)).await?
+    }
+
+    fn look_up(name: &str, users: &Users) -> Result<Self> {
         let user =
             User::from_name(name).with_context(|| format!("cannot look up the user {name}"))?;
         let user = user.with_context(|| format!("there is no user {name}"))?;

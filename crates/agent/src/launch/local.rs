@@ -66,11 +66,7 @@ impl Launcher {
         launch: &Launch,
         cgroup: Option<Cgroup>,
     ) -> Result<(Child, UnixStream)> {
-        let user = launch.user.clone();
-        let users = self.users.clone();
-        let account =
-            tokio::task::spawn_blocking(move || Account::look_up(&user, &users)).await??;
-
+        let account = Account::find(&launch.user, &self.users).await?;
         let task = serde_json::to_string(&supervisor::Task { cgroup, account })? + "\n";
 
         let Idle {

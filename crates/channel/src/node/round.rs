@@ -160,7 +160,7 @@ impl<P: Ports> Node<P> {
 
     /// Gives what the node must store, once in each round, when nothing is missing from it any more.
     /// The caller then calls [`stored`](Self::stored).
-    pub fn take_saves(&mut self) -> Option<(Round, Vec<Saved>)> {
+    pub fn take_saves(&mut self) -> Option<Vec<Saved>> {
         let is_copying = self.rounds.phase == Phase::Copying;
         let share = self
             .share
@@ -169,7 +169,7 @@ impl<P: Ports> Node<P> {
         share.is_handed_over = true;
 
         let saves = std::mem::take(&mut share.saves);
-        Some((self.rounds.number, saves.into_values().collect()))
+        Some(saves.into_values().collect())
     }
 
     pub fn stored(&mut self, round: Round, parts: Result<Vec<Part>, String>) {

@@ -213,10 +213,11 @@ impl Model {
         let attempt = &mut self.attempt;
         let node = &mut attempt.nodes[node];
         node.obey(attempt.rounds);
-        let Some((round, saves)) = node.take_saves() else {
+        let Some(saves) = node.take_saves() else {
             return;
         };
 
+        let round = attempt.rounds.number;
         for saved in saves {
             let state = attempt.written[&(round, saved.rank)].clone();
             let tail = part::encode_tail(0, &saved.messages);

@@ -36,9 +36,9 @@ impl Queue {
         self.edit_saving(id, |saving| {
             saving.steps_near_limit.insert(step);
         });
-        if let Some(record) = self.records.get_mut(&id) {
-            record.checkpoints.fruitless_attempts = fruitless_attempts;
-        }
+        self.edit_checkpoints(id, |checkpoints| {
+            checkpoints.fruitless_attempts = fruitless_attempts;
+        });
 
         if fruitless_attempts > MAX_FRUITLESS_ATTEMPTS {
             let why = "it runs to its time limit, since it has not resumed from its last saves";

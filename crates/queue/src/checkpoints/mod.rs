@@ -182,12 +182,8 @@ impl Queue {
         }
 
         self.edit_saving(id, |saving| saving.order = saving.order.max(Some(purpose)));
-        if let Some(record) = self
-            .records
-            .get_mut(&id)
-            .filter(|_| purpose != Purpose::Routine)
-        {
-            record.checkpoints.failure = None;
+        if purpose != Purpose::Routine {
+            self.edit_checkpoints(id, |checkpoints| checkpoints.failure = None);
         }
     }
 
@@ -225,6 +221,12 @@ impl Queue {
         {
             change(&mut run.saving);
             self.changes.jobs.insert(id);
+        }
+    }
+
+    fn edit_checkpoints(&mut self, id: u32, change: impl FnOnce(&mut Checkpoints)) {
+        if let Ok(record) = self.edit(id) {
+            change(&mut record.checkpoints);
         }
     }
 

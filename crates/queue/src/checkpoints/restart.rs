@@ -94,30 +94,25 @@ impl Queue {
         self.tell(id, "restore-checkpoint", text);
 
         self.edit_saving(id, |saving| saving.has_resumed = true);
-        if let Some(record) = self.records.get_mut(&id) {
-            record.checkpoints.failure = None;
-        }
+        self.edit_checkpoints(id, |checkpoints| checkpoints.failure = None);
 
         // What made the job restart may have cost a copy, or its node may be about to go.
         self.order(id, Purpose::Routine);
     }
 
     fn discard(&mut self, id: u32, number: u64) {
-        if let Some(record) = self.records.get_mut(&id) {
-            let checkpoints = &mut record.checkpoints;
+        self.edit_checkpoints(id, |checkpoints| {
             checkpoints
                 .whole
                 .retain(|checkpoint| checkpoint.number != number);
             checkpoints.last.take_if(|last| last.number == number);
-        }
+        });
         self.update_holdings(id);
     }
 
     /// Some ranks may have resumed already, so all must start again.
     fn restart_again(&mut self, id: u32, why: String) {
-        if let Some(record) = self.records.get_mut(&id) {
-            record.checkpoints.failure = Some(why.clone());
-        }
+        self.edit_checkpoints(id, |checkpoints| checkpoints.failure = Some(why.clone()));
         self.note(id, "fail-restore", why.clone());
         self.stop(id, Outcome::NotRestored(why));
     }

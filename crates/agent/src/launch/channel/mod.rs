@@ -179,7 +179,7 @@ impl Channel {
             node.obey(round.rounds);
             node.take_saves()
         });
-        if let Some((_, saves)) = saves {
+        if let Some(saves) = saves {
             self.spawn(self.clone().store_and_copy(round, saves));
         }
     }

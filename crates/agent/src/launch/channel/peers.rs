@@ -13,7 +13,7 @@ use wikigate_host::lock;
 use wikigate_rank::MAX_MESSAGE_BYTES;
 use wikigate_wire::{
     self as wire, AgentRequest, Connection, Endpoint, GatewayRequest, Refusal, SMALL_MESSAGE_BYTES,
-    checkpoint::ChannelCall, within,
+    checkpoint::ChannelCall, is_same_secret, within,
 };
 
 use super::Channel;
@@ -32,10 +32,9 @@ impl Launcher {
         mut connection: Connection,
         call: ChannelCall,
     ) -> wire::Result<()> {
-        // Hashes compare in constant time.
-        let hash = |call: &ChannelCall| blake3::hash(call.secret.as_bytes());
         let channel = self.channel(call.attempt, call.step);
-        let channel = channel.filter(|channel| hash(&channel.introduction) == hash(&call));
+        let channel =
+            channel.filter(|channel| is_same_secret(&channel.introduction.secret, &call.secret));
         let channel =
             channel.ok_or_else(|| Refusal::unavailable("the step does not run on that node"));
 

@@ -20,7 +20,6 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, BufReader, Interest},
     net::{UnixListener, UnixStream},
     sync::mpsc::UnboundedReceiver,
-    task::spawn_blocking,
 };
 use wikigate_channel::{Round, Violation};
 use wikigate_host::lock;
@@ -76,13 +75,8 @@ impl Channel {
 
     async fn uid(&self) -> Result<u32> {
         let look_up = async || {
-            let user = self.user.clone();
-            let users = self.users.clone();
-            anyhow::Ok(
-                spawn_blocking(move || Account::look_up(&user, &users))
-                    .await??
-                    .uid,
-            )
+            let account = Account::find(&self.user, &self.users).await?;
+            anyhow::Ok(account.uid)
         };
         self.uid.get_or_try_init(look_up).await.copied()
     }

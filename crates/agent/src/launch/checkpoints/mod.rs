@@ -20,7 +20,10 @@ use anyhow::{Context, Result, ensure};
 use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 use wikigate_host::{files::create_private_folder, lock};
 use wikigate_pmi::Rank;
-use wikigate_wire::checkpoint::{CheckpointAccess, CheckpointId};
+use wikigate_wire::{
+    checkpoint::{CheckpointAccess, CheckpointId},
+    is_same_secret,
+};
 
 pub(super) use self::{file::Restored, transfer::put};
 
@@ -85,10 +88,9 @@ impl Store {
 
     /// Waits until the gateway has told this node to keep the checkpoint, under this very secret.
     async fn admit(&self, access: &CheckpointAccess) -> Result<()> {
-        // Hashes compare in constant time.
-        let hash = |access: &CheckpointAccess| blake3::hash(access.secret.as_bytes());
-        let is_same =
-            |known: &CheckpointAccess| known.id == access.id && hash(known) == hash(access);
+        let is_same = |known: &CheckpointAccess| {
+            known.id == access.id && is_same_secret(&known.secret, &access.secret)
+        };
 
         let mut kept = self.kept.subscribe();
         let listed = kept.wait_for(|kept| kept.iter().flatten().any(is_same));
