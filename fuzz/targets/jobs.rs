@@ -48,10 +48,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut queue = Queue::default();
     queue.merge(read, |_| true, Instant::now());
     let assessed = queue.assess(&Conditions::default(), &NODES, &JobList::default(), NOW);
-    let all = assessed
-        .into_iter()
-        .map(|job| (job.id, Arc::new(job)))
-        .collect();
+    let all = assessed.into_iter().collect();
     let jobs = JobList {
         all,
         ..JobList::default()

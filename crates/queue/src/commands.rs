@@ -43,7 +43,12 @@ impl Queue {
                 self.edit(id)?.obstacle = obstacle;
                 Ok(())
             }
-            Command::Suspend => {
+            Command::Preempt if record.restartable => {
+                record.require(&[Phase::Running], "running")?;
+                self.requeue(id);
+                Ok(())
+            }
+            Command::Suspend | Command::Preempt => {
                 record.require(&[Phase::Running], "running")?;
                 self.set_stage(id, Stage::Suspended { since: now });
                 Ok(())

@@ -36,7 +36,7 @@ impl Backend for Queue {
     }
 
     async fn command(&self, order: &mut Order<'_>) -> Result<(), JobError> {
-        let id = number_of(order.claim.id)?;
+        let id = number_of(order.id)?;
         let command = order.command.clone();
         let entry = order.entry();
         let by = match order.actor {
@@ -44,21 +44,20 @@ impl Backend for Queue {
             _ => Holder::Administrator,
         };
 
+        let board = self.handles.board.clone();
         let done = self.ask(move |session| {
             session
                 .rules
                 .command(id, &command, by, &session.nodes, now())?;
             session.entries.push(entry);
-            Ok(session.rules.record(id)?.job())
+            if matches!(command, Command::Start { .. }) {
+                board.note_started(id.into());
+            }
+            Ok(())
         });
-        let job = done.await??;
+        done.await??;
 
         order.is_recorded = true;
-        if matches!(order.command, Command::Start { .. }) {
-            order.claim.note_started();
-        }
-        order.claim.publish(job);
-        self.published.send_replace(());
         Ok(())
     }
 

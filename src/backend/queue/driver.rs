@@ -42,13 +42,10 @@ pub(super) struct Session {
     /// The scripts and the entries of the history that the next commit must store.
     pub payloads: BTreeMap<u32, Payload>,
     pub entries: Vec<Entry>,
-    term: u64,
     stored_last_id: u32,
     ticked_at: Instant,
     usage_shown_at: Instant,
     unshown_usage: BTreeSet<Name>,
-    /// Jobs that a command had claimed when they were to be published.
-    unpublished: BTreeSet<u32>,
 }
 
 impl Queue {
@@ -108,7 +105,7 @@ impl Queue {
             lock(&self.health).note("the queue", began, &Ok(()));
             answers.into_iter().for_each(|answer| answer());
 
-            let is_behind = !session.unpublished.is_empty() || !session.unshown_usage.is_empty();
+            let is_behind = !session.unshown_usage.is_empty();
             let wait = if is_behind {
                 SHOW_USAGE_EVERY / 4
             } else {
@@ -120,8 +117,8 @@ impl Queue {
 
     async fn load(&self, term: u64) -> Result<Session> {
         let (records, last_id) = self.handles.journal.write().await?.queue().await?;
-        let jobs = records.iter().map(Record::job).collect();
-        self.handles.board.publish_all(jobs, Instant::now(), term);
+        let jobs = records.iter().map(Record::job).map(Arc::new);
+        self.handles.board.publish_all(jobs, term);
 
         let rules = rules::Queue::new(records, last_id, self.settings.report_interval.0);
         Ok(Session {
@@ -130,12 +127,10 @@ impl Queue {
             links: HashMap::default(),
             payloads: BTreeMap::new(),
             entries: Vec::new(),
-            term,
             stored_last_id: last_id,
             ticked_at: Instant::now(),
             usage_shown_at: Instant::now(),
             unshown_usage: BTreeSet::new(),
-            unpublished: BTreeSet::new(),
         })
     }
 
@@ -248,23 +243,17 @@ impl Queue {
             self.show_usage(session).await?;
         }
 
-        let board = &self.handles.board;
-        let mut changed = std::mem::take(&mut session.unpublished);
-        changed.extend(changes.jobs.into_iter().chain(changes.views));
-        if changed.iter().any(|&id| session.rules.record(id).is_err()) {
-            let jobs = session.rules.records().map(Record::job).collect();
-            board.publish_all(jobs, Instant::now(), session.term);
-        }
-
-        for record in changed
-            .iter()
-            .filter_map(|&id| session.rules.record(id).ok())
-        {
-            match board.try_claim(record.id.into()) {
-                Some(claim) => drop(claim.publish(record.job())),
-                None => drop(session.unpublished.insert(record.id)),
+        let changed: BTreeSet<u32> = changes.jobs.into_iter().chain(changes.views).collect();
+        let mut jobs = Vec::new();
+        let mut removed = Vec::new();
+        for &id in &changed {
+            match session.rules.record(id) {
+                Ok(record) => jobs.push(Arc::new(record.job())),
+                Err(_) => removed.push(id.into()),
             }
         }
+
+        self.handles.board.publish(jobs, &removed);
         if !changed.is_empty() {
             self.published.send_replace(());
         }

@@ -23,11 +23,11 @@ type Result<T, E = JobError> = std::result::Result<T, E>;
 impl SlurmBackend {
     pub(super) async fn carry_out(&self, order: &mut Order<'_>) -> Result<()> {
         let command = order.command;
+        let claim = &self.board.claim(order.id).await;
         if let Command::Start { tasks, .. } = command {
-            return self.start(order, tasks).await;
+            return self.start(order, claim, tasks).await;
         }
 
-        let claim = &order.claim;
         let id = claim.id;
         self.forget_probe(id);
         let probe = self.slurm.probe(id).await?;
@@ -51,7 +51,10 @@ impl SlurmBackend {
             Command::Cancel { .. } => self.cancel(claim, &known, command).await,
             Command::Hold => self.hold(claim).await,
             Command::Release => self.release(claim, &known).await,
-            Command::Suspend => self.suspend(claim, &job).await,
+            Command::Preempt if job.restartable && !job.interactive => {
+                self.requeue(claim, &known).await
+            }
+            Command::Suspend | Command::Preempt => self.suspend(claim, &job).await,
             Command::Resume => self.resume(claim, &known).await,
             Command::Requeue => self.requeue(claim, &known).await,
             Command::Modify(changes) => self.modify(claim, &known, changes).await,
@@ -292,9 +295,11 @@ fn phases_for(command: &Command) -> &'static [Phase] {
     match command {
         Command::Start { .. } => &[Phase::Pending],
         Command::Cancel { .. } | Command::Hold | Command::Release | Command::Modify(_) => &NOT_OVER,
-        Command::Suspend | Command::Checkpoint { .. } | Command::Signal(_) | Command::Notify(_) => {
-            &[Phase::Running]
-        }
+        Command::Suspend
+        | Command::Preempt
+        | Command::Checkpoint { .. }
+        | Command::Signal(_)
+        | Command::Notify(_) => &[Phase::Running],
         Command::Resume => &[Phase::Suspended],
         // Slurm would also bring a finished job back to life.
         Command::Requeue => &[Phase::Running, Phase::Suspended],

@@ -219,12 +219,13 @@ impl SlurmBackend {
 
         match outcome {
             Outcome::Started => {
-                claim.note_started();
+                self.board.note_started(id);
                 self.poll_nodes_soon.notify_one();
             }
             Outcome::Undone(failure) => {
                 tracing::warn!("the start of job {id} was undone: {failure}");
-                claim.note_undone(failure.label(), failure.to_string());
+                self.board
+                    .note_undone(id, failure.label(), failure.to_string());
             }
             Outcome::NotBegun | Outcome::Restored | Outcome::Cancelled => {}
         }

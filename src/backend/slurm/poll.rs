@@ -102,7 +102,7 @@ impl SlurmBackend {
                 conditions.reservations.clone(),
                 conditions.licences.clone(),
             );
-            self.board.publish_all(jobs, began, memory.term);
+            self.board.publish_reading(jobs, began, memory.term);
         });
 
         let after = self.board.jobs();

@@ -39,10 +39,11 @@ impl SlurmBackend {
     pub(super) async fn start(
         &self,
         order: &mut Order<'_>,
+        claim: &Claim<'_>,
         tasks: &TaskList,
     ) -> Result<(), JobError> {
-        let id = order.claim.id;
-        let (job, known) = self.startable(&order.claim).await?;
+        let id = order.id;
+        let (job, known) = self.startable(claim).await?;
         let layout = self.lay_out(&job, tasks).await?;
 
         let tie = known.shape.tie(
@@ -70,7 +71,7 @@ impl SlurmBackend {
         let mut starting = Job::clone(&job);
         promise.apply(&mut starting);
         lock(&self.queue).starts.insert(id, start);
-        order.claim.publish(starting);
+        claim.publish(starting);
 
         lock(&self.burst).last_start = Some(Instant::now());
         self.start_begun.notify_one();
@@ -128,10 +129,10 @@ impl SlurmBackend {
         }
 
         let jobs = self.board.jobs();
-        let neighbours = jobs.all.range(id..).chain(jobs.all.range(..id).rev());
-        let idle = neighbours.filter(|(other, job)| **other != id && job.state() == JobState::Idle);
+        let neighbours = jobs.all.values_from(id).chain(jobs.all.values());
+        let idle = neighbours.filter(|job| job.id != id && job.state() == JobState::Idle);
         let ids: Vec<JobId> = idle
-            .map(|(other, _)| *other)
+            .map(|job| job.id)
             .take(JOBS_PER_LOOK)
             .chain([id])
             .collect();
@@ -190,14 +191,12 @@ impl SlurmBackend {
         record: &Record,
     ) -> Result<(), JobError> {
         let mut writing = self.journal.write().await?;
-        writing.put_start(order.claim.id, record).await?;
+        writing.put_start(order.id, record).await?;
         writing.record(order.entry()).await?;
         writing.commit().await?;
 
         order.is_recorded = true;
-        lock(&self.queue)
-            .records
-            .insert(order.claim.id, record.clone());
+        lock(&self.queue).records.insert(order.id, record.clone());
         Ok(())
     }
 

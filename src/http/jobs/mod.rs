@@ -64,7 +64,7 @@ fn find(list: &JobList, id: JobId) -> Result<TimedJob> {
     }
 
     // An array's tasks come right after its bare number.
-    let next = list.all.range(id..).next().map(|(next, _)| *next);
+    let next = list.all.values_from(id).next().map(|next| next.id);
     let detail = match next.filter(|next| id.task.is_none() && next.number == id.number) {
         Some(task) => format!("{id} is an array; name one of its tasks, such as {task}"),
         None => format!("there is no job {id}; if it has ended, the history may still have it"),

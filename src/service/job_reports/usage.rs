@@ -139,7 +139,10 @@ mod tests {
         ];
         let all = (1..)
             .zip(jobs)
-            .map(|(number, job)| (number.into(), Arc::new(job)))
+            .map(|(number, job)| Job {
+                id: number.into(),
+                ..job
+            })
             .collect();
         let usage = usage(&JobList {
             all,

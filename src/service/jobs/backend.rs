@@ -7,11 +7,11 @@ use wikigate_core::{
     actor::Actor,
     hostlist::{Hostlist, Name},
     inventory::{Node, NodeCommand, Owner, Planner, Snapshot},
-    job::{Command, Forecast, Job},
+    job::{Command, Forecast, Job, JobId},
     time::UnixSeconds,
 };
 
-use super::{Board, Claim, JobError};
+use super::{Board, JobError};
 use crate::{
     api::{Entry, Outcome},
     service::{
@@ -42,7 +42,7 @@ pub trait Backend: Send + Sync {
     /// The back end's own loop. It runs on every replica that has the back end, and acts while [`Journal::term`] is set.
     async fn run(self: Arc<Self>);
 
-    /// Carries out a command, and publishes its effect through the order's claim before it returns.
+    /// Carries out a command, and publishes its effect before it returns. Commands on one job must not overlap.
     ///
     /// A start is accepted once it is durable. The job is then published as starting or running, with its allocation,
     /// which is what makes its resources count as taken. The future is dropped if it runs past the deadline.
@@ -72,11 +72,13 @@ pub trait Backend: Send + Sync {
     fn note_scheduler(&self) {}
 }
 
-/// One command, with the sole right to act on its job.
+/// One command on one job.
 pub struct Order<'a> {
+    pub id: JobId,
     pub actor: &'a Actor,
     pub command: &'a Command,
-    pub claim: Claim<'a>,
+    /// The job as it was published when the command came.
+    pub job: Option<Arc<Job>>,
     /// A back end that has committed [`Self::entry`] in a transaction of its own sets this. Otherwise the service
     /// records the command once it is over.
     pub is_recorded: bool,
@@ -85,12 +87,7 @@ pub struct Order<'a> {
 impl Order<'_> {
     /// The command's entry in the history, without an error.
     pub fn entry(&self) -> Entry {
-        super::commands::entry(
-            self.actor,
-            self.claim.id,
-            self.command,
-            self.claim.job().as_deref(),
-        )
+        super::commands::entry(self.actor, self.id, self.command, self.job.as_deref())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The published jobs, and who is acting on which.
 
 use std::{
-    collections::BTreeMap,
+    borrow::BorrowMut,
     sync::{Arc, Mutex},
     time::Instant,
 };
@@ -54,42 +54,85 @@ impl Board {
         lock(&self.state).jobs.clone()
     }
 
-    /// Replaces all jobs with a list that is true as of `read_at`, but for those that have been claimed since.
-    pub fn publish_all(&self, jobs: Vec<Job>, read_at: Instant, term: u64) {
-        let mut state = lock(&self.state);
-        state.unclaimed_at.retain(|_, at| *at >= read_at);
+    pub fn job(&self, id: JobId) -> Option<Arc<Job>> {
+        lock(&self.state).jobs.all.get(&id).cloned()
+    }
 
-        let old = state.jobs.clone();
-        let mut all: BTreeMap<_, _> = jobs
-            .into_iter()
-            .map(|job| (job.id, state.present(job)))
-            .collect();
-        for id in state.claimed.iter().chain(state.unclaimed_at.keys()) {
-            all.extend(old.all.get(id).map(|job| (*id, job.clone())));
+    /// Replaces all jobs, as [`Self::publish`] does some. A back end begins each term of its lease with this.
+    pub fn publish_all(&self, jobs: impl IntoIterator<Item = impl BorrowMut<Arc<Job>>>, term: u64) {
+        let mut state = lock(&self.state);
+        let mut listed = HashSet::default();
+        let mut has_job_news = false;
+        for mut job in jobs {
+            listed.insert(job.borrow().id);
+            has_job_news |= state.publish(job.borrow_mut());
         }
-        state
-            .failed_starts
-            .retain(|id, _| all.get(id).is_some_and(|job| !job.phase.is_over()));
+
+        let ids = state.jobs.jobs().map(|job| job.id);
+        let removed: Vec<_> = ids.filter(|id| !listed.contains(id)).collect();
+        state.remove(&removed);
 
         let is_new_term = state.term.replace(term) != Some(term);
-        let is_unchanged = |(id, job)| old.all.get(id).is_some_and(|known| Arc::ptr_eq(known, job));
-        if !is_new_term && all.len() == old.all.len() && all.iter().all(is_unchanged) {
-            return;
+        self.announce(has_job_news, is_new_term);
+    }
+
+    /// Adds or replaces some jobs and removes others, as one change.
+    ///
+    /// Each job that is lent is swapped for the published one, so a back end that keeps its jobs needs no second copy.
+    pub fn publish(
+        &self,
+        jobs: impl IntoIterator<Item = impl BorrowMut<Arc<Job>>>,
+        removed: &[JobId],
+    ) {
+        let mut state = lock(&self.state);
+        let mut has_job_news = false;
+        for mut job in jobs {
+            has_job_news |= state.publish(job.borrow_mut());
         }
 
-        let has_new_state = |(id, job): (&JobId, &Arc<Job>)| {
-            old.all.get(id).map(|known| known.state()) != Some(job.state())
+        state.remove(removed);
+        self.announce(has_job_news, false);
+    }
+
+    /// Counts a start that has really happened, and forgets earlier failures. Call it before publishing the job.
+    pub fn note_started(&self, id: JobId) {
+        lock(&self.state).failed_starts.remove(&id);
+        self.counts.starts.inc();
+    }
+
+    /// Counts an accepted start that came to nothing. `cause` is one word from a bounded set.
+    ///
+    /// The job shows the reason, and is held for a growing pause if its starts keep failing.
+    pub fn note_undone(&self, id: JobId, cause: &'static str, reason: String) {
+        self.counts.count_undone(cause);
+        self.note_failed_start(id, reason);
+    }
+
+    pub(super) fn note_failed_start(&self, id: JobId, reason: String) {
+        let mut state = lock(&self.state);
+        let Some(mut job) = state.jobs.all.get(&id).cloned() else {
+            return;
         };
-        let has_job_news = all.iter().any(has_new_state);
-        state.jobs = Arc::new(JobList {
-            all,
-            changed_at: now(),
-            site: old.site.clone(),
-            reservations: old.reservations.clone(),
-            licences: old.licences.clone(),
-            omitted: old.omitted.clone(),
-        });
-        self.announce(has_job_news, is_new_term);
+
+        let earlier = job.failed_start.as_ref().map_or(0, |failed| failed.count);
+        let failed = FailedStart {
+            reason,
+            count: earlier.saturating_add(1),
+            at: now(),
+        };
+        state.failed_starts.insert(id, failed);
+        state.publish(&mut job);
+    }
+
+    /// Publishes a list that is true as of `read_at`, but for the jobs that have been claimed since.
+    pub fn publish_reading(&self, mut jobs: Vec<Job>, read_at: Instant, term: u64) {
+        {
+            let mut state = lock(&self.state);
+            state.unclaimed_at.retain(|_, at| *at >= read_at);
+            let claimed = state.claimed.iter().chain(state.unclaimed_at.keys());
+            jobs.extend(claimed.filter_map(|id| Some(Job::clone(state.jobs.all.get(id)?))));
+        }
+        self.publish_all(jobs.into_iter().map(Arc::new), term);
     }
 
     /// Publishes what decides where and when jobs can run. A back end that never calls this has the default [`Site`].
@@ -171,9 +214,9 @@ impl Board {
             .cloned()
             .collect();
 
-        for job in paused {
-            let published = state.publish(Job::clone(&job));
-            self.announce(published.hold.is_none(), false);
+        for mut job in paused {
+            let is_offered = state.publish(&mut job);
+            self.announce(is_offered, false);
         }
     }
 
@@ -187,88 +230,73 @@ impl Board {
 }
 
 impl State {
-    fn publish(&mut self, job: Job) -> Arc<Job> {
-        let job = self.present(job);
-        let is_known = self
-            .jobs
-            .all
-            .get(&job.id)
-            .is_some_and(|known| Arc::ptr_eq(known, &job));
-        if !is_known {
-            let jobs = Arc::make_mut(&mut self.jobs);
-            jobs.all.insert(job.id, job.clone());
-            jobs.changed_at = now();
+    /// Returns whether the job is new or has another state. An unchanged job keeps its `Arc` and its time of update.
+    fn publish(&mut self, job: &mut Arc<Job>) -> bool {
+        if job.phase.is_over() {
+            self.failed_starts.remove(&job.id);
         }
-        job
+        self.show_failed_start(job);
+
+        let known = self.jobs.all.get(&job.id);
+        if let Some(known) = known {
+            if job.updated_at != known.updated_at {
+                Arc::make_mut(job).updated_at = known.updated_at;
+            }
+            if Arc::ptr_eq(known, job) || known == job {
+                *job = known.clone();
+                return false;
+            }
+        }
+
+        let has_new_state = known.map(|known| known.state()) != Some(job.state());
+        Arc::make_mut(job).updated_at = now();
+        let jobs = Arc::make_mut(&mut self.jobs);
+        jobs.all.insert(job.clone());
+        jobs.changed_at = now();
+        has_new_state
     }
 
-    /// Adds what only the service knows of a job. An unchanged job keeps its `Arc` and its time of update.
-    fn present(&self, mut job: Job) -> Arc<Job> {
-        job.failed_start = self.failed_starts.get(&job.id).cloned();
+    /// Adds what only the service knows of a job.
+    fn show_failed_start(&self, job: &mut Arc<Job>) {
+        let failed = self.failed_starts.get(&job.id);
+        if failed.is_none() && job.failed_start.is_none() {
+            return;
+        }
+
+        let job = Arc::make_mut(job);
+        job.failed_start = failed.cloned();
         job.hold.take_if(|hold| matches!(hold, Hold::Retry(_)));
-        if let Some(failed) = &job.failed_start
+        if let Some(failed) = failed
             && job.phase == Phase::Pending
             && failed.retry_at() > now()
         {
             job.hold
                 .get_or_insert_with(|| Hold::Retry(failed.reason.clone()));
         }
+    }
 
-        if let Some(known) = self.jobs.all.get(&job.id) {
-            job.updated_at = known.updated_at;
-            if **known == job {
-                return known.clone();
+    fn remove(&mut self, ids: &[JobId]) {
+        for id in ids {
+            self.failed_starts.remove(id);
+            let jobs = Arc::make_mut(&mut self.jobs);
+            if jobs.all.remove(id).is_some() {
+                jobs.changed_at = now();
             }
         }
-        job.updated_at = now();
-        Arc::new(job)
     }
 }
 
 impl Claim<'_> {
     /// The job as it is published.
     pub fn job(&self) -> Option<Arc<Job>> {
-        lock(&self.board.state).jobs.all.get(&self.id).cloned()
+        self.board.job(self.id)
     }
 
     /// Publishes the job as it now is, which may add it to the list.
     pub fn publish(&self, job: Job) -> Arc<Job> {
-        let before = self.job().map(|known| known.state());
-        let job = lock(&self.board.state).publish(job);
-        self.board.announce(before != Some(job.state()), false);
+        let mut job = Arc::new(job);
+        self.board.publish([&mut job], &[]);
         job
-    }
-
-    /// Counts a start that has really happened, and forgets earlier failures. Call it before publishing the job.
-    pub fn note_started(&self) {
-        lock(&self.board.state).failed_starts.remove(&self.id);
-        self.board.counts.starts.inc();
-    }
-
-    /// Counts an accepted start that came to nothing. `cause` is one word from a bounded set.
-    ///
-    /// The job shows the reason, and is held for a growing pause if its starts keep failing.
-    pub fn note_undone(&self, cause: &'static str, reason: String) {
-        self.board.counts.count_undone(cause);
-        self.note_failed_start(reason);
-    }
-
-    pub(super) fn note_failed_start(&self, reason: String) {
-        let mut state = lock(&self.board.state);
-        let earlier = state
-            .failed_starts
-            .get(&self.id)
-            .map_or(0, |failed| failed.count);
-        let failed = FailedStart {
-            reason,
-            count: earlier.saturating_add(1),
-            at: now(),
-        };
-        state.failed_starts.insert(self.id, failed);
-
-        if let Some(job) = state.jobs.all.get(&self.id).cloned() {
-            state.publish(Job::clone(&job));
-        }
     }
 }
 
@@ -287,12 +315,12 @@ mod tests {
 
     use super::*;
 
-    fn job(number: u32, phase: Phase) -> Job {
-        Job {
+    fn job(number: u32, phase: Phase) -> Arc<Job> {
+        Arc::new(Job {
             id: number.into(),
             phase,
             ..Job::default()
-        }
+        })
     }
 
     fn states(board: &Board) -> Vec<JobState> {
@@ -300,40 +328,36 @@ mod tests {
     }
 
     #[test]
-    fn a_list_that_was_read_before_a_command_does_not_undo_its_effect() {
+    fn an_unchanged_job_is_not_published_anew() {
         let board = Board::default();
-        let pending = || vec![job(1, Phase::Pending)];
-        board.publish_all(pending(), Instant::now(), 1);
+        board.publish_all([job(1, Phase::Pending), job(2, Phase::Pending)], 1);
+        let before = board.jobs();
 
-        let read_at = Instant::now();
-        board
-            .try_claim(1.into())
-            .unwrap()
-            .publish(job(1, Phase::Running));
-        board.publish_all(pending(), read_at, 1);
+        let mut same = job(1, Phase::Pending);
+        board.publish([&mut same], &[]);
+        assert!(Arc::ptr_eq(&before, &board.jobs()));
+        assert!(Arc::ptr_eq(&same, &board.job(1.into()).unwrap()));
+
+        board.publish_all([job(2, Phase::Running)], 1);
         assert_eq!(states(&board), [JobState::Running]);
-        assert!(board.claim_as_of(1.into(), read_at).is_none());
-
-        board.publish_all(pending(), Instant::now(), 1);
-        assert_eq!(states(&board), [JobState::Idle]);
     }
 
     #[test]
     fn a_job_is_offered_again_at_once_after_one_failed_start_and_pauses_after_two() {
         let board = Board::default();
-        board.publish_all(vec![job(1, Phase::Pending)], Instant::now(), 1);
-        let claim = board.try_claim(1.into()).unwrap();
-        assert!(board.try_claim(1.into()).is_none());
+        let id = 1.into();
+        board.publish_all([job(1, Phase::Pending)], 1);
 
-        claim.note_undone("resources", "no room".to_owned());
+        board.note_undone(id, "resources", "no room".to_owned());
         assert_eq!(states(&board), [JobState::Idle]);
-        claim.note_undone("resources", "no room".to_owned());
+        board.note_undone(id, "resources", "no room".to_owned());
         assert_eq!(
-            claim.job().unwrap().hold,
+            board.job(id).unwrap().hold,
             Some(Hold::Retry("no room".to_owned()))
         );
 
-        claim.note_started();
-        assert_eq!(claim.publish(job(1, Phase::Running)).failed_start, None);
+        board.note_started(id);
+        board.publish([job(1, Phase::Running)], &[]);
+        assert_eq!(board.job(id).unwrap().failed_start, None);
     }
 }

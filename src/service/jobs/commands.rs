@@ -65,13 +65,7 @@ impl Jobs {
         nodes: Option<Hostlist>,
     ) -> Result<Forecast, JobError> {
         let backend = self.commanding_backend()?;
-        let job = self
-            .board
-            .jobs()
-            .all
-            .get(&id)
-            .cloned()
-            .ok_or(JobError::NoSuchJob(id))?;
+        let job = self.board.job(id).ok_or(JobError::NoSuchJob(id))?;
         JobError::unless_in(id, job.phase, &[Phase::Pending])?;
 
         let forecast = timeout(ACT_WITHIN, backend.forecast(&job, not_before, nodes)).await;
@@ -101,23 +95,14 @@ impl Jobs {
         id: JobId,
         command: &Command,
     ) -> (Result<(), JobError>, bool) {
-        let deadline = tokio::time::Instant::now() + ACT_WITHIN;
-        let Ok(claim) = tokio::time::timeout_at(deadline, self.board.claim(id)).await else {
-            return (
-                Err(JobError::Unavailable(format!(
-                    "job {id} is busy with another command"
-                ))),
-                false,
-            );
-        };
-
         let mut order = Order {
+            id,
             actor,
             command,
-            claim,
+            job: self.board.job(id),
             is_recorded: false,
         };
-        let done = tokio::time::timeout_at(deadline, backend.command(&mut order)).await;
+        let done = timeout(ACT_WITHIN, backend.command(&mut order)).await;
         let done = done.unwrap_or_else(|_| Err(too_late()));
 
         if let Err(error) = &done {
@@ -134,12 +119,12 @@ impl Jobs {
 
         // In the other cases the job's own record already keeps a scheduler from trying again.
         if matches!(error, JobError::Misfit(_) | JobError::Refused(_)) {
-            order.claim.note_failed_start(error.to_string());
+            self.board.note_failed_start(order.id, error.to_string());
         }
     }
 
     async fn record(&self, actor: &Actor, id: JobId, command: &Command, error: Option<String>) {
-        let job = self.board.jobs().all.get(&id).cloned();
+        let job = self.board.job(id);
         let entry = Entry {
             error,
             ..entry(actor, id, command, job.as_deref())

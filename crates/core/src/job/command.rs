@@ -22,6 +22,8 @@ pub enum Command {
     Suspend,
     Resume,
     Requeue,
+    /// Frees a running job's nodes for another: it is requeued if it may be, and otherwise suspended.
+    Preempt,
     /// Saves the job's ranks. If it `stops`, the job is requeued once they are saved.
     Checkpoint {
         stops: bool,
@@ -42,6 +44,7 @@ impl Command {
             Self::Suspend => "suspend-job",
             Self::Resume => "resume-job",
             Self::Requeue => "requeue-job",
+            Self::Preempt => "preempt-job",
             Self::Checkpoint { .. } => "checkpoint-job",
             Self::Signal(_) => "signal-job",
             Self::Notify(_) => "notify-job",
@@ -57,7 +60,12 @@ impl Command {
                 comment: None,
             } => Some("over its time limit".to_owned()),
             Self::Start { comment, .. } | Self::Cancel { comment, .. } => comment.clone(),
-            Self::Hold | Self::Release | Self::Suspend | Self::Resume | Self::Requeue => None,
+            Self::Hold
+            | Self::Release
+            | Self::Suspend
+            | Self::Resume
+            | Self::Requeue
+            | Self::Preempt => None,
             Self::Checkpoint { stops } => stops.then(|| "and stop".to_owned()),
             Self::Signal(signal) => Some(signal.to_string()),
             Self::Notify(text) => Some(text.clone()),

@@ -72,10 +72,7 @@ pub fn job(number: u32, change: impl FnOnce(&mut Request)) -> Job {
 
 pub fn list(jobs: impl IntoIterator<Item = Job>) -> JobList {
     JobList {
-        all: jobs
-            .into_iter()
-            .map(|job| (job.id, Arc::new(job)))
-            .collect(),
+        all: jobs.into_iter().collect(),
         ..JobList::default()
     }
 }

@@ -1,14 +1,14 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Job, JobId, Omission, Phase, Site};
+use super::{Job, JobId, JobMap, Omission, Phase, Site};
 use crate::time::UnixSeconds;
 
 /// Every job at one moment, with what decides where and when they can run.
 #[derive(Debug, Clone, Default)]
 pub struct JobList {
-    pub all: BTreeMap<JobId, Arc<Job>>,
+    pub all: JobMap,
     pub changed_at: UnixSeconds,
     pub site: Arc<Site>,
     pub reservations: Arc<[Reservation]>,

@@ -8,6 +8,8 @@ pub(crate) mod examples;
 mod hold;
 mod id;
 mod list;
+mod map;
+mod outcome;
 pub mod placement;
 mod request;
 mod site;
@@ -20,6 +22,8 @@ pub use constraint::Constraint;
 pub use hold::{FailedStart, Hold, Omission};
 pub use id::{BadJobId, JobId};
 pub use list::{JobList, Licence, Reason, Reservation};
+pub use map::{JobChunk, JobMap};
+pub use outcome::JobOutcome;
 pub use request::{Memory, Request};
 use serde::{Deserialize, Serialize};
 pub use site::{Granularity, Partition, Site};
@@ -57,6 +61,8 @@ pub struct Job {
     pub phase: Phase,
     /// Why a scheduler may not start this pending job.
     pub hold: Option<Hold>,
+    /// The job fits under a limit that has no room for all the jobs that wait under it.
+    pub competes_for_limit: bool,
     /// The back end's own word for why the job waits or ended, such as `NonZeroExitCode`.
     pub reason: Option<String>,
     /// The last start that came to nothing, until one succeeds.
@@ -64,6 +70,11 @@ pub struct Job {
     /// Where the job runs or ran. It is empty while the job is pending.
     pub allocation: Allocation,
     pub exit_code: Option<u64>,
+    /// It is set once the job is over.
+    pub outcome: Option<JobOutcome>,
+    /// What the job's processes used, where the back end measures it.
+    pub cpu_seconds: Option<f64>,
+    pub peak_memory_mb: Option<u64>,
 
     pub submitted_at: UnixSeconds,
     pub not_before: Option<UnixSeconds>,
