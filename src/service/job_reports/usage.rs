@@ -97,7 +97,6 @@ impl<'a> Rows<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
 
     use wikigate_core::job::{Allocation, Hold, Resources, Share};
 
