@@ -33,6 +33,8 @@ pub enum Hold {
     Requeuing,
     /// Its last start failed for this reason, and it waits a moment before the next.
     Retry(String),
+    /// The gateway has held it for this cause, until somebody releases it.
+    Fault(String),
     /// The back end's own word.
     Other(String),
 }
@@ -58,6 +60,7 @@ impl Hold {
             Self::Limit(name) => name,
             Self::Requeuing => "Requeuing",
             Self::Retry(_) => "FailedStart",
+            Self::Fault(_) => "JobHeldFault",
             Self::Other(_) => "Other",
         }
     }
@@ -94,7 +97,7 @@ impl fmt::Display for Hold {
             Self::Reserved => "its nodes are reserved for others before it would end (Reservation)",
             Self::NoNodes => "the nodes that are in service cannot run it",
             Self::Requeuing => "it is being put back in the queue",
-            Self::Other(word) => word,
+            Self::Fault(text) | Self::Other(text) => text,
             Self::ArrayLimit(limit) => {
                 return write!(f, "its array runs at most {limit} tasks at a time");
             }

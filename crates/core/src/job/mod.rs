@@ -1,6 +1,7 @@
 //! Jobs, what a scheduler may ask of them, and where they can run. Nothing here knows which back end runs them.
 
 mod allocation;
+mod attempt;
 mod command;
 mod constraint;
 #[cfg(test)]
@@ -17,6 +18,7 @@ mod site;
 use std::{fmt, sync::Arc};
 
 pub use allocation::{Allocation, Resources, Share, TaskList};
+pub use attempt::EndedAttempt;
 pub use command::{BadSignal, Command, Forecast, Modification, Signal};
 pub use constraint::Constraint;
 pub use hold::{FailedStart, Hold, Omission};
