@@ -51,6 +51,7 @@ pub fn nodes() {
 /// GETJOBS, and how soon a change shows, with as many jobs as nodes. Each job wants a GPU and its own amount of memory.
 pub fn jobs() {
     let slurm = large_slurm();
+    run(&mut slurm.behind(Setup::new()).command(&["adopt"]));
     let submit = |number| {
         slurm.submit(&[
             "--partition=gpu",
@@ -124,10 +125,13 @@ pub fn starts() {
     drop(alone);
 
     let (slurm, ids) = burst_of_jobs("JobSubmitPlugins=lua");
+    let gateway = follow(&slurm, "/v1/jobs?limit=0", BURST);
     for id in &ids {
         run(&mut slurm.as_owner("scontrol", &["release", id]));
     }
-    let gateway = follow(&slurm, "/v1/jobs?limit=0", BURST);
+    wait_until("the releases", || {
+        gateway.get("/v1/jobs?limit=0&state=idle").json()["total"] == BURST
+    });
     let [answer] = medians(BURST, |index| {
         let request = format!(
             "CMD=STARTJOB ARG={} TASKLIST={}",

@@ -1,6 +1,7 @@
--- Keeps jobs for the scheduler behind wikigate: Slurm accepts them, holds them, and starts none by itself.
+-- Keeps jobs for the scheduler behind wikigate: each job asks for a licence that nobody can get, until the gateway takes
+-- that licence off it.
 --
--- Copy this file beside slurm.conf, set JobSubmitPlugins=lua, and restart slurmctld.
+-- Copy this file beside slurm.conf, set JobSubmitPlugins=lua, add wikigate:1 to Licenses, and restart slurmctld.
 --
 -- A site that has a job_submit.lua of its own copies this one under another name, and calls it after its own rules:
 --
@@ -19,24 +20,28 @@
 -- Partitions that Slurm goes on scheduling, such as { "debug" }. Name the same in wikigate's exclude_partitions.
 local EXEMPT = {}
 
+-- "maui" or "moab". Moab keeps its own state in a job's comment, so there an owner cannot change that.
+local SCHEDULER = "maui"
+
 -- Besides root and SlurmUser, the numeric user ids that may let a job start.
 local TRUSTED = {}
 
 -- `wikigate doctor` compares this with the version that it was released with.
-local VERSION = 2
+local VERSION = 3
 
--- Every kept job has priority 0, so an owner's own hold is remembered at the start of the comment.
-local OWNER_HOLD = "[held] "
+local GATE = "wikigate"
 
--- Goes in AdminComment. It tells the owner why the job is held, and `wikigate adopt` that its owner did not hold it.
-local KEPT = "wikigate: kept for the scheduler"
+-- `sbatch --test-only` fails at the gate. A submission that asks for just this is held instead, which the test ignores.
+local TEST_ONLY = GATE .. ":0"
 
 -- A submission with this name and comment asks which rules apply, and is never accepted.
 local DOCTOR = "wikigate-doctor"
 
 local ANY_NODE_COUNT = 999999
 
-local wikigate = { exempt = EXEMPT, trusted = TRUSTED }
+local PENDING = 0
+
+local wikigate = { exempt = EXEMPT, trusted = TRUSTED, scheduler = SCHEDULER }
 
 local function contains(list, wanted)
     for _, item in ipairs(list) do
@@ -88,18 +93,29 @@ local function is_kept(names)
     return false
 end
 
-local function is_marked(comment)
-    return comment ~= nil and comment:sub(1, #OWNER_HOLD) == OWNER_HOLD
+-- The licences of a list that are not the gate, and whether the gate is among them.
+local function split(licences)
+    local own = {}
+    local has_gate = false
+    for item in (licences or ""):gmatch("[^,;]+") do
+        if item:match("^[^:=*]*") == GATE then
+            has_gate = has_gate or item ~= TEST_ONLY
+        else
+            own[#own + 1] = item
+        end
+    end
+    return own, has_gate
 end
 
-local function with_mark(comment, marked)
-    local text = is_marked(comment) and comment:sub(#OWNER_HOLD + 1) or comment or ""
-    if marked then
-        return OWNER_HOLD .. text
-    end
+-- The gate comes exactly once, whatever count the owner gave it.
+local function with_gate(licences)
+    local list = split(licences)
+    list[#list + 1] = GATE
+    return table.concat(list, ",")
+end
 
-    -- Slurm takes an empty comment for no change.
-    return text == "" and " " or text
+local function is_choice(licences)
+    return licences ~= nil and licences:find("|", 1, true) ~= nil
 end
 
 local function is_set(number)
@@ -148,16 +164,21 @@ function wikigate.job_submit(request, partitions, uid)
     if request.cron_job then
         return refuse("The scheduler cannot start a scrontab job; use a partition that Slurm schedules itself.")
     end
-
-    if request.priority == 0 then
-        request.comment = with_mark(request.comment, true)
+    if is_choice(request.licenses) then
+        return refuse("The scheduler cannot take a choice of licences; name one, or use a partition that Slurm schedules.")
     end
-    request.priority = 0
-    request.admin_comment = request.admin_comment and (request.admin_comment .. " " .. KEPT) or KEPT
+
+    if request.licenses == TEST_ONLY then
+        request.licenses = ""
+        request.priority = 0
+    else
+        request.licenses = with_gate(request.licenses)
+    end
     leave_node_count_open(request)
     return slurm.SUCCESS
 end
 
+-- Slurm passes the same request for each record of an array, so a change to it must bear being made twice.
 function wikigate.job_modify(request, job, _, uid)
     if is_trusted(uid) then
         return slurm.SUCCESS
@@ -171,14 +192,21 @@ function wikigate.job_modify(request, job, _, uid)
         return slurm.SUCCESS
     end
 
-    local held = request.priority == 0 or (is_marked(job.comment) and request.priority ~= slurm.INFINITE)
-    if held ~= is_marked(job.comment) or request.comment ~= nil then
-        request.comment = with_mark(request.comment or job.comment, held)
+    if wikigate.scheduler == "moab" and request.comment ~= nil then
+        return refuse("The scheduler keeps its own notes in a job's comment, so it cannot be changed.")
     end
 
-    -- A change to either of these would lift the hold.
-    request.priority = slurm.NO_VAL
-    request.nice = slurm.NO_VAL
+    -- Any change but a hold would let a job that is past the gate take what the scheduler did not give it.
+    local is_pending = job.job_state % 256 == PENDING
+    local has_gate = select(2, split(job.licenses))
+    if is_pending and not has_gate and request.priority ~= 0 then
+        return refuse("The job is being started or put back in the queue; try again in a moment.")
+    end
+
+    -- A change to the resources of each task makes Slurm work out the licences anew.
+    if request.licenses ~= nil or request.tres_per_task ~= nil then
+        request.licenses = with_gate(request.licenses or job.licenses)
+    end
     return slurm.SUCCESS
 end
 

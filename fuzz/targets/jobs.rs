@@ -3,7 +3,7 @@
 #![no_main]
 
 use std::{
-    sync::{Arc, LazyLock},
+    sync::LazyLock,
     time::Instant,
 };
 
@@ -14,7 +14,7 @@ use wikigate_core::{
     time::UnixSeconds,
     wiki::{HostFormat, JobQuery, Ledger, maui, moab},
 };
-use wikigate_slurm::{Conditions, Queue};
+use wikigate_slurm::JobTable;
 
 const NOW: UnixSeconds = UnixSeconds(1000);
 const MAX_JOBS: usize = 20;
@@ -45,10 +45,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     };
     read.truncate(MAX_JOBS);
 
-    let mut queue = Queue::default();
-    queue.merge(read, |_| true, Instant::now());
-    let assessed = queue.assess(&Conditions::default(), &NODES, &JobList::default(), NOW);
-    let all = assessed.into_iter().collect();
+    let mut table = JobTable::default();
+    table.merge(read, |_| true, Instant::now());
+    table.assess_all(&NODES, NOW);
+    let all = table.jobs().map(|known| known.job.clone()).collect();
     let jobs = JobList {
         all,
         ..JobList::default()

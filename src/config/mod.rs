@@ -68,6 +68,7 @@ pub struct Settings {
     pub event_host: Option<String>,
     pub event_backup_host: Option<String>,
     pub event_interval: Seconds,
+    pub suspend_requeues: bool,
     pub maui_max_jobs: NonZeroU32,
     pub maui_max_nodes: NonZeroU32,
 
@@ -133,6 +134,7 @@ impl Default for Settings {
             event_host: None,
             event_backup_host: None,
             event_interval: seconds(10),
+            suspend_requeues: false,
             maui_max_jobs: const { NonZeroU32::new(4096).unwrap() },
             maui_max_nodes: const { NonZeroU32::new(5120).unwrap() },
             slurm: false,

@@ -94,16 +94,30 @@ impl Socket {
             && client.is_scheduler();
         let was_offered = is_mauis_start && ledger.was_offered(id) && self.jobs.is_active();
         let success = success_words(&command);
+
+        // Maui must first judge the job by its new class or account, which it reads at its next poll.
+        let is_outdated = was_offered && ledger.is_outdated(id);
         drop(ledger);
+
+        let command = match command {
+            Command::Suspend if self.settings.suspend_requeues && client.is_scheduler() => {
+                Command::Preempt
+            }
+            command => command,
+        };
 
         let actor = Actor::Scheduler {
             auth: client.auth.clone(),
             address: client.address,
         };
-        let words = match self.jobs.command(actor, id, command).await {
-            Ok(()) => success,
-            Err(_) if was_offered => "accepted",
-            Err(error) => return Err(refusal(error)),
+        let words = if is_outdated {
+            "accepted"
+        } else {
+            match self.jobs.command(actor, id, command).await {
+                Ok(()) => success,
+                Err(_) if was_offered => "accepted",
+                Err(error) => return Err(refusal(error)),
+            }
         };
 
         if is_mauis_start {

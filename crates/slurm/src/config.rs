@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 /// A release, such as 22.05.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     pub year: u32,
     pub month: u32,

@@ -6,90 +6,39 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 
-use crate::{Error, OWNER_HOLD, Result, Slurm, SlurmJob, jobs::NOTE_MARK, reading::join};
+use crate::{Error, Result, Slurm, SlurmJob, jobs::NOTE_MARK, programs::SHORT_TIMEOUT};
+
+/// What scontrol does to a job, given only its id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// An administrator's hold. It erases the job's eligible time, which only a waiting job gets back.
+    Hold,
+    /// Lifts a hold, or else a priority that was set by hand.
+    Release,
+    Suspend,
+    Resume,
+    Requeue,
+}
 
 impl Slurm {
-    /// Holds jobs for the scheduler. This is a user's hold, which leaves the other kind to mean an administrator's.
-    pub async fn hold_for_scheduler(&self, ids: &[JobId]) -> Result<()> {
-        self.scontrol(&["uhold", &join(ids)]).await
-    }
-
-    pub async fn hold_as_administrator(&self, id: JobId) -> Result<()> {
-        self.scontrol(&["hold", &id.to_string()]).await
-    }
-
-    /// Holds a job whose hold Slurm has lifted, with the kind of hold that it had.
-    pub async fn hold_as_before(&self, known: &SlurmJob) -> Result<()> {
-        if known.administrator_holds() {
-            self.hold_as_administrator(known.job.id).await
-        } else {
-            self.hold_for_scheduler(&[known.job.id]).await
-        }
-    }
-
-    /// Lets Slurm start the jobs by itself.
-    pub async fn release(&self, ids: &[JobId]) -> Result<()> {
-        self.scontrol(&["release", &join(ids)]).await
-    }
-
-    /// Sets or lifts the mark by which `job_submit.lua` remembers an owner's hold.
-    pub async fn set_owner_hold(&self, job: &SlurmJob, is_held: bool) -> Result<()> {
-        let own = job.own_comment();
-        let comment = match own {
-            _ if is_held => format!("{OWNER_HOLD}{own}"),
-            // Slurm takes an empty comment for no change.
-            "" => " ".to_owned(),
-            _ => own.to_owned(),
-        };
-        self.update(job.job.id, &[format!("Comment={comment}")])
-            .await
-    }
-
-    /// Notes on a job that its hold is the gateway's, as `job_submit.lua` does on a new one.
-    pub async fn mark_adopted(&self, job: &SlurmJob) -> Result<()> {
-        self.annotate(job, "kept for the scheduler").await
-    }
-
-    /// Takes out of a job's comments all that the gateway and `job_submit.lua` put there.
-    pub async fn remove_marks(&self, job: &SlurmJob) -> Result<()> {
-        if job.owner_holds() {
-            self.set_owner_hold(job, false).await?;
-        }
-        self.update(
-            job.job.id,
-            &[format!("AdminComment={}", job.site_comment())],
-        )
-        .await
+    pub async fn change(&self, id: JobId, change: Change) -> Result<()> {
+        let verb = format!("{change:?}").to_lowercase();
+        self.scontrol(&[&verb, &id.to_string()]).await
     }
 
     /// Leaves a note that `scontrol show job` prints. What the site wrote in `AdminComment` stays.
-    pub async fn annotate(&self, job: &SlurmJob, note: &str) -> Result<()> {
-        let text = format!("{} {NOTE_MARK} {note}", job.site_comment());
-        self.update(job.job.id, &[format!("AdminComment={}", text.trim_start())])
-            .await
+    pub async fn annotate(&self, known: &SlurmJob, note: &str) -> Result<()> {
+        let text = format!("{} {NOTE_MARK} {note}", known.site_comment());
+        let field = format!("AdminComment={}", text.trim_start());
+        self.update(known.job.id, &[field]).await
     }
 
+    /// `fields` are like `TimeLimit=5`.
     pub async fn update(&self, id: JobId, fields: &[String]) -> Result<()> {
         let job = format!("JobId={id}");
-        let words: Vec<_> = ["update", &job]
-            .into_iter()
-            .chain(fields.iter().map(String::as_str))
-            .collect();
+        let mut words = vec!["update", &job];
+        words.extend(fields.iter().map(String::as_str));
         self.scontrol(&words).await
-    }
-
-    pub async fn suspend(&self, id: JobId) -> Result<()> {
-        self.scontrol(&["suspend", &id.to_string()]).await
-    }
-
-    /// This also lifts the job's hold.
-    pub async fn resume(&self, id: JobId) -> Result<()> {
-        self.scontrol(&["resume", &id.to_string()]).await
-    }
-
-    /// The job must be held first, or it starts again by itself.
-    pub async fn requeue(&self, id: JobId) -> Result<()> {
-        self.scontrol(&["requeue", &id.to_string()]).await
     }
 
     pub async fn notify(&self, id: JobId, text: &str) -> Result<()> {
@@ -119,7 +68,7 @@ impl Slurm {
     }
 
     pub(crate) async fn scontrol(&self, words: &[&str]) -> Result<()> {
-        self.run("scontrol", &[&["--"], words].concat())
+        self.run(SHORT_TIMEOUT, "scontrol", &[&["--"], words].concat())
             .await
             .map(drop)
     }
@@ -127,7 +76,7 @@ impl Slurm {
     /// scancel exits 0 after most errors, and names them only when it is verbose.
     async fn scancel(&self, words: &[&str]) -> Result<()> {
         let output = self
-            .output("scancel", &[&["--verbose"], words].concat())
+            .output(SHORT_TIMEOUT, "scancel", &[&["--verbose"], words].concat())
             .await?;
         if output.succeeded && !output.errors.contains("job error") {
             Ok(())
@@ -164,16 +113,16 @@ pub fn modification_field(change: &Modification) -> (&'static str, String) {
 
 /// Whether the job has the new value. `None` where Slurm rewrites the value, so that only its own answer can tell.
 pub fn shows(job: &SlurmJob, change: &Modification, now: UnixSeconds) -> Option<bool> {
-    let SlurmJob { job, shape, .. } = job;
+    let SlurmJob { job, original, .. } = job;
     let has_partition = |name: &str| job.request.partitions.iter().any(|own| own == name);
 
     Some(match change {
         Modification::Account(account) => job.account.eq_ignore_ascii_case(account),
         Modification::Comment(comment) => job.comment == *comment,
-        Modification::RequiredNodes(nodes) => shape.required_nodes == *nodes,
+        Modification::RequiredNodes(nodes) => original.required_nodes == *nodes,
         Modification::Name(name) => job.name == *name,
         Modification::NotBefore(time) => job.not_before.unwrap_or(now).max(now) == now.max(*time),
-        Modification::Nodes(count) => shape.nodes == Some((*count, *count)),
+        Modification::Nodes(count) => original.nodes == Some((*count, *count)),
         Modification::Partition(names) => names.split(',').all(has_partition),
         Modification::Features(features) => job.request.constraint.0 == *features,
         Modification::TimeLimit { minutes } => job.limit_minutes == Some(*minutes),

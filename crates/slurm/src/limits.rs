@@ -1,7 +1,8 @@
 //! The limits of associations and QOS, from `scontrol show assoc_mgr`.
 //!
-//! These only keep a scheduler from being offered what Slurm would turn down. Slurm remains the judge, so a limit that
-//! is in doubt, or that depends on past use, is left out.
+//! These keep a scheduler from being offered what Slurm would turn down. Slurm remains the judge, so a limit that is in
+//! doubt, or that depends on past use, is left out. Only limits on nodes rest on the gateway alone, since Slurm waives
+//! them for a job whose count of nodes an administrator has set, as each start does.
 
 use std::{collections::BTreeMap, iter};
 
@@ -49,22 +50,25 @@ pub struct Limits {
 }
 
 /// One limit as it bears on one job.
-pub(crate) struct Limit<'a> {
+pub(crate) struct Limit {
     /// The jobs that share it, if it is not for each job alone.
-    pub pool: Option<Pool<'a>>,
-    pub measure: &'a Measure,
+    pub pool: Option<Pool>,
+    pub measure: Measure,
     pub most: u64,
     /// Slurm's reason for a job that waits for it.
     pub reason: &'static str,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Pool<'a> {
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Pool {
     Association(u64),
-    Account(&'a str),
-    Qos(&'a str),
-    QosAndUser(&'a str, &'a str),
-    QosAndAccount(&'a str, &'a str),
+    Account(String),
+    Qos(String),
+    QosAndUser(String, String),
+    QosAndAccount(String, String),
+    Array(u32),
+    /// All jobs, for licences.
+    Cluster,
 }
 
 impl Limits {
@@ -102,7 +106,7 @@ impl Limits {
         &'a self,
         known: &'a SlurmJob,
         partition_qos: Option<&'a str>,
-    ) -> Vec<Limit<'a>> {
+    ) -> Vec<Limit> {
         let job = &known.job;
         let mut of_qos: BTreeMap<&(Scope, Measure), (&str, u64)> = BTreeMap::new();
         for qos in partition_qos.into_iter().chain([&*job.qos]) {
@@ -123,17 +127,17 @@ impl Limits {
             .take(MAX_DEPTH);
         let associations = own
             .into_iter()
-            .chain(ancestors.map(|(name, (rules, _))| (Pool::Account(name), rules)));
+            .chain(ancestors.map(|(name, (rules, _))| (Pool::Account(name.clone()), rules)));
 
         let mut limits = Vec::new();
         for (pool, rules) in associations {
             for ((scope, measure), &most) in
                 rules.iter().filter(|(key, _)| !of_qos.contains_key(key))
             {
-                let pool = (*scope != Scope::Job).then_some(pool);
+                let pool = (*scope != Scope::Job).then(|| pool.clone());
                 limits.push(Limit {
                     pool,
-                    measure,
+                    measure: measure.clone(),
                     most,
                     reason: association_reason(*scope, measure),
                 });
@@ -142,13 +146,13 @@ impl Limits {
         for ((scope, measure), (qos, most)) in of_qos {
             let pool = match scope {
                 Scope::Job => None,
-                Scope::User => Some(Pool::QosAndUser(qos, &job.user)),
-                Scope::Account => Some(Pool::QosAndAccount(qos, &job.account)),
-                Scope::Group => Some(Pool::Qos(qos)),
+                Scope::User => Some(Pool::QosAndUser(qos.to_owned(), job.user.clone())),
+                Scope::Account => Some(Pool::QosAndAccount(qos.to_owned(), job.account.clone())),
+                Scope::Group => Some(Pool::Qos(qos.to_owned())),
             };
             limits.push(Limit {
                 pool,
-                measure,
+                measure: measure.clone(),
                 most,
                 reason: qos_reason(*scope, measure),
             });
@@ -165,7 +169,7 @@ impl Measure {
             Self::Minutes => job.limit_minutes.unwrap_or(0),
             Self::Cpus => resources.cpus,
             Self::Memory => resources.memory_mb,
-            Self::Nodes => job.request.min_nodes,
+            Self::Nodes => job.request.min_nodes.max(job.allocation.len() as u64),
             Self::Gres { name, kind } => Gres::total(&resources.gres, name, kind.as_deref()),
             Self::Licence(wanted) => {
                 let counts = job
@@ -225,14 +229,8 @@ fn rules(line: Line<'_>) -> Rules {
     ] {
         let items = line.get(key).into_iter().flat_map(|list| list.split(','));
         for (tres, value) in items.filter_map(|item| item.split_once('=')) {
-            // Jobs that share a node count it once, so nodes cannot be added up.
-            let measure = Measure::read(tres)
-                .filter(|measure| *measure != Measure::Nodes || scope == Scope::Job);
-            rules.extend(
-                measure
-                    .zip(limit(value))
-                    .map(|(measure, most)| ((scope, measure), most)),
-            );
+            let rule = Measure::read(tres).zip(limit(value));
+            rules.extend(rule.map(|(measure, most)| ((scope, measure), most)));
         }
     }
     rules

@@ -2,7 +2,7 @@
 //!
 //! Users write some fields, so each call puts a separator between the fields that no user can know.
 
-use std::hash::BuildHasher;
+use std::{hash::BuildHasher, time::Duration};
 
 use foldhash::{HashMap, quality::FixedState};
 use wikigate_core::{
@@ -11,63 +11,63 @@ use wikigate_core::{
 };
 
 use crate::{
-    Error, HELD_BY_ADMINISTRATOR, Result, Slurm, SlurmJob,
-    jobs::{has_owner_hold, phase, refolded, says_requeued_held},
-    programs::finish,
+    Call, Error, HELD_BY_ADMINISTRATOR, Result, Slurm, SlurmJob, gate,
+    jobs::{dependency, phase, refolded},
+    programs::{LONG_TIMEOUT, SHORT_TIMEOUT},
     reading::join,
+    table::is_lasting_reason,
 };
 
-const PROBE_FIELDS: [&str; 13] = [
+const PROBE_FIELDS: [&str; 14] = [
     "JobArrayID",
     "State",
     "PriorityLong",
     "Reason",
     "NodeList",
     "StartTime",
+    "EligibleTime",
     "RestartCnt",
     "ReqNodes",
     "NumCPUs",
     "NumNodes",
     "Partition",
     "Dependency",
-    "Comment",
+    "Licenses",
 ];
 
 /// With the fields of a probe, whatever a user or an administrator is likely to change.
-const DIGEST_FIELDS: [&str; 14] = [
+const DIGEST_FIELDS: [&str; 13] = [
     "Name",
+    "Comment",
     "Account",
     "QOS",
     "TimeLimit",
-    "EligibleTime",
     "NumTasks",
     "MaxNodes",
     "MinMemory",
     "MinCpus",
     "Feature",
     "ExcNodes",
-    "Licenses",
     "tres-per-node",
     "tres-per-job",
 ];
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Hash)]
 pub struct Probe {
     pub phase: Phase,
-    /// Its priority is 0.
-    pub is_held: bool,
-    pub owner_holds: bool,
+    pub priority: u32,
+    pub is_gated: bool,
+    pub own_licences: String,
     pub reason: String,
     /// A folded hostlist.
     pub nodes: String,
-    /// For a pending job, the time before which it will not start.
-    pub starts_at: Option<UnixSeconds>,
+    pub started_at: Option<UnixSeconds>,
     pub restarts: u64,
-    pub(crate) required_nodes: String,
-    pub(crate) cpus: u64,
-    pub(crate) node_count: u64,
-    pub(crate) partitions: String,
-    pub(crate) dependency: String,
+    eligible_at: Option<UnixSeconds>,
+    required_nodes: String,
+    size: (u64, u64),
+    partitions: String,
+    dependency: String,
 }
 
 /// For each job or array, a number that changes when the job does.
@@ -79,40 +79,50 @@ impl Slurm {
         Ok(self.probe_all(&[id]).await?.remove(&id))
     }
 
-    /// Those of the jobs that Slurm knows.
+    /// Those of the jobs that Slurm knows. squeue asks for one job by its number, and for several fetches the whole queue.
     pub async fn probe_all(&self, ids: &[JobId]) -> Result<HashMap<JobId, Probe>> {
-        let table = match self
-            .table(
-                &PROBE_FIELDS,
-                &["--array", &format!("--jobs={}", join(ids))],
-            )
-            .await
-        {
+        let options = ["--array", &format!("--jobs={}", join(ids))];
+        let table = match self.table(SHORT_TIMEOUT, &PROBE_FIELDS, &options).await {
             Err(error) if error.is_unknown_job() => return Ok(HashMap::default()),
             table => table?,
         };
 
         let cells = table.cells();
-        Ok(cells.as_chunks().0.iter().filter_map(read_probe).collect())
+        let rows = cells.as_chunks().0.iter();
+        Ok(rows
+            .filter_map(|row| Some((read_id(row[0])?, Probe::read(row))))
+            .collect())
     }
 
     pub async fn digests(&self) -> Result<Digests> {
-        let fields = [&["ArrayJobID"], &PROBE_FIELDS[..], &DIGEST_FIELDS].concat();
-        let table = self.table(&fields, &[]).await?;
+        let fields = [&PROBE_FIELDS[..], &DIGEST_FIELDS, &["ArrayJobID"]].concat();
+        let table = self.table(LONG_TIMEOUT, &fields, &[]).await?;
 
         let mut digests = Digests::default();
         for row in table.cells().chunks_exact(fields.len()) {
-            let number = row[0]
-                .trim()
+            let Some((probed, [others @ .., number])) = row.split_first_chunk() else {
+                continue;
+            };
+            let number = number
                 .parse()
                 .map_err(|error| Error::unreadable("job ids", error))?;
+
+            // Slurm keeps changing the priorities and the reasons of jobs that merely wait.
+            let mut probe = Probe::read(probed);
+            let is_waiting = probe.phase == Phase::Pending && !probe.is_held();
+            probe.priority = probe.priority.min(1);
+            if is_waiting && !is_lasting_reason(&probe.reason) {
+                probe.reason.clear();
+            }
+
+            let hash = FixedState::default().hash_one((probed[0].trim(), probe, others));
             let digest = digests.entry(number).or_default();
-            *digest = digest.wrapping_add(FixedState::default().hash_one(&row[1..]));
+            *digest = digest.wrapping_add(hash);
         }
         Ok(digests)
     }
 
-    async fn table(&self, fields: &[&str], options: &[&str]) -> Result<Table> {
+    async fn table(&self, limit: Duration, fields: &[&str], options: &[&str]) -> Result<Table> {
         let random =
             wikigate_host::random_hex(6).map_err(|error| Error::Away(error.to_string()))?;
         let separator = format!("~{random}");
@@ -121,14 +131,12 @@ impl Slurm {
             .map(|field| format!("{field}:{separator}"))
             .collect();
 
-        // Every user can read a command's arguments, and none its environment.
-        let mut command = self.command("squeue");
-        command.env("SQUEUE_FORMAT2", format.join(","));
-        command
-            .args(["--noheader", "--all", "--states=all"])
-            .args(options);
-
-        let text = finish(&mut command).await?.into_text()?;
+        let call = Call {
+            program: "squeue",
+            arguments: &[&["--noheader", "--all", "--states=all"], options].concat(),
+            format: Some(&format.join(",")),
+        };
+        let text = self.call(limit, call).await?.into_text()?;
         Ok(Table { text, separator })
     }
 }
@@ -145,79 +153,91 @@ impl Table {
     }
 }
 
-fn read_probe(row: &[&str; PROBE_FIELDS.len()]) -> Option<(JobId, Probe)> {
-    let [
-        id,
-        state,
-        priority,
-        reason,
-        nodes,
-        start,
-        restarts,
-        required,
-        cpus,
-        node_count,
-        partitions,
-        dependency,
-        comment,
-    ] = *row;
-
-    let probe = Probe {
-        phase: phase(&[state]),
-        is_held: priority == "0",
-        owner_holds: has_owner_hold(comment),
-        reason: reason.to_owned(),
-        nodes: refolded(nodes),
-        starts_at: start.parse().ok().map(UnixSeconds),
-        restarts: restarts.parse().unwrap_or(0),
-        required_nodes: refolded(required),
-        cpus: cpus.parse().unwrap_or(0),
-        node_count: node_count.parse().unwrap_or(0),
-        partitions: partitions.to_owned(),
-        dependency: dependency.trim_start_matches("(null)").to_owned(),
-    };
-    Some((read_id(id.trim())?, probe))
-}
-
 /// A part of a heterogeneous job is printed as its leader's number and an offset.
 fn read_id(text: &str) -> Option<JobId> {
-    match text.split_once('+') {
-        Some((leader, offset)) => Some(
-            leader
-                .parse::<u32>()
-                .ok()?
-                .checked_add(offset.parse().ok()?)?
-                .into(),
-        ),
-        None => text.parse().ok(),
-    }
+    let Some((leader, offset)) = text.trim().split_once('+') else {
+        return text.trim().parse().ok();
+    };
+    let number = leader
+        .parse::<u32>()
+        .ok()?
+        .checked_add(offset.parse().ok()?);
+    number.map(JobId::from)
 }
 
 impl Probe {
-    pub fn administrator_holds(&self) -> bool {
-        self.reason == HELD_BY_ADMINISTRATOR
+    fn read(row: &[&str; PROBE_FIELDS.len()]) -> Self {
+        let [
+            _,
+            state,
+            priority,
+            reason,
+            nodes,
+            start,
+            eligible,
+            rest @ ..,
+        ] = *row;
+        let [
+            restarts,
+            required,
+            cpus,
+            node_count,
+            partitions,
+            depends,
+            licences,
+        ] = rest;
+        let phase = phase(&[state]);
+        let (own_licences, is_gated) = gate::split(licences);
+
+        Self {
+            phase,
+            priority: priority.parse().unwrap_or(1),
+            is_gated,
+            own_licences,
+            reason: reason.to_owned(),
+            nodes: refolded(nodes),
+            started_at: start
+                .parse()
+                .ok()
+                .map(UnixSeconds)
+                .filter(|_| phase != Phase::Pending),
+            restarts: restarts.parse().unwrap_or(0),
+            eligible_at: eligible.parse().ok().map(UnixSeconds),
+            required_nodes: refolded(required),
+            size: (cpus.parse().unwrap_or(0), node_count.parse().unwrap_or(0)),
+            partitions: partitions.to_owned(),
+            dependency: dependency(depends),
+        }
     }
 
-    /// After `scontrol requeuehold` or a failed launch, this text takes the place of every reason until the next start.
-    pub fn was_requeued_held(&self) -> bool {
-        says_requeued_held(&self.reason)
+    /// Slurm keeps no record of some jobs that are cancelled while they wait.
+    pub(crate) fn of_vanished_job() -> Self {
+        Self {
+            phase: Phase::Removed,
+            ..Self::default()
+        }
     }
 
-    /// Whether an earlier reading of the job can still be acted on.
+    pub fn is_held(&self) -> bool {
+        self.priority == 0
+    }
+
+    /// Whether an earlier reading of the job can still be acted on. A job whose start is under way counts as pending.
     pub fn agrees_with(&self, known: &SlurmJob, now: UnixSeconds) -> bool {
         let job = &known.job;
-        let is_same_run = self.phase == job.phase && self.restarts == job.restarts;
-        let has_same_holds = self.is_held == known.is_held
-            && self.owner_holds == known.owner_holds()
-            && self.administrator_holds() == known.administrator_holds();
-        if !is_same_run || !has_same_holds || job.phase != Phase::Pending {
-            return is_same_run && has_same_holds;
+        let is_starting = job.phase == Phase::Starting && self.phase == Phase::Pending;
+        let is_same_run = (self.phase == job.phase || is_starting) && self.restarts == job.restarts;
+        if !is_same_run || self.phase != Phase::Pending {
+            return is_same_run;
         }
 
-        self.required_nodes == known.shape.required_nodes
-            && (self.cpus, self.node_count) == known.shown_size
-            && self.partitions.split(',').eq(&job.request.partitions)
-            && self.dependency == known.dependency
-            && (self.starts_at > Some(now)) == (job.not_before > Some(now))
+        self.is_held() == known.is_held
+            && (self.reason == HELD_BY_ADMINISTRATOR) == (known.reason == HELD_BY_ADMINISTRATOR)
+            && (self.is_gated, &self.own_licences) == (known.is_gated, &known.own_licences)
+            && self.required_nodes == known.original.required_nodes
+            && self.size == known.shown_size
+            && (is_starting || self.partitions.split(',').eq(&job.request.partitions))
+            && self.dependency == job.dependency
+            && (self.eligible_at > Some(now)) == (job.not_before > Some(now))
     }
 }

@@ -1,32 +1,44 @@
 //! Running Slurm's programs. Each runs with an argument list, and is killed if its future is dropped.
 
-use std::{ffi::OsStr, io, path::PathBuf, process::Stdio};
+use std::{io, path::PathBuf, process::Stdio, time::Duration};
 
+use async_trait::async_trait;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::Command,
+    sync::Mutex,
+    time::timeout,
 };
+
+use crate::{Slurm, session::Session};
+
+/// For a command whose work does not grow with the cluster. With its controller down, Slurm gives up after 9 s.
+pub(crate) const SHORT_TIMEOUT: Duration = Duration::from_secs(12);
+/// For reading all nodes or all jobs.
+pub(crate) const LONG_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Only the part that is filled takes memory. glibc gives a block this large back to the system, and keeps smaller ones.
 const JSON_ROOM: usize = 33 << 20;
 
 /// Variables that would change what a command shows or does, or hand it the gateway's secrets.
-const FOREIGN_VARIABLES: [&str; 7] = [
+const FOREIGN_VARIABLES: [&str; 8] = [
     "SQUEUE_",
     "SINFO_",
     "SCANCEL_",
     "SCONTROL_",
     "SBATCH_",
+    "SACCT_",
     "SLURM_CLUSTERS",
     "WIKIGATE_",
 ];
 
-const SIGNS_OF_ABSENCE: [&str; 6] = [
+const SIGNS_OF_ABSENCE: [&str; 7] = [
     "timed out",
     "Unable to contact",
     "Zero Bytes",
     "Communication",
     "Connection refused",
+    "Connection reset",
     "standby mode",
 ];
 
@@ -88,21 +100,24 @@ fn is_noise(line: &str) -> bool {
     line.trim().is_empty() || line.starts_with('*') || line.starts_with("slurm_suspend error")
 }
 
-#[derive(Debug, Clone)]
-pub struct Slurm {
-    /// The folder of the commands, if they are not on `PATH`.
-    bin: Option<PathBuf>,
-    conf: Option<PathBuf>,
+/// One run of one of Slurm's commands.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Call<'a> {
+    pub program: &'a str,
+    pub arguments: &'a [&'a str],
+    /// squeue's `--Format`. It goes in the environment, since every user can read a command's arguments.
+    pub format: Option<&'a str>,
 }
 
-pub(crate) struct Output {
+#[derive(Debug, Default)]
+pub struct Output {
     pub succeeded: bool,
     pub text: String,
     pub errors: String,
 }
 
 impl Output {
-    pub fn into_text(self) -> Result<String> {
+    pub(crate) fn into_text(self) -> Result<String> {
         match self.errors.trim() {
             _ if self.succeeded => Ok(self.text),
             "" => Err(Error::from_output(&self.text)),
@@ -111,21 +126,78 @@ impl Output {
     }
 }
 
+/// What runs Slurm's commands.
+#[async_trait]
+pub trait Commands: Send + Sync {
+    async fn run(&self, call: Call<'_>) -> Result<Output>;
+}
+
 impl Slurm {
-    pub fn new(bin: Option<PathBuf>, conf: Option<PathBuf>) -> Self {
-        Self { bin, conf }
+    pub(crate) async fn call(&self, limit: Duration, call: Call<'_>) -> Result<Output> {
+        let output = timeout(limit, self.0.run(call)).await;
+        output.unwrap_or_else(|_| Err(Error::no_reply()))
+    }
+
+    pub(crate) async fn output(
+        &self,
+        limit: Duration,
+        program: &str,
+        arguments: &[&str],
+    ) -> Result<Output> {
+        let call = Call {
+            program,
+            arguments,
+            format: None,
+        };
+        self.call(limit, call).await
     }
 
     /// What a command that must succeed prints.
-    pub(crate) async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
-        self.output(program, arguments).await?.into_text()
+    pub(crate) async fn run(
+        &self,
+        limit: Duration,
+        program: &str,
+        arguments: &[&str],
+    ) -> Result<String> {
+        self.output(limit, program, arguments).await?.into_text()
+    }
+}
+
+/// The programs that are installed on this machine.
+pub(crate) struct Programs {
+    bin: Option<PathBuf>,
+    conf: Option<PathBuf>,
+    session: Mutex<Session>,
+}
+
+#[async_trait]
+impl Commands for Programs {
+    async fn run(&self, call: Call<'_>) -> Result<Output> {
+        let mut command = self.command(call.program);
+        if let Some(line) = Session::line_for(call) {
+            return self.session.lock().await.run(command, &line).await;
+        }
+
+        command.args(call.arguments);
+        command.envs(call.format.map(|format| ("SQUEUE_FORMAT2", format)));
+        let prints_json = call.arguments.iter().any(|word| word.starts_with("--json"));
+        let output = finish(&mut command, if prints_json { JSON_ROOM } else { 0 }).await;
+
+        let path = command.as_std().get_program().display();
+        output.map_err(|error| Error::Away(format!("cannot run {path}: {error}")))
+    }
+}
+
+impl Programs {
+    pub fn new(bin: Option<PathBuf>, conf: Option<PathBuf>) -> Self {
+        Self {
+            bin,
+            conf,
+            session: Mutex::default(),
+        }
     }
 
-    pub(crate) async fn output(&self, program: &str, arguments: &[&str]) -> Result<Output> {
-        finish(self.command(program).args(arguments)).await
-    }
-
-    pub(crate) fn command(&self, program: &str) -> Command {
+    fn command(&self, program: &str) -> Command {
         let path = self
             .bin
             .as_ref()
@@ -154,29 +226,16 @@ impl Slurm {
     }
 }
 
-pub(crate) async fn finish(command: &mut Command) -> Result<Output> {
-    let is_json = |argument: &OsStr| argument.as_encoded_bytes().starts_with(b"--json");
-    let prints_json = command.as_std().get_args().any(is_json);
-    let room = if prints_json { JSON_ROOM } else { 0 };
+async fn finish(command: &mut Command, room: usize) -> io::Result<Output> {
+    let mut child = command.spawn()?;
+    let text = read_all(child.stdout.take(), room);
+    let errors = read_all(child.stderr.take(), 0);
 
-    let work = async {
-        let mut child = command.spawn()?;
-        let text = read_all(child.stdout.take(), room);
-        let errors = read_all(child.stderr.take(), 0);
-        let (status, text, errors) = tokio::try_join!(child.wait(), text, errors)?;
-        io::Result::Ok(Output {
-            succeeded: status.success(),
-            text,
-            errors,
-        })
-    };
-    let output = work.await;
-
-    output.map_err(|error| {
-        Error::Away(format!(
-            "cannot run {}: {error}",
-            command.as_std().get_program().display()
-        ))
+    let (status, text, errors) = tokio::try_join!(child.wait(), text, errors)?;
+    Ok(Output {
+        succeeded: status.success(),
+        text,
+        errors,
     })
 }
 

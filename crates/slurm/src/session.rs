@@ -1,71 +1,69 @@
 //! One long-lived `scontrol`, which takes a command in a fifth of the time that a new one needs.
 
-use std::{io, process::Stdio};
+use std::{
+    io,
+    process::Stdio,
+    time::{Duration, Instant},
+};
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    process::{Child, ChildStderr, ChildStdin},
+    process::{Child, ChildStderr, ChildStdin, Command},
 };
 
-use crate::{Error, Result, Slurm};
+use crate::{Call, Error, Output, Result};
 
 /// scontrol answers a word that it does not know on its error stream, which marks the end of the errors before it.
 const END_MARK: &str = "wikigate-end-of-command";
 /// An scontrol that is built without readline cuts a longer line short.
 const MAX_LINE_BYTES: usize = 4000;
-/// scontrol keeps every line in its history, so it is replaced after this many.
-const MAX_COMMANDS: usize = 2000;
+/// scontrol reads slurm.conf only once, and keeps every line in its history, so it is replaced after this long.
+const LIFETIME: Duration = Duration::from_secs(60);
 
-pub struct Session {
-    slurm: Slurm,
-    process: Option<Process>,
-}
+#[derive(Default)]
+pub struct Session(Option<Process>);
 
 struct Process {
     child: Child,
     input: ChildStdin,
     errors: BufReader<ChildStderr>,
-    commands: usize,
+    started_at: Instant,
 }
 
 impl Session {
-    pub fn new(slurm: Slurm) -> Self {
-        Self {
-            slurm,
-            process: None,
-        }
-    }
+    /// The line that stands for a call, if it is an update of a job that scontrol would read the same way.
+    pub fn line_for(call: Call<'_>) -> Option<String> {
+        let ["--", words @ ..] = call.arguments else {
+            return None;
+        };
+        let updates_job = matches!(words, ["update", job, ..] if job.starts_with("JobId="));
 
-    /// Runs one scontrol command that prints nothing. If the future is dropped, scontrol is killed.
-    pub async fn run(&mut self, words: &[String]) -> Result<()> {
         let line = words.join(" ");
-        if line.len() > MAX_LINE_BYTES || !words.iter().all(|word| is_plain(word)) {
-            let words: Vec<&str> = words.iter().map(String::as_str).collect();
-            return self.slurm.scontrol(&words).await;
-        }
-
-        let errors = self.exchange(&line).await;
-        match errors.map_err(|error| Error::Away(format!("scontrol broke off: {error}")))? {
-            errors if errors.trim().is_empty() => Ok(()),
-            errors => Err(Error::from_output(&errors)),
-        }
+        let is_safe = line.len() <= MAX_LINE_BYTES && words.iter().all(|word| is_plain(word));
+        (updates_job && is_safe).then_some(line)
     }
 
-    /// Ends scontrol, so that the next command runs with the present configuration.
-    pub fn close(&mut self) {
-        self.process = None;
+    /// `scontrol` is started if none is running. If the future is dropped, scontrol is killed.
+    pub async fn run(&mut self, scontrol: Command, line: &str) -> Result<Output> {
+        let errors = self.exchange(scontrol, line).await;
+        let errors = errors.map_err(|error| Error::Away(format!("scontrol broke off: {error}")))?;
+        Ok(Output {
+            succeeded: errors.trim().is_empty(),
+            text: String::new(),
+            errors,
+        })
     }
 
-    async fn exchange(&mut self, line: &str) -> io::Result<String> {
-        let mut kept = self.process.take();
+    async fn exchange(&mut self, scontrol: Command, line: &str) -> io::Result<String> {
+        let mut kept = self.0.take();
         let is_usable = kept.as_mut().is_some_and(Process::is_usable);
         let mut process = match kept {
             Some(process) if is_usable => process,
-            _ => Process::start(&self.slurm).await?,
+            _ => Process::start(scontrol).await?,
         };
 
         let errors = process.exchange(line).await?;
-        self.process = Some(process);
+        self.0 = Some(process);
         Ok(errors)
     }
 }
@@ -75,13 +73,12 @@ fn is_plain(word: &str) -> bool {
     !word.is_empty()
         && word
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "=,._-[]".contains(c))
+            .all(|c| c.is_ascii_alphanumeric() || "=,._-[]:@".contains(c))
 }
 
 impl Process {
-    async fn start(slurm: &Slurm) -> io::Result<Self> {
-        let mut child = slurm
-            .command("scontrol")
+    async fn start(mut scontrol: Command) -> io::Result<Self> {
+        let mut child = scontrol
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .spawn()?;
@@ -91,7 +88,7 @@ impl Process {
             child,
             input,
             errors: BufReader::new(errors),
-            commands: 0,
+            started_at: Instant::now(),
         };
 
         // What it says about slurm.conf as it starts is not the answer to any command.
@@ -100,11 +97,10 @@ impl Process {
     }
 
     fn is_usable(&mut self) -> bool {
-        self.commands < MAX_COMMANDS && matches!(self.child.try_wait(), Ok(None))
+        self.started_at.elapsed() < LIFETIME && matches!(self.child.try_wait(), Ok(None))
     }
 
     async fn exchange(&mut self, line: &str) -> io::Result<String> {
-        self.commands += 1;
         self.input
             .write_all(format!("{line}\n{END_MARK}\n").as_bytes())
             .await?;

@@ -61,8 +61,10 @@ fn partition(line: Line<'_>, config: &Config) -> Partition {
         || line.get("Exclusive").is_some_and(|whom| whom != "NO");
     let granularity = if is_exclusive || config.get("SelectType").ends_with("linear") {
         Granularity::Node
-    } else if selection.contains("CR_SOCKET") {
+    } else if selection.contains("CR_SOCKET") && site_selection.contains("DIST_BLOCK") {
         Granularity::Socket
+    } else if selection.contains("CR_SOCKET") {
+        Granularity::CyclicSocket
     } else if selection.contains("CR_CPU") {
         Granularity::Cpu
     } else {
@@ -99,6 +101,7 @@ fn partition(line: Line<'_>, config: &Config) -> Partition {
             .or(site_number("MaxMemPerCPU"))
             .filter(|most| *most > 0),
         qos: line.get("QoS").map(str::to_owned),
+        priority_tier: line.number("PriorityTier").unwrap_or(0),
     }
 }
 

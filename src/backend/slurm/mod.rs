@@ -1,129 +1,141 @@
 //! A live Slurm as the back end.
 //!
-//! Three loops run on the active replica: one polls the nodes, one polls the jobs, and one takes the starts that are
-//! under way to their end. The rules are in the `wikigate_slurm` crate; this module carries them out.
+//! Three tasks run on the active replica. The rules that they carry out are in the `wikigate_slurm` crate.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `nodes` | The task that reads Slurm's nodes into the inventory; operators' commands on them |
+//! | `poller` | The task that reads Slurm's jobs for the driver, and keeps the gate's reservation |
+//! | `driver` | The task that owns the jobs. It takes readings and commands in turn, and uses all that follows |
+//! | `known` | The table of jobs, read again and published job by job |
+//! | `admission`, `starts` | Checking and storing a start; taking the starts under way to their end |
+//! | `gatekeeper` | Putting jobs behind the gate, and noticing those that got past it |
+//! | `commands`, `modify` | The other job commands |
 
+mod admission;
 mod commands;
-mod confirm;
+mod driver;
+mod gatekeeper;
+mod known;
 mod modify;
 mod nodes;
-mod poll;
-mod reconcile;
-mod start;
+mod poller;
+mod starts;
+#[cfg(test)]
+mod tests;
 
 use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use arc_swap::{ArcSwap, ArcSwapOption};
 use async_trait::async_trait;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, mpsc, oneshot},
+    task::{JoinSet, block_in_place},
     time::{sleep, timeout},
 };
 use wikigate_core::{
-    hostlist::{Hostlist, Name, fold, sorted_names},
+    hostlist::{Hostlist, Name},
     inventory::{NodeCommand, Owner},
-    job::{Forecast, Job},
+    job::{Forecast, Job, placement::forecast},
     time::UnixSeconds,
 };
 use wikigate_host::{lock, now};
-use wikigate_slurm::{self as slurm, Conditions, Queue, Session, Slurm};
+use wikigate_slurm::{self as slurm, Slurm};
 
+use self::{
+    driver::{Driver, Input, Request},
+    nodes::SlurmNodes,
+    poller::Poller,
+};
 use crate::{
     api::Outcome,
     config::Settings,
     service::{
         Error, Result,
         database::{Cause, Health},
-        jobs::{Backend, Board, Handles, JobError, Journal, Nodes, Order},
+        jobs::{Backend, Board, Handles, JobError, Journal, Order},
     },
 };
 
-/// For a command whose work does not grow with the cluster. With its controller down, Slurm gives up after 9 s.
-const SHORT_PATIENCE: Duration = Duration::from_secs(12);
-/// For reading all nodes or all jobs.
-const LONG_PATIENCE: Duration = Duration::from_secs(120);
+/// Commands that may wait for the driver.
+const INBOX_SIZE: usize = 256;
 
 pub struct SlurmBackend {
+    context: Arc<Context>,
+    inputs: mpsc::Sender<Input>,
+    /// The driver takes this when it starts.
+    inbox: Mutex<Option<mpsc::Receiver<Input>>>,
+}
+
+/// What the tasks share.
+struct Context {
     slurm: Slurm,
     settings: Arc<Settings>,
     board: Arc<Board>,
     journal: Journal,
-    nodes: Nodes,
+    nodes: SlurmNodes,
+    job_polls: Polls,
+}
 
-    /// It is never held across an `await`, and is taken after a job's claim.
-    queue: Mutex<Queue>,
-    conditions: ArcSwap<Conditions>,
-    installation: ArcSwapOption<poll::Installation>,
-    /// It is taken after a job's claim.
-    session: tokio::sync::Mutex<Session>,
-    burst: Mutex<start::Burst>,
-    /// It is taken before the inventory's writer.
-    node_log: tokio::sync::Mutex<nodes::NodeLog>,
+/// How one task's polls of Slurm are going.
+#[derive(Default)]
+struct Polls {
+    health: Mutex<Health>,
+    /// Ends the rest between two polls early.
+    soon: Notify,
+}
 
-    jobs_health: Mutex<Health>,
-    nodes_health: Mutex<Health>,
-    poll_jobs_soon: Notify,
-    poll_nodes_soon: Notify,
-    start_begun: Notify,
-    /// A scheduler with the key has asked for jobs.
-    has_scheduler: AtomicBool,
+impl Polls {
+    /// Waits for the next poll. Slurm gets at least as long a rest as the last poll took, even when it is wanted soon.
+    async fn rest(&self, began: Instant, interval: Duration, settings: &Settings) {
+        let least = began.elapsed().min(settings.max_age.0 / 3);
+        sleep(least).await;
+
+        // Running out of time is the usual end of the rest.
+        let _ = timeout(interval.saturating_sub(least), self.soon.notified()).await;
+    }
+}
+
+/// The rest between polls while jobs wait for room, which idles until the scheduler hears of it. It keeps the polls of a
+/// small cluster to a tenth of the time.
+fn short_interval(began: Instant, settings: &Settings) -> Duration {
+    let interval = (10 * began.elapsed()).max(Duration::from_millis(200));
+    interval.min(settings.poll_interval.0)
+}
+
+/// Waits until this replica is the active one.
+async fn await_term(journal: &Journal) -> u64 {
+    loop {
+        if let Some(term) = journal.term() {
+            return term;
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
 }
 
 impl SlurmBackend {
     pub fn new(settings: Arc<Settings>, handles: Handles) -> Self {
-        let slurm = Slurm::new(settings.slurm_bin.clone(), settings.slurm_conf.clone());
-        Self {
-            session: Session::new(slurm.clone()).into(),
+        let slurm = Slurm::installed(settings.slurm_bin.clone(), settings.slurm_conf.clone());
+        Self::driving(slurm, settings, handles)
+    }
+
+    fn driving(slurm: Slurm, settings: Arc<Settings>, handles: Handles) -> Self {
+        let (inputs, inbox) = mpsc::channel(INBOX_SIZE);
+        let context = Context {
+            nodes: SlurmNodes::new(slurm.clone(), handles.nodes, handles.board.clone()),
             slurm,
             settings,
             board: handles.board,
             journal: handles.journal,
-            nodes: handles.nodes,
-            queue: Mutex::default(),
-            conditions: ArcSwap::default(),
-            installation: ArcSwapOption::empty(),
-            burst: Mutex::default(),
-            node_log: tokio::sync::Mutex::default(),
-            jobs_health: Mutex::default(),
-            nodes_health: Mutex::default(),
-            poll_jobs_soon: Notify::new(),
-            poll_nodes_soon: Notify::new(),
-            start_begun: Notify::new(),
-            has_scheduler: AtomicBool::new(false),
+            job_polls: Polls::default(),
+        };
+        Self {
+            context: Arc::new(context),
+            inputs,
+            inbox: Mutex::new(Some(inbox)),
         }
-    }
-
-    /// Waits until this replica is the active one.
-    async fn term(&self) -> u64 {
-        loop {
-            if let Some(term) = self.journal.term() {
-                return term;
-            }
-            sleep(Duration::from_millis(50)).await;
-        }
-    }
-
-    /// Waits for the next poll. Slurm gets at least as long a rest as the last poll took, even when it is wanted soon.
-    async fn rest(&self, began: Instant, soon: &Notify) {
-        let least = began.elapsed().min(self.settings.max_age.0 / 3);
-        sleep(least).await;
-
-        // Running out of time is the usual end of the rest.
-        let _ = timeout(
-            self.settings.poll_interval.0.saturating_sub(least),
-            soon.notified(),
-        )
-        .await;
-    }
-
-    fn is_managed(&self, job: &Job) -> bool {
-        self.conditions.load().is_managed(&job.request.partitions)
     }
 }
 
@@ -134,8 +146,8 @@ impl Backend for SlurmBackend {
     }
 
     fn health(&self) -> Health {
-        let jobs = lock(&self.jobs_health).clone();
-        let nodes = lock(&self.nodes_health).clone();
+        let jobs = lock(&self.context.job_polls.health).clone();
+        let nodes = lock(&self.context.nodes.polls.health).clone();
         Health {
             answered_at: jobs.answered_at.min(nodes.answered_at),
             problem: nodes.problem.or(jobs.problem),
@@ -143,42 +155,59 @@ impl Backend for SlurmBackend {
     }
 
     async fn run(self: Arc<Self>) {
+        let Some(inbox) = lock(&self.inbox).take() else {
+            return;
+        };
+        let context = self.context.clone();
+
         // Each has a task of its own, since reading a large reply keeps its task busy. Dropping the set ends them.
-        let mut loops = tokio::task::JoinSet::new();
-        loops.spawn(self.clone().poll_nodes());
-        loops.spawn(self.clone().poll_jobs());
-        loops.spawn(self.confirm_starts());
-        loops.join_all().await;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Driver::new(context.clone()).run(inbox));
+        tasks.spawn(Poller::new(context.clone(), self.inputs.clone()).run());
+        tasks.spawn(async move { context.nodes.run(&context.journal, &context.settings).await });
+        tasks.join_all().await;
     }
 
     async fn command(&self, order: &mut Order<'_>) -> Result<(), JobError> {
-        self.carry_out(order).await
+        let (answer, answered) = oneshot::channel();
+        let request = Request {
+            id: order.id,
+            command: order.command.clone(),
+            entry: order.entry(),
+            answer,
+        };
+
+        // If the driver is gone, the answer is dropped with the request.
+        let _ = self.inputs.send(Input::Command(Box::new(request))).await;
+        let answer = answered.await.map_err(|_| {
+            JobError::Unavailable("the gateway has stopped following Slurm".to_owned())
+        })?;
+
+        order.is_recorded = answer.is_recorded;
+        answer.result
     }
 
     async fn forecast(
         &self,
         job: &Job,
         not_before: Option<UnixSeconds>,
-        nodes: Option<Hostlist>,
+        offered: Option<Hostlist>,
     ) -> Result<Forecast, JobError> {
-        let mut excluded = sorted_names(&job.request.excluded_nodes);
-        if let Some(offered) = nodes.map(|nodes| nodes.sorted()) {
-            let snapshot = self.nodes.snapshot();
-            let names = snapshot
-                .nodes()
-                .filter(|node| self.runs_jobs_on(node))
-                .map(|node| &node.name);
-            excluded.extend(
-                names
-                    .filter(|name| offered.binary_search(name).is_err())
-                    .cloned(),
-            );
-        }
-
-        let delay = not_before
+        let snapshot = self.context.nodes.snapshot();
+        let nodes = snapshot.nodes().filter(|node| {
+            self.runs_jobs_on(node)
+                && offered
+                    .as_ref()
+                    .is_none_or(|names| names.contains(&node.name))
+        });
+        let jobs = self.context.board.jobs();
+        let earliest = not_before
             .max(job.not_before)
-            .map_or(0, |time| time.seconds_since(now()));
-        Ok(self.slurm.forecast(job, &fold(excluded), delay).await?)
+            .unwrap_or_default()
+            .max(now());
+
+        let found = block_in_place(|| forecast(job, nodes, &jobs, earliest));
+        found.ok_or_else(|| JobError::Refused(format!("these nodes cannot run job {}", job.id)))
     }
 
     async fn command_nodes(
@@ -187,21 +216,8 @@ impl Backend for SlurmBackend {
         names: Vec<Name>,
         command: NodeCommand,
     ) -> Result<Outcome> {
-        self.pass_to_slurm(cause, names, command).await
+        self.context.nodes.command(cause, names, command).await
     }
-
-    fn note_scheduler(&self) {
-        self.has_scheduler.store(true, Ordering::Relaxed);
-    }
-}
-
-async fn within<T>(
-    patience: Duration,
-    work: impl Future<Output = slurm::Result<T>>,
-) -> slurm::Result<T> {
-    timeout(patience, work)
-        .await
-        .unwrap_or_else(|_| Err(slurm::Error::no_reply()))
 }
 
 impl From<slurm::Error> for Error {

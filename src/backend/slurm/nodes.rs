@@ -7,21 +7,30 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet};
-use tokio::time::timeout;
+use tokio::{sync::Mutex, time::timeout};
 use wikigate_core::{
     actor::Actor,
-    hostlist::{Name, excerpt, fold},
+    hostlist::{Name, excerpt, fold, sorted_names},
     import::Import,
-    inventory::{Base, Edit, Effect, Info, Kept, Label, NodeCommand, Owner, Verb, Words, flag},
+    inventory::{
+        Base, Edit, Effect, Flags, Info, Kept, Label, NodeCommand, Owner, Snapshot, Verb, Words,
+        flag,
+    },
     job::Site,
 };
 use wikigate_host::lock;
-use wikigate_slurm as slurm;
+use wikigate_slurm::{self as slurm, Slurm, gate};
 
-use super::{LONG_PATIENCE, SHORT_PATIENCE, SlurmBackend, within};
+use super::{Polls, await_term, short_interval};
 use crate::{
     api::Outcome,
-    service::{Error, Result, database::Cause, inventory::is_slurms},
+    config::Settings,
+    service::{
+        Error, Result,
+        database::Cause,
+        inventory::is_slurms,
+        jobs::{Board, Journal, Nodes},
+    },
     store::CommitGate,
 };
 
@@ -32,9 +41,18 @@ const REFRESH_WITHIN: Duration = Duration::from_secs(2);
 /// How long an unanswered command can still be the cause of a change.
 const LATE_EFFECT: Duration = Duration::from_secs(300);
 
+pub(super) struct SlurmNodes {
+    slurm: Slurm,
+    nodes: Nodes,
+    board: Arc<Board>,
+    /// It is taken before the inventory's writer.
+    log: Mutex<NodeLog>,
+    pub polls: Polls,
+}
+
 /// What a poll must know of the readings and commands that came before it.
 #[derive(Default)]
-pub(super) struct NodeLog {
+struct NodeLog {
     /// The term of the lease in which all nodes were last read.
     term: Option<u64>,
     /// When single nodes were read. A poll that began earlier knows less about them than the inventory does.
@@ -53,36 +71,98 @@ struct Unanswered {
 /// What Slurm says of a node, as the inventory would have it.
 type Reading = (Name, Info);
 
-impl SlurmBackend {
-    pub(super) async fn poll_nodes(self: Arc<Self>) {
-        loop {
-            let term = self.term().await;
-            let began = Instant::now();
+impl SlurmNodes {
+    pub fn new(slurm: Slurm, nodes: Nodes, board: Arc<Board>) -> Self {
+        Self {
+            slurm,
+            nodes,
+            board,
+            log: Mutex::default(),
+            polls: Polls::default(),
+        }
+    }
 
-            let outcome = self.read_all_nodes(began, term).await;
-            lock(&self.nodes_health).note("Slurm", began, &outcome);
-            self.rest(began, &self.poll_nodes_soon).await;
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.nodes.snapshot()
+    }
+
+    pub async fn run(&self, journal: &Journal, settings: &Settings) {
+        loop {
+            let term = await_term(journal).await;
+            let began = Instant::now();
+            let outcome = self.read_all(began, term).await;
+            lock(&self.polls.health).note("Slurm", began, &outcome);
+
+            // A node takes no job while another is completing on it, which mostly lasts only a moment.
+            let is_completing = self
+                .snapshot()
+                .nodes()
+                .any(|node| node.info.has_flag(flag::COMPLETING));
+            let interval = if is_completing {
+                short_interval(began, settings)
+            } else {
+                settings.poll_interval.0
+            };
+            self.polls.rest(began, interval, settings).await;
         }
     }
 
     /// An error if the nodes cannot be read.
-    pub(super) async fn has_read_nodes_in(&self, term: u64) -> Result<bool> {
-        let has_read = self.node_log.lock().await.term == Some(term);
-        match lock(&self.nodes_health).problem.clone() {
+    pub async fn were_read_in(&self, term: u64, journal: &Journal) -> Result<bool> {
+        let has_read = self.log.lock().await.term == Some(term);
+        match lock(&self.polls.health).problem.clone() {
             Some(problem) if !has_read => Err(Error::Unavailable(problem)),
-            _ => Ok(has_read || self.journal.require_term()? != term),
+            _ => Ok(has_read || journal.require_term()? != term),
         }
     }
 
-    async fn read_all_nodes(&self, began: Instant, term: u64) -> Result<()> {
-        let import = within(LONG_PATIENCE, self.slurm.nodes(None)).await?;
+    /// Slurm flags a node as reserved for a fence too, and for some seconds after it. Those flags are left out.
+    async fn import(&self, hostlist: Option<&str>) -> slurm::Result<Import> {
+        let mut import = self.slurm.nodes(hostlist).await?;
+        let is_flagged = |edit: &Edit| {
+            edit.flags
+                .iter()
+                .flat_map(|flags| flags.iter())
+                .any(|flag| flag == flag::RESERVED)
+        };
+        if !import.edits.iter().any(is_flagged) {
+            return Ok(import);
+        }
 
-        let mut log = self.node_log.lock().await;
+        let reservations = self.slurm.reservations().await?;
+        let of_site = reservations
+            .iter()
+            .filter(|one| !gate::is_own(one) && one.starts_at <= wikigate_host::now());
+        let reserved: HashSet<Name> = of_site.flat_map(|one| sorted_names(&one.nodes)).collect();
+        for row in import
+            .rows
+            .iter_mut()
+            .filter(|row| !reserved.contains(&row.name))
+        {
+            let mut edit = import.edits[row.edit as usize].clone();
+            if is_flagged(&edit) {
+                let others = edit
+                    .flags
+                    .iter()
+                    .flat_map(|flags| flags.iter())
+                    .filter(|flag| *flag != flag::RESERVED);
+                edit.flags = Flags::new(others.cloned()).ok();
+                row.edit = import.edits.len() as u32;
+                import.edits.push(edit);
+            }
+        }
+        Ok(import)
+    }
+
+    async fn read_all(&self, began: Instant, term: u64) -> Result<()> {
+        let import = self.import(None).await?;
+
+        let mut log = self.log.lock().await;
         log.read_at.retain(|_, at| *at >= began);
         self.credit_late_effects(&import, &mut log).await?;
 
         let newer: HashSet<Name> = log.read_at.keys().cloned().collect();
-        let site = self.conditions.load().site.clone();
+        let site = self.board.jobs().site.clone();
         let poll = self
             .nodes
             .publish(Cause::new(&Actor::Slurm, "poll"), move |planner| {
@@ -140,14 +220,14 @@ impl SlurmBackend {
     }
 
     /// Reads a few nodes again after a job command. If that fails, the next poll does it.
-    pub(super) async fn refresh_nodes(&self, names: Vec<Name>) {
+    pub async fn refresh(&self, names: Vec<Name>) {
         if names.is_empty() {
             return;
         }
 
         let refresh = async {
-            let mut log = self.node_log.lock().await;
-            self.reread_nodes(&names, Cause::new(&Actor::Slurm, "poll"), &mut log)
+            let mut log = self.log.lock().await;
+            self.reread(&names, Cause::new(&Actor::Slurm, "poll"), &mut log)
                 .await
         };
         match timeout(REFRESH_WITHIN, refresh).await {
@@ -158,15 +238,15 @@ impl SlurmBackend {
     }
 
     /// Has Slurm drain, down or resume nodes, and records the result under the operator's name.
-    pub(super) async fn pass_to_slurm(
+    pub async fn command(
         &self,
         cause: Cause,
         names: Vec<Name>,
         command: NodeCommand,
     ) -> Result<Outcome> {
         // Holding this keeps a poll from showing the change first, as Slurm's own doing.
-        let mut log = self.node_log.lock().await;
-        let before = self.read_nodes(&names).await?;
+        let mut log = self.log.lock().await;
+        let before = self.read(&names).await?;
         let infos: Vec<_> = before.iter().map(|(name, info)| (name, info)).collect();
         let effects = command.effects(&infos);
 
@@ -174,7 +254,7 @@ impl SlurmBackend {
         let sent = self.send(&command, &before, &effects).await;
         let outcome = match &sent {
             Ok(()) | Err(slurm::Error::Refused(_)) => {
-                self.reread_nodes(&names, cause.clone(), &mut log).await
+                self.reread(&names, cause.clone(), &mut log).await
             }
             Err(error) => Err(Error::Unavailable(format!(
                 "{error}; the command may still take effect"
@@ -234,34 +314,25 @@ impl SlurmBackend {
 
         for (reason, names) in by_reason {
             for names in names.chunks(NAMES_PER_COMMAND) {
-                within(
-                    SHORT_PATIENCE,
-                    self.slurm.set_nodes(&fold(names), verb, reason),
-                )
-                .await?;
+                self.slurm.set_nodes(&fold(names), verb, reason).await?;
             }
         }
         Ok(())
     }
 
-    async fn reread_nodes(
-        &self,
-        names: &[Name],
-        cause: Cause,
-        log: &mut NodeLog,
-    ) -> Result<Outcome> {
+    async fn reread(&self, names: &[Name], cause: Cause, log: &mut NodeLog) -> Result<Outcome> {
         let began = Instant::now();
-        let readings = self.read_nodes(names).await?;
+        let readings = self.read(names).await?;
 
         log.read_at
             .extend(names.iter().map(|name| (name.clone(), began)));
         self.publish_readings(cause, readings).await
     }
 
-    async fn read_nodes(&self, names: &[Name]) -> slurm::Result<Vec<Reading>> {
+    pub async fn read(&self, names: &[Name]) -> slurm::Result<Vec<Reading>> {
         let mut readings = Vec::with_capacity(names.len());
         for names in names.chunks(NAMES_PER_COMMAND) {
-            let import = within(SHORT_PATIENCE, self.slurm.nodes(Some(&fold(names)))).await?;
+            let import = self.import(Some(&fold(names))).await?;
             readings.extend(self.readings(&import, names));
         }
         Ok(readings)
@@ -270,7 +341,7 @@ impl SlurmBackend {
     /// What an import says of those of `names` that the inventory has.
     fn readings(&self, import: &Import, names: &[Name]) -> Vec<Reading> {
         let snapshot = self.nodes.snapshot();
-        let conditions = self.conditions.load();
+        let jobs = self.board.jobs();
 
         let mut readings = Vec::new();
         for row in import
@@ -280,11 +351,7 @@ impl SlurmBackend {
         {
             if let Some(node) = snapshot.get(&row.name) {
                 let mut info = Info::clone(&node.info);
-                apply(
-                    &import.edits[row.edit as usize],
-                    &conditions.site,
-                    &mut info,
-                );
+                apply(&import.edits[row.edit as usize], &jobs.site, &mut info);
                 readings.push((row.name.clone(), info));
             }
         }

@@ -4,20 +4,21 @@ use std::{os::unix::fs::PermissionsExt, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::timeout;
-use wikigate_core::job::{Memory, Phase, Site};
-use wikigate_slurm::{Config, RULES_VERSION, Slurm, Version};
 
-use super::{adopt::needs_adopting, managed_jobs, slurm_of, wiki};
+use super::{
+    findings::{Report, advise, say},
+    site_checks::check_slurm,
+    wiki,
+};
 use crate::{
-    cli::{Local, block_on, output},
+    cli::{Local, block_on},
     config::{Settings, reachable},
 };
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const SLURM_TIMEOUT: Duration = Duration::from_secs(300);
 const SMALL_KEY: u32 = 1 << 20;
 
-/// Run it as the user that runs the gateway. To test the hold rule, it offers each partition a job that could not start
-/// for a year, and cancels any that Slurm takes.
+/// Run it as the user that runs the gateway. It changes nothing, and submits no job.
 #[derive(clap::Args)]
 pub struct Doctor {
     /// The gateway runs with --queue, so there is no Slurm to check
@@ -38,7 +39,7 @@ impl Doctor {
         // The built-in queue needs no Slurm.
         if !settings.queue {
             let checking = async {
-                timeout(PATIENCE, check_slurm(&settings, &mut report))
+                timeout(SLURM_TIMEOUT, check_slurm(&settings, &mut report))
                     .await
                     .context("Slurm does not answer")?
             };
@@ -50,40 +51,6 @@ impl Doctor {
         ensure!(report.faults == 0, "{} of the checks failed", report.faults);
         Ok(())
     }
-}
-
-/// Prints findings as they come, and counts the faults.
-#[derive(Default)]
-struct Report {
-    faults: usize,
-}
-
-impl Report {
-    fn require(&mut self, holds: bool, good: &str, fix: &str) {
-        if holds {
-            say("ok", good)
-        } else {
-            self.fail(fix)
-        }
-    }
-
-    fn fail(&mut self, fix: &str) {
-        self.faults += 1;
-        say("FAIL", fix);
-    }
-}
-
-fn advise(holds: bool, good: &str, advice: &str) {
-    if holds {
-        say("ok", good)
-    } else {
-        say("warn", advice)
-    }
-}
-
-fn say(mark: &str, text: &str) {
-    // If nobody reads the findings, the exit status still tells the result.
-    let _ = output::line(format!("{mark:5} {}", output::printable(text)));
 }
 
 fn check_gateway(settings: &Settings, report: &mut Report) -> Result<()> {
@@ -141,197 +108,4 @@ fn check_secrets(settings: &Settings, report: &mut Report) -> Result<()> {
         );
     }
     Ok(())
-}
-
-async fn check_slurm(settings: &Settings, report: &mut Report) -> Result<()> {
-    let slurm = slurm_of(settings);
-    let version = slurm
-        .version()
-        .await
-        .context("put Slurm's commands on PATH, or set slurm_bin and slurm_conf")?;
-    let fix = format!("Slurm is {version}; 22.05 or later is needed");
-    report.require(
-        version.is_at_least(22, 5),
-        &format!("Slurm is {version}"),
-        &fix,
-    );
-
-    let config = slurm
-        .config()
-        .await
-        .context("start slurmctld, or set slurm_conf")?;
-    let site = slurm.site(&config).await?;
-    let nodes = slurm.nodes(None).await?.rows.len();
-    let json_needs = if (version.year, version.month) == (23, 2) {
-        "Slurm 23.02 prints jobs as JSON only with a running slurmdbd"
-    } else {
-        "Slurm must be built with JSON support"
-    };
-    let jobs = managed_jobs(&slurm, settings).await.context(json_needs)?;
-    say(
-        "ok",
-        &format!(
-            "Slurm lists {}, and {} jobs for the scheduler",
-            output::nodes(nodes),
-            jobs.len()
-        ),
-    );
-
-    check_user(&config, report);
-    check_settings(&config, version, &site);
-    check_hold_rule(&slurm, &config, &site, settings, report).await;
-
-    let waiting = jobs
-        .iter()
-        .filter(|known| known.job.phase == Phase::Pending);
-    let unadopted = waiting
-        .clone()
-        .filter(|known| needs_adopting(known))
-        .count();
-    let advice = format!(
-        "{unadopted} jobs are older than the hold rule, and may be held by their owners: see `wikigate adopt --dry-run`"
-    );
-    advise(
-        unadopted == 0,
-        "every waiting job is kept for the scheduler",
-        &advice,
-    );
-    let stuck = waiting.filter(|known| known.needs_reservation).count();
-    if stuck > 0 {
-        say(
-            "warn",
-            &format!(
-                "{stuck} jobs name a reservation of Slurm's, which needs a partition in exclude_partitions"
-            ),
-        );
-    }
-
-    let named = [
-        &settings.exclude_partitions,
-        &settings.hide_partition_jobs,
-        &settings.hide_partition_nodes,
-    ];
-    for name in named.into_iter().flatten() {
-        let fix = format!("the settings name {name}, which is not a partition");
-        report.require(
-            site.partitions.contains_key(name),
-            &format!("the partition {name} exists"),
-            &fix,
-        );
-    }
-    Ok(())
-}
-
-fn check_user(config: &Config, report: &mut Report) {
-    let uid = rustix::process::geteuid().as_raw();
-    let slurm_user = config.get("SlurmUser");
-
-    report.require(
-        uid == 0 || slurm_user.ends_with(&format!("({uid})")),
-        "this user may start and hold jobs",
-        &format!("uid {uid} may not start other users' jobs: run the gateway as root or as SlurmUser, {slurm_user}"),
-    );
-}
-
-/// The settings of slurm.conf that make a working site slow or wasteful.
-fn check_settings(config: &Config, version: Version, site: &Site) {
-    advise(
-        config.lists("SchedulerParameters", "batch_sched_delay=0"),
-        "Slurm starts a released job within a second",
-        "each start takes about 3 s: add batch_sched_delay=0 to SchedulerParameters",
-    );
-
-    let depth = config.items("SchedulerParameters").find_map(|item| {
-        item.strip_prefix("default_queue_depth=")?
-            .parse::<u32>()
-            .ok()
-    });
-    advise(
-        depth >= Some(1000),
-        "Slurm starts many released jobs in one pass",
-        "Slurm starts only 100 jobs in a pass: add default_queue_depth=5000 to SchedulerParameters",
-    );
-
-    let is_first_come = config.get("SchedulerType").ends_with("builtin")
-        && config.get("PriorityType").ends_with("basic");
-    if is_first_come && !version.is_at_least(24, 11) {
-        say(
-            "warn",
-            "Slurm ignores the scheduler's order of starts: set SchedulerType=sched/backfill",
-        );
-    }
-
-    let saves_power = !matches!(config.get("ResumeProgram"), "" | "(null)");
-    if saves_power && !version.is_at_least(23, 2) && !config.lists("PrivateData", "cloud") {
-        say(
-            "warn",
-            "Slurm hides cloud nodes that are powered down, so none gets a job: add cloud to PrivateData",
-        );
-    }
-
-    for (name, partition) in &site.partitions {
-        if partition.counts_memory && partition.default_memory == Memory::WholeNode {
-            say(
-                "warn",
-                &format!(
-                    "in {name}, a job without --mem takes all of a node's memory: set DefMemPerCPU"
-                ),
-            );
-        }
-    }
-}
-
-async fn check_hold_rule(
-    slurm: &Slurm,
-    config: &Config,
-    site: &Site,
-    settings: &Settings,
-    report: &mut Report,
-) {
-    if !config.has_lua() {
-        return report.fail("Slurm starts jobs by itself: copy deploy/slurm/job_submit.lua beside slurm.conf, set JobSubmitPlugins=lua, and restart slurmctld");
-    }
-
-    let mut versions = Vec::new();
-    for name in site.partitions.keys() {
-        let verdict = match slurm.try_rules(name).await {
-            Ok(verdict) => verdict,
-            Err(error) => {
-                report.fail(&format!("the hold rule of {name} could not be checked, so job_submit.lua is missing or out of date: {error}"));
-                continue;
-            }
-        };
-        versions.extend(verdict.is_kept.then_some(verdict.version));
-
-        if settings.exclude_partitions.contains(name) {
-            let fix = format!(
-                "jobs in {name} are held and never started: add it to EXEMPT in job_submit.lua, or take it out of exclude_partitions"
-            );
-            report.require(
-                !verdict.is_kept,
-                &format!("Slurm schedules {name} itself"),
-                &fix,
-            );
-        } else {
-            let fix = format!(
-                "jobs in {name} get past the scheduler: take it out of EXEMPT in job_submit.lua, or add it to exclude_partitions"
-            );
-            report.require(
-                verdict.is_kept,
-                &format!("jobs in {name} wait for the scheduler"),
-                &fix,
-            );
-        }
-    }
-
-    if let Some(version) = versions.into_iter().min() {
-        let fix = format!(
-            "job_submit.lua is out of date: install version {RULES_VERSION}, which comes with this release"
-        );
-        report.require(
-            version >= Some(RULES_VERSION),
-            "job_submit.lua is up to date",
-            &fix,
-        );
-    }
 }

@@ -8,7 +8,7 @@ use wikigate_core::{
 };
 use wikigate_host::random_hex;
 use wikigate_slurm::{
-    self as slurm, Slurm, SlurmJob,
+    self as slurm, Change, Slurm, SlurmJob, gate,
     start::{Record, Stage},
 };
 
@@ -21,8 +21,8 @@ use crate::{
 };
 
 /// First stop every gateway that runs with --slurm, and take job_submit.lua's rules out. Then run this with the gateway's
-/// settings. Each job gets the request that its owner gave it and is released, unless its owner or an administrator holds
-/// it. The nodes stay in the inventory, and become the operators' again.
+/// settings. Each job gets the request that its owner gave it and loses the gate's licence, and the gate's reservation is
+/// deleted. Holds stay as they are. The nodes stay in the inventory, and become the operators' again.
 #[derive(clap::Args)]
 pub struct HandBack {
     /// Say what would be done, and change nothing
@@ -47,20 +47,20 @@ impl HandBack {
             return progress.finish("handed back");
         }
 
-        require_rules_gone(&slurm, &settings).await?;
+        require_rules_gone(&slurm).await?;
         let store = open_store(&settings)
             .await
             .context("stop the gateway first")?;
         require_no_follower(&store, &settings).await?;
 
         let records = store.starts().await?.into_iter().collect();
-        hold_tied_jobs(&slurm, &settings, &records).await?;
+        gate_pinned_jobs(&slurm, &settings, &records).await?;
 
-        // From here on, nobody else starts a job that is held.
         let jobs = managed_jobs(&slurm, &settings).await?;
         hand_jobs_back(&slurm, &jobs, &records, &mut progress).await?;
         if progress.failed == 0 {
             forget_starts(&store, &records).await?;
+            delete_reservations(&slurm).await?;
         }
 
         // The services are opened as those of a gateway that does not follow Slurm, and that nobody can reach.
@@ -78,21 +78,38 @@ impl HandBack {
     }
 }
 
-/// A gateway that stopped during a start may have left a job tied to its nodes and not held. Its
-/// fields can be put back only while it is held.
-async fn hold_tied_jobs(
+/// A gateway that stopped during a start may have left a job pinned to its nodes and past the gate. Its fields can be put
+/// back only while it cannot start.
+async fn gate_pinned_jobs(
     slurm: &Slurm,
     settings: &Settings,
     records: &HashMap<JobId, Record>,
 ) -> Result<()> {
     for known in managed_jobs(slurm, settings).await? {
-        let record = records.get(&known.job.id);
-        let is_tied = record
-            .is_some_and(|record| record.is_of(&known.job) && record.stage != Stage::Restored);
-
-        if is_tied && known.job.phase == Phase::Pending && !known.is_held {
-            slurm.hold_for_scheduler(&[known.job.id]).await?;
+        if is_pinned(&known, records) && !known.is_gated {
+            slurm
+                .update(known.job.id, &[gate::closing_field(&known.own_licences)])
+                .await?;
         }
+    }
+    Ok(())
+}
+
+fn record_of<'a>(known: &SlurmJob, records: &'a HashMap<JobId, Record>) -> Option<&'a Record> {
+    records
+        .get(&known.job.id)
+        .filter(|record| record.is_of(&known.job))
+}
+
+fn is_pinned(known: &SlurmJob, records: &HashMap<JobId, Record>) -> bool {
+    let is_changed =
+        record_of(known, records).is_some_and(|record| record.stage != Stage::Restored);
+    is_changed && known.job.phase == Phase::Pending
+}
+
+async fn delete_reservations(slurm: &Slurm) -> Result<()> {
+    for reservation in slurm.reservations().await?.into_iter().filter(gate::is_own) {
+        slurm.delete_reservation(&reservation.name).await?;
     }
     Ok(())
 }
@@ -114,28 +131,11 @@ async fn open_store(settings: &Settings) -> Result<Store> {
     .await?)
 }
 
-async fn require_rules_gone(slurm: &Slurm, settings: &Settings) -> Result<()> {
-    let config = slurm.config().await?;
-    if !config.has_lua() {
-        return Ok(());
-    }
-
-    let site = slurm.site(&config).await?;
-    for name in site
-        .partitions
-        .keys()
-        .filter(|name| !settings.exclude_partitions.contains(name))
-    {
-        let is_kept = match slurm.try_rules(name).await {
-            // The rules would have answered before Slurm could refuse the trial job.
-            Err(slurm::Error::Refused(_)) => false,
-            verdict => verdict?.is_kept,
-        };
-        ensure!(
-            !is_kept,
-            "new jobs in {name} are still held for the scheduler: take wikigate's rules out of job_submit.lua"
-        );
-    }
+async fn require_rules_gone(slurm: &Slurm) -> Result<()> {
+    ensure!(
+        slurm.rules(None).await?.is_none(),
+        "new jobs are still kept for the scheduler: take wikigate's rules out of job_submit.lua"
+    );
     Ok(())
 }
 
@@ -163,26 +163,21 @@ async fn hand_jobs_back(
     records: &HashMap<JobId, Record>,
     progress: &mut Progress,
 ) -> Result<()> {
-    for known in jobs
-        .iter()
-        .filter(|known| known.is_held || known.is_adopted())
-    {
+    let has_traces = |known: &&SlurmJob| {
+        known.is_gated || known.has_note() || record_of(known, records).is_some()
+    };
+    for known in jobs.iter().filter(has_traces) {
         let what = match known.job.phase {
-            _ if known.owner_holds() => "stays held by its owner",
-            _ if known.is_parked() => "keeps its hold",
+            Phase::Pending if known.is_held => "keeps its hold",
             Phase::Pending => "waits for Slurm",
+            Phase::Suspended => {
+                "is suspended, and Slurm lets it keep the gate's licence until it is resumed"
+            }
             _ => "runs on",
         };
-        let is_for_scheduler =
-            known.is_adopted() || known.owner_holds() || records.contains_key(&known.job.id);
-        if is_for_scheduler {
-            let record = records
-                .get(&known.job.id)
-                .filter(|record| record.is_of(&known.job));
-            progress
-                .job(known, what, hand_job_back(slurm, known, record))
-                .await?;
-        }
+        progress
+            .job(known, what, hand_job_back(slurm, known, records))
+            .await?;
     }
     Ok(())
 }
@@ -190,21 +185,30 @@ async fn hand_jobs_back(
 async fn hand_job_back(
     slurm: &Slurm,
     known: &SlurmJob,
-    record: Option<&Record>,
+    records: &HashMap<JobId, Record>,
 ) -> slurm::Result<()> {
     let id = known.job.id;
-    let is_tied = |record: &&Record| {
-        record.stage != Stage::Restored && known.job.phase == Phase::Pending && known.is_held
-    };
-    if let Some(record) = record.filter(is_tied) {
+    let record = record_of(known, records);
+    if let Some(record) = record.filter(|_| is_pinned(known, records) && known.is_gated) {
         slurm
             .update(id, &record.restoring_fields(known.job.restarts))
             .await?;
     }
 
-    // An owner's hold is a user's hold in Slurm too, which the owner can release once the mark is gone.
-    if known.is_held && !known.owner_holds() && !known.is_parked() {
-        slurm.release(&[id]).await?;
+    // A start sets the job's priority by hand, and a release lets Slurm work it out again.
+    if record.is_some() && !known.is_held {
+        slurm.change(id, Change::Release).await?;
     }
-    slurm.remove_marks(known).await
+
+    let mut fields = Vec::new();
+    if known.is_gated && matches!(known.job.phase, Phase::Pending | Phase::Running) {
+        fields.push(gate::opening_field(&known.own_licences));
+    }
+    if known.has_note() && !known.has_old_mark() {
+        fields.push(format!("AdminComment={}", known.site_comment()));
+    }
+    if fields.is_empty() {
+        return Ok(());
+    }
+    slurm.update(id, &fields).await
 }

@@ -2,8 +2,10 @@
 
 mod adopt;
 mod doctor;
+mod findings;
 mod hand_back;
 mod keygen;
+mod site_checks;
 mod wiki;
 
 use anyhow::{Context, Result};
@@ -15,7 +17,7 @@ use crate::config::Settings;
 pub(super) enum Command {
     /// Send one request to the Wiki socket
     Wiki(wiki::Wiki),
-    /// Check Slurm, the hold rule, the key and permissions
+    /// Check Slurm, the gate, the key and permissions
     Doctor(doctor::Doctor),
     /// Take the jobs that Slurm already has over for the scheduler
     Adopt(adopt::Adopt),
@@ -38,7 +40,7 @@ impl Command {
 }
 
 fn slurm_of(settings: &Settings) -> Slurm {
-    Slurm::new(settings.slurm_bin.clone(), settings.slurm_conf.clone())
+    Slurm::installed(settings.slurm_bin.clone(), settings.slurm_conf.clone())
 }
 
 /// The jobs that have not ended, in the partitions that the scheduler manages.

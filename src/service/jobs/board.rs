@@ -1,13 +1,12 @@
-//! The published jobs, and who is acting on which.
+//! The published jobs. Only the back end changes them.
 
 use std::{
     borrow::BorrowMut,
     sync::{Arc, Mutex},
-    time::Instant,
 };
 
 use foldhash::{HashMap, HashSet};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use wikigate_core::job::{
     FailedStart, Hold, Job, JobId, JobList, Licence, Omission, Phase, Reservation, Site,
 };
@@ -27,7 +26,6 @@ pub struct News {
 #[derive(Default)]
 pub struct Board {
     state: Mutex<State>,
-    freed: Notify,
     news: watch::Sender<News>,
     pub(super) counts: Counts,
 }
@@ -37,16 +35,7 @@ struct State {
     jobs: Arc<JobList>,
     /// The term of the lease in which the jobs were published.
     term: Option<u64>,
-    claimed: HashSet<JobId>,
-    /// When each job's last claim ended. A list that was read earlier knows less about the job than the board does.
-    unclaimed_at: HashMap<JobId, Instant>,
     failed_starts: HashMap<JobId, FailedStart>,
-}
-
-/// The sole right to act on a job.
-pub struct Claim<'a> {
-    board: &'a Board,
-    pub id: JobId,
 }
 
 impl Board {
@@ -108,6 +97,11 @@ impl Board {
         self.note_failed_start(id, reason);
     }
 
+    /// Counts a job that the back end has started without the scheduler.
+    pub fn note_unscheduled_start(&self) {
+        self.counts.unscheduled_starts.inc();
+    }
+
     pub(super) fn note_failed_start(&self, id: JobId, reason: String) {
         let mut state = lock(&self.state);
         let Some(mut job) = state.jobs.all.get(&id).cloned() else {
@@ -122,17 +116,6 @@ impl Board {
         };
         state.failed_starts.insert(id, failed);
         state.publish(&mut job);
-    }
-
-    /// Publishes a list that is true as of `read_at`, but for the jobs that have been claimed since.
-    pub fn publish_reading(&self, mut jobs: Vec<Job>, read_at: Instant, term: u64) {
-        {
-            let mut state = lock(&self.state);
-            state.unclaimed_at.retain(|_, at| *at >= read_at);
-            let claimed = state.claimed.iter().chain(state.unclaimed_at.keys());
-            jobs.extend(claimed.filter_map(|id| Some(Job::clone(state.jobs.all.get(id)?))));
-        }
-        self.publish_all(jobs.into_iter().map(Arc::new), term);
     }
 
     /// Publishes what decides where and when jobs can run. A back end that never calls this has the default [`Site`].
@@ -157,34 +140,6 @@ impl Board {
         jobs.reservations = reservations;
         jobs.licences = licences;
         self.announce(false, has_partition_news && is_published);
-    }
-
-    /// Waits until no other command has the job. The job need not exist.
-    pub async fn claim(&self, id: JobId) -> Claim<'_> {
-        loop {
-            let freed = self.freed.notified();
-            if let Some(claim) = self.try_claim(id) {
-                return claim;
-            }
-            freed.await;
-        }
-    }
-
-    pub fn try_claim(&self, id: JobId) -> Option<Claim<'_>> {
-        let was_free = lock(&self.state).claimed.insert(id);
-        was_free.then(|| Claim { board: self, id })
-    }
-
-    /// A claim for acting on what was read at `read_at`. `None` if the job has been claimed since.
-    pub fn claim_as_of(&self, id: JobId, read_at: Instant) -> Option<Claim<'_>> {
-        let mut state = lock(&self.state);
-        let is_outdated = state.unclaimed_at.get(&id).is_some_and(|at| *at >= read_at);
-        if is_outdated {
-            return None;
-        }
-
-        let was_free = state.claimed.insert(id);
-        was_free.then(|| Claim { board: self, id })
     }
 
     pub fn is_published_in(&self, term: u64) -> bool {
@@ -283,29 +238,6 @@ impl State {
                 jobs.changed_at = now();
             }
         }
-    }
-}
-
-impl Claim<'_> {
-    /// The job as it is published.
-    pub fn job(&self) -> Option<Arc<Job>> {
-        self.board.job(self.id)
-    }
-
-    /// Publishes the job as it now is, which may add it to the list.
-    pub fn publish(&self, job: Job) -> Arc<Job> {
-        let mut job = Arc::new(job);
-        self.board.publish([&mut job], &[]);
-        job
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        let mut state = lock(&self.board.state);
-        state.claimed.remove(&self.id);
-        state.unclaimed_at.insert(self.id, Instant::now());
-        self.board.freed.notify_waiters();
     }
 }
 

@@ -1,4 +1,4 @@
-//! Job commands: one at a time on a job, each within a deadline, and each in the history.
+//! Job commands: each within a deadline, and each in the history.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use tracing::Instrument;
 use wikigate_core::{
     actor::Actor,
     hostlist::Hostlist,
-    job::{Command, Forecast, Job, JobId, Phase},
+    job::{Command, Forecast, Hold, Job, JobId, Phase},
     time::UnixSeconds,
 };
 
@@ -20,7 +20,7 @@ const ANSWER_WITHIN: Duration = Duration::from_millis(7800);
 const ACT_WITHIN: Duration = Duration::from_millis(7400);
 
 impl Jobs {
-    /// Runs a command, after any other on the same job, and records it. On success the published jobs show its effect.
+    /// Runs a command, and records it. On success the published jobs show its effect.
     pub async fn command(
         self: &Arc<Self>,
         actor: Actor,
@@ -106,7 +106,12 @@ impl Jobs {
         let done = done.unwrap_or_else(|_| Err(too_late()));
 
         if let Err(error) = &done {
-            tracing::warn!("the command failed: {error}");
+            // A scheduler finds out by trying which jobs a limit has room for.
+            if matches!(error, JobError::Held(_, Hold::Limit(_))) {
+                tracing::debug!("the command failed: {error}");
+            } else {
+                tracing::warn!("the command failed: {error}");
+            }
             if matches!(command, Command::Start { .. }) && !order.is_recorded {
                 self.note_refused_start(&order, error);
             }

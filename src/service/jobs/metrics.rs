@@ -21,6 +21,7 @@ type Label = [(&'static str, &'static str); 1];
 pub(super) struct Counts {
     pub since: Instant,
     pub starts: Counter,
+    pub unscheduled_starts: Counter,
     refused: Family<Label, Counter>,
     undone: Family<Label, Counter>,
     left_out: Family<Label, Gauge>,
@@ -33,6 +34,7 @@ impl Default for Counts {
         let counts = Self {
             since: Instant::now(),
             starts: Counter::default(),
+            unscheduled_starts: Counter::default(),
             refused: Family::default(),
             undone: Family::default(),
             left_out: Family::default(),
@@ -94,6 +96,11 @@ impl Jobs {
             "job_starts",
             "Starts after which the job ran",
             counts.starts.clone(),
+        );
+        registry.register(
+            "job_starts_unscheduled",
+            "Jobs that Slurm started without the scheduler",
+            counts.unscheduled_starts.clone(),
         );
         registry.register(
             "job_starts_refused",

@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use backend::{Backend, Handles, Journal, Nodes, Order};
-pub use board::*;
+pub use board::{Board, News};
 pub use error::JobError;
 pub use schedulers::{CLI_AUTH, Client, Scheduler, Schedulers};
 use tokio::sync::watch;

@@ -72,7 +72,7 @@ fn a_signal_and_a_message_reach_the_job_and_its_exit_code_comes_back() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_pending_job_is_modified_and_stays_held() {
+fn a_pending_job_is_modified_and_goes_on_waiting() {
     let site = Site::start();
     let id = site.submit(&["--ntasks=2"]);
     let other = site.submit(&[]);
@@ -80,8 +80,8 @@ fn a_pending_job_is_modified_and_stays_held() {
     modify("TIMELIMIT=7 PARTITION=short JOBNAME='a b' COMMENT='x Priority=9' RFEATURES=ib NODES=2");
     assert_has(site.record(&id), "WCLIMIT=420;TASKS=2;NODES=2;");
     assert_eq!(
-        site.slurm.show(&id, "%l|%P|%j|%k|%f|%Q"),
-        "7:00|short|a b|x Priority=9|ib|0"
+        site.slurm.show(&id, "%l|%P|%j|%k|%f"),
+        "7:00|short|a b|x Priority=9|ib"
     );
 
     modify("HOSTLIST=n1:n2");

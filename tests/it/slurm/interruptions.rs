@@ -29,11 +29,10 @@ fn with_tripwire() -> Site {
 fn a_gateway_killed_between_any_two_steps_finishes_or_undoes_the_start() {
     let mut site = with_tripwire();
     for (step, runs) in [
-        ("before update", false),
-        ("after update", false),
-        ("after release", true),
-        ("before uhold", true),
-        ("after uhold", true),
+        ("before start", false),
+        ("after start", true),
+        ("before gate", true),
+        ("after gate", true),
     ] {
         let id = site.submit(&["--ntasks=2"]);
         site.gateway.setup.write("tripwire", step);
@@ -43,7 +42,7 @@ fn a_gateway_killed_between_any_two_steps_finishes_or_undoes_the_start() {
             &format!("CMD=STARTJOB ARG={id} TASKLIST=n1:n2"),
         );
         assert!(
-            answer.is_err() || step.ends_with("uhold"),
+            answer.is_err() || step.ends_with("gate"),
             "{step}: {answer:?}"
         );
         wait_until("the gateway's end", || site.gateway.process.has_ended());
@@ -51,42 +50,44 @@ fn a_gateway_killed_between_any_two_steps_finishes_or_undoes_the_start() {
             !runs || site.slurm.show(&id, "%T") == "RUNNING"
         });
         site.gateway.restart();
-        let entry = wait_for("the recovery", || {
-            site.gateway
-                .history(&format!("job={id}&actor=(gateway)"))
-                .pop()
-        });
-        assert_eq!(
-            entry["action"],
-            if runs { "finish-start" } else { "undo-start" },
-            "{step}"
-        );
-        if runs {
+
+        // The gateway gates a running job only after it has stored the start's end.
+        if !step.ends_with("gate") {
+            let entry = wait_for("the recovery", || {
+                site.gateway
+                    .history(&format!("job={id}&actor=(gateway)"))
+                    .pop()
+            });
             assert_eq!(
-                site.slurm.show(&id, "%T %Q %N"),
-                "RUNNING 0 n[1-2]",
+                entry["action"],
+                if runs { "finish-start" } else { "undo-start" },
                 "{step}"
             );
+        }
+        site.await_gated(&id);
+        if runs {
+            assert_eq!(site.slurm.show(&id, "%T %N"), "RUNNING n[1-2]", "{step}");
         } else {
-            assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0", "{step}");
+            assert_eq!(site.at_gate(&id), "PENDING wikigate", "{step}");
             site.run_on(&id, "n3:n3");
+            site.await_gated(&id);
         }
     }
 }
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_release_that_timed_out_is_not_taken_for_a_failure() {
+fn a_start_that_timed_out_is_not_taken_for_a_failure() {
     let site = with_tripwire();
     let id = site.submit(&[]);
-    site.gateway.setup.write("tripwire", "stall release");
+    site.gateway.setup.write("tripwire", "stall start");
     site.refuse(
         &format!("STARTJOB ARG={id} TASKLIST=n2"),
         -730,
         "no reply in time",
     );
     assert_has(site.await_record(&id, "STATE=Running"), "TASKLIST=n2;");
-    wait_until("the hold", || site.slurm.show(&id, "%Q") == "0");
+    site.await_gated(&id);
 }
 
 #[test]
@@ -155,26 +156,9 @@ fn a_standby_takes_over_from_a_replica_killed_during_starts_and_no_job_starts_tw
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_job_that_is_moved_between_the_steps_of_its_start_is_stopped() {
-    let site = with_tripwire();
-    let id = site.submit(&[]);
-    site.gateway.setup.write("tripwire", "move release");
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
-
-    let entry = wait_for("the undoing", || {
-        site.gateway.history("action=undo-start").pop()
-    });
-    assert_has(entry["error"].as_str().unwrap(), "was moved to n4");
-    assert!(!site.await_record(&id, "STATE=Idle").contains("HOSTLIST"));
-
-    site.order(&format!("STARTJOB ARG={id} TASKLIST=n1"));
-}
-
-#[test]
-#[ignore = "needs Slurm"]
 fn a_drain_that_slurm_does_not_answer_keeps_its_author() {
     let site = with_tripwire();
-    site.gateway.setup.write("tripwire", "stall update");
+    site.gateway.setup.write("tripwire", "stall nodes");
 
     site.gateway
         .drain("n1", "fan")

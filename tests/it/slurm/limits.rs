@@ -5,8 +5,8 @@ use crate::support::{Setup, assert_has, slurm::Slurm, wait_until};
 
 #[test]
 #[ignore = "needs Slurm and slurmdbd"]
-fn jobs_beyond_an_associations_limit_a_qos_limit_or_the_licences_are_never_offered() {
-    let slurm = Slurm::with_accounting("Licenses=solver:1");
+fn the_scheduler_chooses_which_job_runs_under_an_associations_limit_a_qos_limit_or_a_licence() {
+    let slurm = Slurm::with_accounting("Licenses=solver:1,wikigate:1");
     slurm.sacctmgr("add qos small set MaxTRESPU=cpu=3");
     slurm.sacctmgr("add account chemistry");
     slurm.sacctmgr("add user nobody account=chemistry MaxJobs=1");
@@ -24,12 +24,12 @@ fn jobs_beyond_an_associations_limit_a_qos_limit_or_the_licences_are_never_offer
         (&["--licenses=solver"], "Licenses"),
     ] {
         let tasks = if options.len() == 1 { "n1" } else { "n1*2" };
-        let first = site.submit(options);
         let second = site.submit(options);
-        site.await_reason(&second, reason);
-        assert_has(site.record(&second), "STATE=Hold;");
+        let first = site.submit(options);
+        assert_has(site.record(&second), "STATE=Idle;");
 
         site.run_on(&first, tasks);
+        site.await_reason(&second, reason);
         site.refuse(
             &format!("STARTJOB ARG={second} TASKLIST={tasks}"),
             -700,
@@ -43,6 +43,20 @@ fn jobs_beyond_an_associations_limit_a_qos_limit_or_the_licences_are_never_offer
         site.order(&format!("CANCELJOB ARG={second} TYPE=ADMIN"));
     }
     assert_eq!(site.gateway.history("action=undo-start").len(), 0);
+
+    // Slurm waives its limits on nodes for a job that the gateway has pinned.
+    site.slurm
+        .sacctmgr("modify account physics set GrpTRES=node=1");
+    let wide = site.submit(&["--nodes=2"]);
+    site.await_reason(&wide, "Limit");
+    site.running(&[], "n1");
+    let id = site.submit(&[]);
+    site.refuse(
+        &format!("STARTJOB ARG={id} TASKLIST=n2"),
+        -700,
+        "would pass a limit",
+    );
+    site.run_on(&id, "n1");
 
     // Root has an association here, so the trial is made as a user would be who has none.
     site.slurm.sacctmgr("modify user root set MaxSubmitJobs=0");
@@ -74,28 +88,4 @@ fn a_job_is_kept_off_the_nodes_that_are_reserved_before_it_would_end() {
 
     site.slurm.scontrol(&["delete", "ReservationName=soon"]);
     site.await_record(&wide, "STATE=Idle");
-}
-
-#[test]
-#[ignore = "needs Slurm"]
-fn a_chain_of_jobs_advances_without_waiting_for_slurm_to_look_at_it() {
-    let site = Site::start();
-    let mut chain = vec![site.submit(&["--wrap=true"])];
-    for link in 0..2 {
-        let next = site.submit(&[
-            "--wrap=true",
-            &format!("--dependency=afterok:{}", chain[link]),
-        ]);
-        chain.push(next);
-    }
-
-    // Slurm looks at held jobs once a minute, so at most one link can be its doing.
-    let mut offered_before_slurm_looked = 0;
-    for id in &chain {
-        site.await_record(id, "STATE=Idle");
-        offered_before_slurm_looked +=
-            usize::from(site.slurm.show(id, "%E").contains("unfulfilled"));
-        site.run_on(id, "n1");
-    }
-    assert!(offered_before_slurm_looked >= 1);
 }

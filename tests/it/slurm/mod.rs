@@ -1,8 +1,9 @@
 //! A scheduler's commands on the socket, with a real Slurm behind the gateway.
 
+mod accounts;
 mod commands;
 mod following;
-mod holds;
+mod gate;
 mod interruptions;
 mod limits;
 mod model;
@@ -97,7 +98,11 @@ impl Site {
         let reply = self.gateway.ask("CMD=GETJOBS ARG=0:ALL");
         let records = reply.split('#').skip(1).filter(|record| !record.is_empty());
         records
-            .map(|record| record.split(';').next().unwrap().replace(":STATE=", " "))
+            .map(|record| {
+                let id = record.split(':').next().unwrap();
+                let state = record.rsplit("STATE=").next().unwrap();
+                format!("{id} {}", state.split(';').next().unwrap())
+            })
             .collect()
     }
 
@@ -119,6 +124,18 @@ impl Site {
         wait_until(&format!("{part} in the reason of job {id}"), || {
             self.reason(id).contains(part)
         });
+    }
+
+    /// A job's state, licences and required nodes in Slurm.
+    fn at_gate(&self, id: &str) -> String {
+        self.slurm
+            .show(id, "%T %W %n")
+            .replace("wikigate:1", "wikigate")
+    }
+
+    #[track_caller]
+    fn await_gated(&self, id: &str) {
+        wait_until("the gate", || self.at_gate(id).contains(" wikigate"));
     }
 
     /// Lets Slurm's own scheduler have a turn: it starts a job that is queued after all the others.

@@ -11,14 +11,14 @@ use super::Site;
 use crate::{
     faults::rounds,
     support::{
-        Setup,
+        Setup, run,
         slurm::{NODES, Slurm},
         wait_until,
         wiki::field,
     },
 };
 
-const REQUESTS_PER_SITE: usize = 8;
+const REQUESTS_PER_SITE: usize = 10;
 
 const MACHINES: [&str; 4] = [
     "Sockets=1 CoresPerSocket=4 ThreadsPerCore=1",
@@ -26,8 +26,8 @@ const MACHINES: [&str; 4] = [
     "Sockets=2 CoresPerSocket=3 ThreadsPerCore=1",
     "Sockets=1 CoresPerSocket=4 ThreadsPerCore=2 CoreSpecCount=1 MemSpecLimit=200",
 ];
-/// `CR_Socket` is left out, since there Slurm takes more sockets than a job needs whenever they are free.
-const SELECTIONS: [&str; 5] = [
+const SELECTIONS: [&str; 6] = [
+    "CR_Socket_Memory",
     "CR_Core_Memory",
     "CR_Core_Memory",
     "CR_CPU_Memory",
@@ -100,7 +100,7 @@ fn a_job_that_starts_as_it_was_offered_takes_what_was_foreseen() {
     let mut inexact = Vec::new();
     let mut faults = Vec::new();
 
-    for seed in 0..(rounds() / 5).max(3) as u8 {
+    for seed in 0..(rounds() / 5).max(4) as u8 {
         let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
         let mut runner = TestRunner::new_with_rng(ProptestConfig::default(), rng);
         let mut draw = |choices: &[&'static str]| {
@@ -110,19 +110,50 @@ fn a_job_that_starts_as_it_was_offered_takes_what_was_foreseen() {
                 .current()
         };
 
-        let settings = [&MACHINES[..], &SELECTIONS, &MEMORY_RULES, &PARTITION_RULES].map(&mut draw);
+        // Even a short run has sockets, and a partition with a limit on each node.
+        let mut settings =
+            [&MACHINES[..], &SELECTIONS, &MEMORY_RULES, &PARTITION_RULES].map(&mut draw);
+        match seed {
+            0 => settings[..2].copy_from_slice(&[MACHINES[2], SELECTIONS[0]]),
+            1 => settings[3] = "MaxCPUsPerNode=3",
+            _ => {}
+        }
+
         let site = start_site(settings);
+        let empty = free_for_maui(&site);
+        let mut running: Vec<String> = Vec::new();
         for _ in 0..REQUESTS_PER_SITE {
             let drawn = [&SIZES[..], &CPUS, &MEMORY, &GPUS, &PLACES]
                 .map(&mut draw)
                 .join(" ");
             let options: Vec<_> = drawn.split_whitespace().collect();
+            if is_beyond_the_model(&settings, &options) {
+                continue;
+            }
             let Some(id) = submit_if_possible(&site, &options) else {
                 continue;
             };
 
-            let outcome = compare(&site, &id);
-            cancel(&site, &id);
+            // Earlier jobs run on until one needs their room.
+            let mut outcome = compare(&site, &id, &empty);
+            if outcome == Ok(None) {
+                cancel(&site, running.drain(..));
+                outcome = compare(&site, &id, &empty);
+            }
+            running.push(id);
+
+            let outcome = outcome.and_then(|is_exact| {
+                is_exact.ok_or("it is not offered, or finds no room".to_owned())
+            });
+            let outcome = outcome.map_err(|fault| {
+                let beside = run(&mut site
+                    .slurm
+                    .command("squeue", &["-h", "-tR", "-o%P %C CPUs on %N;"]));
+                format!("{fault}, beside {}", beside.replace('\n', " "))
+            });
+            if outcome.is_err() {
+                cancel(&site, running.drain(..));
+            }
             match outcome {
                 Ok(true) => exact += 1,
                 Ok(false) => inexact.push(format!("{settings:?} {drawn}")),
@@ -157,29 +188,40 @@ fn start_site([machine, selection, memory, partition]: [&str; 4]) -> Site {
     Site::on(Slurm::with(&conf, &NODES, &[]), Setup::new())
 }
 
-/// `None` for a request that Slurm refuses.
-fn submit_if_possible(site: &Site, options: &[&str]) -> Option<String> {
-    let trial = site
-        .slurm
-        .as_owner(
-            "sbatch",
-            &[&["--test-only", "--wrap=true"], options].concat(),
-        )
-        .output()
-        .unwrap();
-    trial.status.success().then(|| site.submit(options))
+/// The requests for GPUs that `docs/slurm.md` lists among its limits.
+fn is_beyond_the_model(settings: &[&str], options: &[&str]) -> bool {
+    let has = |start| {
+        let mut words = settings.iter().chain(options);
+        words.any(|word| word.starts_with(start))
+    };
+    let has_gpus = has("--gpus") || has("--gres");
+
+    (has("-n1") && (has("--gpus=3") || has("--gpus=4")))
+        || (has_gpus && has("DefMemPerGPU") && has("--mem-per-cpu"))
+        || (has("--cpus-per-gpu") && has("MaxCPUsPerNode"))
+        || (has("--gpus-per-task") && has("--mincpus"))
 }
 
-/// Starts the job as it is offered. Returns whether it takes exactly what was foreseen, and an error if it does not start
-/// or takes more.
-fn compare(site: &Site, id: &str) -> Result<bool, String> {
-    let offer = site.record(id);
-    if field(&offer, "STATE") != Some("Idle") {
-        return Err(format!("it is not offered: {}", site.reason(id)));
-    }
+/// `None` for a request that Slurm refuses.
+fn submit_if_possible(site: &Site, options: &[&str]) -> Option<String> {
+    let options = [&["--parsable", "--wrap=sleep 300"], options].concat();
+    let submitted = site.slurm.as_owner("sbatch", &options).output().unwrap();
 
-    let empty = free_for_maui(site);
-    let tasks = place_as_maui_would(&offer, &empty).join(":");
+    let id = String::from_utf8_lossy(&submitted.stdout).trim().to_owned();
+    submitted.status.success().then(|| {
+        site.await_record(&id, "STATE=");
+        id
+    })
+}
+
+/// Starts the job as it is offered, unless it finds no room. Returns whether it takes exactly what was foreseen, and an
+/// error if it does not start or takes more.
+fn compare(site: &Site, id: &str, empty: &[Free]) -> Result<Option<bool>, String> {
+    let offer = site.record(id);
+    let Some(tasks) = place_as_maui_would(&offer, site) else {
+        return Ok(None);
+    };
+
     let answer = site
         .gateway
         .ask(&format!("CMD=STARTJOB ARG={id} TASKLIST={tasks}"));
@@ -199,7 +241,7 @@ fn compare(site: &Site, id: &str) -> Result<bool, String> {
     }
 
     // What is free beside a job that takes a whole node is of no use to anyone.
-    let real = free_in_slurm(site, &empty);
+    let real = free_in_slurm(site, empty);
     let of_use = |nodes: &[Free]| -> Vec<Free> {
         let none = Free {
             cpus: 0,
@@ -219,36 +261,31 @@ fn compare(site: &Site, id: &str) -> Result<bool, String> {
             "{tasks}: {foreseen:?} was foreseen, and {real:?} is free"
         ));
     }
-    Ok(of_use(&foreseen) == of_use(&real))
+    wait_until("the nodes as Slurm has them", || {
+        of_use(&free_for_maui(site)) == of_use(&real)
+    });
+    Ok(Some(of_use(&foreseen) == of_use(&real)))
 }
 
 /// Slurm accepts some requests that it can never start, so a copy is tried in the partition that Slurm schedules.
 fn runs_under_slurm_alone(site: &Site, options: &[&str]) -> bool {
-    let options = [
-        &["--parsable", "--wrap=sleep 300"],
-        options,
-        &["--partition=own"],
-    ]
-    .concat();
-    let submitted = site.slurm.as_owner("sbatch", &options).output().unwrap();
-    if !submitted.status.success() {
+    let Some(id) = submit_if_possible(site, &[options, &["--partition=own"]].concat()) else {
         return false;
-    }
-
-    let id = String::from_utf8_lossy(&submitted.stdout).trim().to_owned();
-    site.await_record(&id, "STATE=");
+    };
     wait_until("Slurm's verdict", || {
         site.slurm.show(&id, "%T %r") != "PENDING None"
     });
 
     let runs = site.slurm.show(&id, "%T") == "RUNNING";
-    cancel(site, &id);
+    cancel(site, [id].into_iter());
     runs
 }
 
-fn cancel(site: &Site, id: &str) {
-    site.order(&format!("CANCELJOB ARG={id} TYPE=ADMIN"));
-    site.slurm.await_shown(id, "%T", "CANCELLED");
+fn cancel(site: &Site, ids: impl Iterator<Item = String>) {
+    for id in ids {
+        site.order(&format!("CANCELJOB ARG={id} TYPE=ADMIN"));
+        site.slurm.await_shown(&id, "%T", "CANCELLED");
+    }
     wait_until("empty nodes", || {
         site.gateway.hostlist("state=idle") == "n[1-4]"
     });
@@ -302,28 +339,34 @@ fn free_in_slurm(site: &Site, empty: &[Free]) -> Vec<Free> {
     nodes.lines().zip(empty).map(free).collect()
 }
 
-/// Fills the nodes in order, by the offer's attributes alone.
-fn place_as_maui_would(offer: &str, nodes: &[Free]) -> Vec<&'static str> {
-    let hosts = field(offer, "HOSTLIST");
-    let most_on_a_node = number(offer, "TASKPERNODE").unwrap_or(u64::MAX);
-
-    let mut tasks = Vec::new();
-    for (name, free) in NODES
-        .into_iter()
-        .zip(nodes)
-        .filter(|(name, _)| hosts.is_none_or(|hosts| hosts.contains(name)))
-    {
-        let amounts = [
-            ("DPROCS", free.cpus),
-            ("DMEM", free.memory_mb),
-            ("DSWAP", free.gpus * 100),
-        ];
-        let fitting = amounts
-            .into_iter()
-            .filter_map(|(key, free)| Some(free / number(offer, key)?));
-        tasks.extend((0..fitting.fold(most_on_a_node, u64::min)).map(|_| name));
+/// The task list that fills the nodes in order, by the offer's and the nodes' attributes alone, if they have room.
+fn place_as_maui_would(offer: &str, site: &Site) -> Option<String> {
+    if field(offer, "STATE") != Some("Idle") {
+        return None;
     }
+    let class = format!("[{}:", field(offer, "RCLASS")?);
 
-    tasks.truncate(number(offer, "TASKS").unwrap() as usize);
-    tasks
+    let nodes = site.gateway.ask("CMD=GETNODES ARG=0:n[1-4]");
+    let mut tasks = Vec::new();
+    for (name, node) in NODES.into_iter().zip(nodes.split('#').skip(1)) {
+        let fitting = |(wanted, free)| Some(number(node, free)? / number(offer, wanted)?);
+        let amounts = [
+            ("DPROCS", "APROC"),
+            ("DMEM", "AMEMORY"),
+            ("DSWAP", "ASWAP"),
+            ("DDISK", "ADISK"),
+        ];
+        let by_hosts = field(offer, "HOSTLIST").map(|hosts| hosts.matches(name).count() as u64);
+        let by_class = (!node.contains(&class)).then_some(0);
+
+        let others = [by_hosts, by_class, number(offer, "TASKPERNODE")];
+        let room = amounts
+            .map(fitting)
+            .into_iter()
+            .chain(others)
+            .flatten()
+            .min()?;
+        tasks.extend((0..room).map(|_| name));
+    }
+    Some(tasks.get(..number(offer, "TASKS")? as usize)?.join(":"))
 }

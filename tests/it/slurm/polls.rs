@@ -3,6 +3,12 @@
 use super::Site;
 use crate::support::{Setup, assert_has, run, slurm::Slurm, wait_for, wait_until};
 
+#[track_caller]
+fn assert_taken_back(site: &Site, id: &str) {
+    let states = ["Deferred", "Hold", "SystemHold", "Idle"].map(|state| format!("{id} {state}"));
+    assert_eq!([site.poll(), site.poll()].concat(), states);
+}
+
 #[test]
 #[ignore = "needs Slurm"]
 fn a_start_that_maui_was_offered_is_never_refused_and_the_next_poll_takes_it_back() {
@@ -12,8 +18,7 @@ fn a_start_that_maui_was_offered_is_never_refused_and_the_next_poll_takes_it_bac
     site.gateway.drain("n1", "fan").json();
 
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1*4"));
-    assert_eq!(site.poll(), [format!("{id} Vacated"), format!("{id} Idle")]);
-    assert_eq!(site.poll(), [format!("{id} Idle")]);
+    assert_taken_back(&site, &id);
 
     assert_has(site.reason(&id), "n1 is in the state drained");
     assert_eq!(
@@ -28,14 +33,14 @@ fn a_start_that_maui_was_offered_is_never_refused_and_the_next_poll_takes_it_bac
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_requeued_job_is_vacated_before_it_is_idle() {
+fn a_requeued_job_is_taken_back_without_being_forgotten() {
     let site = Site::start();
     let id = site.running(&[], "n1");
     assert_eq!(site.poll(), [format!("{id} Running")]);
 
     site.slurm.scontrol(&["requeue", &id]);
     site.await_record(&id, "STATE=Idle");
-    assert_eq!(site.poll(), [format!("{id} Vacated"), format!("{id} Idle")]);
+    assert_taken_back(&site, &id);
 }
 
 #[test]
@@ -71,11 +76,11 @@ fn a_large_queue_follows_each_change_to_a_job() {
     let site = Site::on(Slurm::start(), Setup::new().set("maui_max_jobs", 100));
     site.slurm.submit(&["--array=1-600"]);
     let id = site.submit(&["--time=5"]);
-    assert_eq!(site.poll().len(), 99);
+    assert_eq!(site.poll().len(), 88);
     site.await_reason(&id, "place in the scheduler's queue");
     assert_has(
         site.gateway.get("/metrics").text,
-        "wikigate_maui_left_out{what=\"jobs\"} 502",
+        "wikigate_maui_left_out{what=\"jobs\"} 513",
     );
 
     for minutes in 6..9 {

@@ -1,7 +1,7 @@
 use std::thread;
 
 use super::Site;
-use crate::support::{Setup, assert_has, slurm::Slurm, wait_for};
+use crate::support::{Setup, assert_has, run, slurm::Slurm, wait_for};
 
 #[test]
 #[ignore = "needs Slurm"]
@@ -20,8 +20,7 @@ fn a_job_runs_where_the_scheduler_says_and_the_very_next_replies_show_it() {
         "APROC=1;AMEMORY=850;",
     );
 
-    site.slurm
-        .await_shown(&id, "%T %N %C %Q", "RUNNING n[2,4] 6 0");
+    site.slurm.await_shown(&id, "%T %N %C", "RUNNING n[2,4] 6");
     let entry = &site.gateway.history(&format!("job={id}"))[0];
     assert_eq!(
         [&entry["actor"], &entry["action"], &entry["nodes"]],
@@ -48,7 +47,7 @@ fn starts_in_quick_succession_fill_the_nodes_and_no_more() {
 
     for (index, id) in ids[..16].iter().enumerate() {
         site.slurm
-            .await_shown(id, "%T %Q %N", &format!("RUNNING 0 n{}", 1 + index % 4));
+            .await_shown(id, "%T %N", &format!("RUNNING n{}", 1 + index % 4));
     }
     assert_eq!(site.gateway.history("action=undo-start").len(), 0);
 }
@@ -87,7 +86,7 @@ fn a_repeated_start_neither_moves_nor_shrinks_the_job() {
         ["SC=-7", "SC=-7", "SC=0 "]
     );
 
-    site.slurm.await_shown(&id, "%T %Q", "RUNNING 0");
+    site.await_gated(&id);
     site.refuse(
         &format!("STARTJOB ARG={id} TASKLIST=n1:n1"),
         -700,
@@ -147,9 +146,9 @@ fn a_start_that_cannot_succeed_is_refused_and_touches_nothing() {
         (&["--partition=short"], "n4", "not in the partition"),
     ] {
         let id = site.submit(options);
-        let before = site.slurm.show(&id, "%T %Q %n %D");
+        let before = site.slurm.show(&id, "%T %W %n %D");
         site.refuse(&format!("STARTJOB ARG={id} TASKLIST={tasks}"), -700, cause);
-        assert_eq!(site.slurm.show(&id, "%T %Q %n %D"), before);
+        assert_eq!(site.slurm.show(&id, "%T %W %n %D"), before);
     }
     site.refuse("STARTJOB ARG=999 TASKLIST=n2", -700, "no such job");
 }
@@ -157,12 +156,13 @@ fn a_start_that_cannot_succeed_is_refused_and_touches_nothing() {
 #[test]
 #[ignore = "needs Slurm"]
 fn a_start_that_slurm_turns_down_is_undone_and_its_owner_can_see_why() {
-    let site = Site::start();
-    // The gateway does not know which cores a reservation takes, so the nodes look free.
-    let reservation = "create reservation ReservationName=soon StartTime=now+10minutes Duration=60 Users=root Nodes=n1 CoreCnt=3";
+    let slurm = Slurm::start_with("JobSubmitPlugins=lua\nLicenses=solver:1,wikigate:1");
+    let site = Site::on(slurm, Setup::new());
+    // The gateway does not know which licences a reservation takes, so this one looks free.
+    let reservation = "create reservation ReservationName=soon StartTime=now+10minutes Duration=60 Users=root Licenses=solver Flags=ANY_NODES";
     site.slurm
         .scontrol(&reservation.split(' ').collect::<Vec<_>>());
-    let id = site.submit(&["--ntasks=2", "--time=60"]);
+    let id = site.submit(&["--ntasks=2", "--time=60", "--licenses=solver"]);
 
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n1:n1"));
     let entry = wait_for("the undoing", || {
@@ -178,10 +178,13 @@ fn a_start_that_slurm_turns_down_is_undone_and_its_owner_can_see_why() {
 
     site.slurm.scontrol(&["delete", "ReservationName=soon"]);
     site.let_slurm_schedule();
-    assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0");
+    assert_eq!(
+        site.at_gate(&id).replace(":1", ""),
+        "PENDING solver,wikigate"
+    );
     assert_has(
         site.slurm.scontrol(&["show", "job", &id]),
-        "wikigate: the last start failed: Slurm did not start",
+        "[wikigate] the last start failed: Slurm did not start",
     );
     site.run_on(&id, "n2:n4");
     assert_eq!(site.slurm.show(&id, "%N"), "n[2,4]");
@@ -197,7 +200,7 @@ fn a_requeued_job_waits_for_the_scheduler_with_its_own_request() {
     assert!(!site.await_record(&id, "STATE=Idle").contains("HOSTLIST"));
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n3:n3"));
 
-    // Slurm requeues it by itself when its node goes down, also after a suspension has lifted the hold.
+    // Slurm requeues it by itself when its node goes down.
     site.order(&format!("SUSPENDJOB ARG={id}"));
     site.order(&format!("RESUMEJOB ARG={id}"));
     site.gateway.cli(&["down", "n3", "-r", "smoke"]);
@@ -205,7 +208,7 @@ fn a_requeued_job_waits_for_the_scheduler_with_its_own_request() {
     site.await_record(&id, "STATE=Idle");
 
     site.let_slurm_schedule();
-    assert_eq!(site.slurm.show(&id, "%T %Q %n"), "PENDING 0");
+    assert_eq!(site.at_gate(&id), "PENDING wikigate");
     site.run_on(&id, "n2:n4");
     assert_eq!(site.slurm.show(&id, "%N"), "n[2,4]");
 }
@@ -217,7 +220,7 @@ fn maui_is_asked_for_whole_nodes_for_an_exclusive_job_even_while_none_is_free() 
     let other = site.running(&["--ntasks=3"], "n1:n2:n3");
     let id = site.submit(&["--exclusive", "--ntasks=6"]);
     assert_has(site.record(&id), "STATE=Idle;");
-    assert_has(site.record(&id), "TASKS=2;NODES=2;DPROCS=-1;");
+    assert_has(site.record(&id), "TASKS=2;NODES=2;DPROCS=4;");
     site.refuse(
         &format!("STARTJOB ARG={id} TASKLIST=n3:n4"),
         -700,
@@ -238,9 +241,51 @@ fn where_slurm_hands_out_whole_nodes_a_small_job_is_offered_as_one() {
         Setup::new(),
     );
     let id = site.submit(&[]);
-    assert_has(site.record(&id), "TASKS=1;NODES=1;DPROCS=-1;");
+    assert_has(site.record(&id), "TASKS=1;NODES=1;DPROCS=4;");
 
     site.order(&format!("STARTJOB ARG={id} TASKLIST=n2"));
     assert_has(site.gateway.ask("CMD=GETNODES ARG=0:n2"), "APROC=0;");
     site.slurm.await_shown(&id, "%T %C", "RUNNING 4");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_takes_no_more_of_a_node_than_the_scheduler_gave_it() {
+    let site = Site::start();
+    let uneven = site.submit(&["--ntasks=5"]);
+    let beside = site.submit(&["--ntasks=3"]);
+    let one_a_node = site.submit(&["--nodes=2", "--ntasks=5"]);
+
+    site.order(&format!("STARTJOB ARG={uneven} TASKLIST=n1:n2*4"));
+    site.order(&format!("STARTJOB ARG={beside} TASKLIST=n1*3"));
+    site.run_on(&one_a_node, "n3:n4");
+    site.await_gated(&uneven);
+    site.slurm.await_shown(&beside, "%T %N", "RUNNING n1");
+
+    let mut sinfo = site.slurm.command("sinfo", &["-hN", "-pbatch", "-o%C"]);
+    assert_eq!(run(&mut sinfo), "4/0/0/4\n4/0/0/4\n3/1/0/4\n2/2/0/4\n");
+    assert!(
+        !site
+            .slurm
+            .scontrol(&["show", "reservations"])
+            .contains("fence")
+    );
+    assert_eq!(site.gateway.history("action=undo-start").len(), 0);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_suspend_that_requeues_frees_a_jobs_memory_for_the_very_next_start() {
+    let site = Site::with(Setup::new().set("suspend_requeues", true));
+    let slow_to_die = "--wrap=trap '' TERM; sleep 300";
+    let victim = site.running(&["--ntasks=4", "--mem=1000", slow_to_die], "n1*4");
+    let lasting = site.running(&["--no-requeue"], "n2");
+    let urgent = site.submit(&["--mem=1000"]);
+
+    site.order(&format!("SUSPENDJOB ARG={victim}"));
+    site.run_on(&urgent, "n1");
+    site.await_record(&victim, "STATE=Idle");
+
+    site.order(&format!("SUSPENDJOB ARG={lasting}"));
+    assert_eq!(site.slurm.show(&lasting, "%T"), "SUSPENDED");
 }

@@ -3,7 +3,7 @@
 use super::Site;
 use crate::support::{
     Setup, assert_has, run, run_failing,
-    slurm::{HOLD_RULE, Slurm},
+    slurm::{RULES, Slurm},
 };
 
 const LUA: &str = "JobSubmitPlugins=lua\n";
@@ -31,7 +31,7 @@ fn a_queue_is_adopted_and_handed_back_with_every_hold_kept() {
         run(&mut setup.command(&["adopt", "--dry-run"])),
         "4 jobs would be adopted",
     );
-    assert_ne!(slurm.show(&waiting, "%Q"), "0");
+    assert!(!slurm.show(&waiting, "%W").contains("wikigate"));
     assert_has(
         run(&mut setup.command(&["adopt"])),
         &format!("{owners}: stays held by its owner"),
@@ -54,17 +54,18 @@ fn a_queue_is_adopted_and_handed_back_with_every_hold_kept() {
         ]
     );
 
-    // This job is requeued while no gateway runs, so it is still tied to its nodes when it is handed back.
+    // This job is requeued while no gateway runs, so it is still pinned to its nodes when it is handed back.
     site.order(&format!("CANCELJOB ARG={filler} TYPE=ADMIN"));
     site.slurm.await_shown(&filler, "%T", "CANCELLED");
     site.run_on(&newer, "n3:n4");
+    site.await_gated(&newer);
     site.gateway.process.kill();
     site.slurm.scontrol(&["requeue", &newer]);
     site.slurm.await_shown(&newer, "%T", "PENDING");
 
     assert_has(
         run_failing(&mut setup.command(&["hand-back"])),
-        "still held for the scheduler",
+        "still kept for the scheduler",
     );
     site.slurm.restart_with(|conf| conf.replace(LUA, ""));
     assert_has(
@@ -78,19 +79,87 @@ fn a_queue_is_adopted_and_handed_back_with_every_hold_kept() {
     assert_eq!(site.slurm.show(&owners, "%r %k"), "JobHeldUser mine");
     run(&mut site.slurm.as_owner("scontrol", &["release", &owners]));
     site.slurm.await_shown(&owners, "%T", "RUNNING");
+
+    let jobs = [&waiting, &owners, &administrators, &newer]
+        .map(|id| site.slurm.scontrol(&["show", "job", id]));
+    let all = jobs.concat() + &site.slurm.scontrol(&["show", "reservations"]);
+    assert!(!all.contains("wikigate"), "{all}");
 }
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_job_that_was_held_before_the_rules_is_not_offered_until_a_person_says_whose_hold_it_is() {
+fn a_queue_that_release_0_2_kept_with_holds_is_upgraded_with_every_hold_meaning_what_it_meant() {
     let mut slurm = Slurm::start_with("");
-    let id = slurm.submit(&["--hold"]);
+    let keep = |id: &str| {
+        let mark = "AdminComment=of the site wikigate: kept for the scheduler";
+        slurm.scontrol(&["update", &format!("JobId={id}"), mark]);
+        slurm.scontrol(&["uhold", id]);
+    };
+    let running = slurm.submit(&[]);
+    slurm.await_shown(&running, "%T", "RUNNING");
+    let [waiting, administrators, array, unmarked] =
+        ["--nice=0", "--nice=0", "--array=1-2", "--nice=0"]
+            .map(|option| slurm.submit(&["--hold", option]));
+    let owners = slurm.submit(&["--hold", "--comment=[held] mine"]);
+    for id in [&running, &waiting, &administrators, &array, &owners] {
+        keep(id);
+    }
+    slurm.scontrol(&["hold", &administrators]);
+    let in_parts = run(&mut slurm.as_owner(
+        "sbatch",
+        &[
+            "--parsable",
+            "--begin=now+1hour",
+            "-n1",
+            ":",
+            "-n1",
+            "--wrap=true",
+        ],
+    ));
     slurm.restart_with(|conf| conf + LUA);
 
     let site = Site::on(slurm, Setup::new());
-    assert_has(site.reason(&id), "wikigate adopt");
+    assert_has(site.reason(&waiting), "not kept for the scheduler yet");
+    assert_has(
+        run_failing(&mut site.gateway.command(&["doctor"])),
+        "adopt --upgrade",
+    );
+    assert_has(
+        site.gateway.cli(&["adopt", "--upgrade", "--dry-run"]),
+        &format!("{}: the scheduler can never start it", in_parts.trim()),
+    );
+
     site.gateway.cli(&["adopt", "--upgrade"]);
-    site.await_record(&id, "STATE=Idle");
+    assert_has(
+        site.gateway.cli(&["adopt", "--upgrade"]),
+        "0 jobs were adopted",
+    );
+    for id in [&waiting, &format!("{array}_2")] {
+        site.await_record(id, "STATE=Idle");
+    }
+    site.await_reason(&owners, "held by its owner");
+    assert_eq!(
+        [&administrators, &unmarked].map(|id| site.reason(id)),
+        ["held by an administrator", "held by its owner"]
+    );
+    assert_eq!(site.slurm.show(&owners, "%k"), "mine");
+    let shown = site.slurm.scontrol(&["show", "job", &owners]);
+    let mut lines = shown.lines().map(str::trim);
+    assert!(
+        lines.any(|line| line == "AdminComment=of the site"),
+        "{shown}"
+    );
+
+    site.order(&format!("REQUEUEJOB ARG={running}"));
+    site.await_record(&running, "STATE=Idle");
+    site.let_slurm_schedule();
+    assert_eq!(
+        [&waiting, &running].map(|id| site.at_gate(id)),
+        ["PENDING wikigate"; 2]
+    );
+
+    site.gateway.cli(&["adopt", "--upgrade=0.1"]);
+    site.await_record(&unmarked, "STATE=Idle");
 }
 
 #[test]
@@ -131,7 +200,7 @@ fn the_doctor_passes_a_sound_site_and_names_a_fault() {
     );
     for finding in [
         "jobs in own get past the scheduler",
-        "jobs in short are held and never started",
+        "jobs in short wait for a gateway",
         "SC=-422",
         "3 of the checks",
     ] {
@@ -151,13 +220,13 @@ fn the_doctor_fails_on_old_rules_and_on_rules_that_it_cannot_check() {
     };
 
     assert_has(
-        doctor_with(&HOLD_RULE.replace("local VERSION = ", "local VERSION = -1 + ")),
+        doctor_with(&RULES.replace("local VERSION = ", "local VERSION = -1 + ")),
         "out of date: install version",
     );
     let refuses_all = "function slurm_job_submit() return slurm.ERROR end\nfunction slurm_job_modify() return slurm.SUCCESS end";
     assert_has(
         doctor_with(refuses_all),
-        "FAIL  the hold rule of batch could not be checked",
+        "FAIL  job_submit.lua is missing or out of date",
     );
 }
 
@@ -165,7 +234,7 @@ fn the_doctor_fails_on_old_rules_and_on_rules_that_it_cannot_check() {
 #[ignore = "needs Slurm"]
 fn a_sites_own_script_calls_the_rules_and_keeps_its_own() {
     let mut slurm = Slurm::start();
-    slurm.write("wikigate.lua", HOLD_RULE);
+    slurm.write("wikigate.lua", RULES);
     let script = format!(
         "local wikigate = dofile('{}')\n\
          wikigate.exempt = {{ 'own' }}\n\
@@ -179,7 +248,7 @@ fn a_sites_own_script_calls_the_rules_and_keeps_its_own() {
     slurm.restart_with(|conf| conf);
 
     let site = Site::on(slurm, Setup::new());
-    assert_eq!(site.slurm.show(&site.submit(&[]), "%Q %l"), "0 7:00");
+    assert_has(site.slurm.show(&site.submit(&[]), "%l %W"), "7:00 wikigate");
     assert_has(
         site.gateway.cli(&["doctor"]),
         "ok    job_submit.lua is up to date",

@@ -16,7 +16,7 @@ use super::{Process, Setup, run, spare_port, wait_until};
 
 /// The unprivileged user who owns the jobs.
 const NOBODY: u32 = 65_534;
-pub const HOLD_RULE: &str = include_str!("../../../deploy/slurm/job_submit.lua");
+pub const RULES: &str = include_str!("../../../deploy/slurm/job_submit.lua");
 
 const COMMON: &str = "
 ClusterName=trial
@@ -26,7 +26,7 @@ CredType=cred/none
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MailProg=/bin/true
-SchedulerParameters=batch_sched_delay=0,default_queue_depth=5000
+SchedulerParameters=batch_sched_delay=0,default_queue_depth=500
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=2
@@ -53,7 +53,7 @@ impl Slurm {
         Self::start_with("JobSubmitPlugins=lua")
     }
 
-    /// The same nodes and partitions, with other lines in place of the hold rule's.
+    /// The same nodes and partitions, with other lines in place of the one that installs the rules.
     pub fn start_with(lines: &str) -> Self {
         Self::with(&Self::usual_conf(lines), &NODES, &[])
     }
@@ -68,8 +68,17 @@ impl Slurm {
         );
         slurm.boot(&Self::usual_conf(&accounting), &NODES, &[]);
 
+        // slurmdbd takes accounts only for a cluster that has registered with it.
+        wait_until("the cluster's registration", || {
+            run(&mut slurm.command("sacctmgr", &["--noheader", "show", "associations"]))
+                .contains("root")
+        });
         slurm.sacctmgr("add account physics");
         slurm.sacctmgr("add user nobody account=physics");
+        wait_until("the user's association", || {
+            let known = slurm.scontrol(&["show", "assoc_mgr", "flags=assoc"]);
+            known.contains("UserName=nobody(")
+        });
         slurm
     }
 
@@ -152,10 +161,18 @@ impl Slurm {
         } else {
             SELECTION
         };
-        self.write("slurm.conf", &format!("{COMMON}{selection}{own}\n{conf}\n"));
+        let licences = if conf.contains("Licenses=") {
+            ""
+        } else {
+            "Licenses=wikigate:1"
+        };
+        self.write(
+            "slurm.conf",
+            &format!("{COMMON}{selection}{own}\n{licences}\n{conf}\n"),
+        );
         self.write(
             "job_submit.lua",
-            &HOLD_RULE.replace("local EXEMPT = {}", "local EXEMPT = { \"own\" }"),
+            &RULES.replace("local EXEMPT = {}", "local EXEMPT = { \"own\" }"),
         );
         if conf.contains("Gres=gpu:2") {
             // A GPU needs a device file, and any will do.
@@ -171,6 +188,16 @@ impl Slurm {
             "disabled"
         };
         self.write("cgroup.conf", &format!("CgroupPlugin={plugin}\n"));
+    }
+
+    /// Runs a statement on slurmdbd's database.
+    #[track_caller]
+    pub fn sql(&self, statement: &str) {
+        let socket = format!("--socket={}", self.path("database.socket").display());
+        run(&mut self.command(
+            "mariadb",
+            &["--no-defaults", &socket, "slurm_acct_db", "-e", statement],
+        ));
     }
 
     /// Starts MariaDB and slurmdbd, and returns slurmdbd's port.

@@ -16,12 +16,13 @@ pub mod flag {
     pub const NOT_RESPONDING: &str = "NOT_RESPONDING";
     pub const INVALID_REG: &str = "INVALID_REG";
     pub const POWERING_UP: &str = "POWERING_UP";
+    pub const RESERVED: &str = "RESERVED";
     pub const PLANNED: &str = "PLANNED";
 
     /// A node with one of these is up, but takes no ordinary job.
     const WITHHELD: [&str; 6] = [
         "MAINTENANCE",
-        "RESERVED",
+        RESERVED,
         "BLOCKED",
         "REBOOT_REQUESTED",
         "REBOOT_ISSUED",

@@ -9,9 +9,10 @@ use crate::time::UnixSeconds;
 pub enum Hold {
     Owner,
     Administrator,
-    /// It was held before the scheduler took over, perhaps by its owner.
+    /// It is older than the rules that keep jobs for the scheduler.
     NotAdopted,
     Dependency,
+    DependencyNeverSatisfied,
     BeginTime,
     /// Its array runs at most this many tasks at a time.
     ArrayLimit(u64),
@@ -21,6 +22,8 @@ pub enum Hold {
     /// The back end starts the jobs of this partition by itself.
     NotManaged,
     Heterogeneous,
+    /// It asks for any one of several licences.
+    LicenceChoice,
     /// It names one of the back end's reservations.
     NeedsReservation,
     /// The nodes that could run it are reserved for others before it would end.
@@ -47,6 +50,7 @@ impl Hold {
             Self::Administrator => "JobHeldAdmin",
             Self::NotAdopted => "NotAdopted",
             Self::Dependency => "Dependency",
+            Self::DependencyNeverSatisfied => "DependencyNeverSatisfied",
             Self::BeginTime => "BeginTime",
             Self::ArrayLimit(_) => "JobArrayTaskLimit",
             Self::PartitionDown => "PartitionDown",
@@ -54,6 +58,7 @@ impl Hold {
             Self::PartitionNodeLimit => "PartitionNodeLimit",
             Self::NotManaged => "NotManaged",
             Self::Heterogeneous => "Heterogeneous",
+            Self::LicenceChoice => "LicenceChoice",
             Self::NeedsReservation => "NeedsReservation",
             Self::Reserved => "Reservation",
             Self::NoNodes => "NoNodes",
@@ -65,6 +70,14 @@ impl Hold {
         }
     }
 
+    /// Whether the end of a running job may lift it.
+    pub fn ends_with_a_job(&self) -> bool {
+        matches!(
+            self,
+            Self::Dependency | Self::ArrayLimit(_) | Self::Limit(_)
+        )
+    }
+
     /// Whether the job goes on ageing in the scheduler's eyes. It does unless a person chose to make it wait.
     pub fn keeps_age(&self) -> bool {
         !matches!(
@@ -73,6 +86,7 @@ impl Hold {
                 | Self::Administrator
                 | Self::NotAdopted
                 | Self::Dependency
+                | Self::DependencyNeverSatisfied
                 | Self::BeginTime
         )
     }
@@ -83,14 +97,18 @@ impl fmt::Display for Hold {
         let text = match self {
             Self::Owner => "held by its owner",
             Self::Administrator => "held by an administrator",
-            Self::NotAdopted => "it was held before the scheduler took over: see `wikigate adopt`",
+            Self::NotAdopted => "it is not kept for the scheduler yet: see `wikigate doctor`",
             Self::Dependency => "it waits for another job",
+            Self::DependencyNeverSatisfied => "its dependency can never be met",
             Self::BeginTime => "its begin time has not come",
             Self::PartitionDown => "its partition is down",
             Self::PartitionTimeLimit => "it asks for more time than its partition allows",
             Self::PartitionNodeLimit => "its node count is outside its partition's limits",
-            Self::NotManaged => "Slurm schedules its partition",
+            Self::NotManaged => "Slurm schedules it, and the scheduler does not",
             Self::Heterogeneous => "Slurm lets nobody else place a heterogeneous job",
+            Self::LicenceChoice => {
+                "Slurm cannot add the scheduler's licence to a choice of licences"
+            }
             Self::NeedsReservation => {
                 "it needs a reservation of Slurm's, whose nodes the scheduler cannot use"
             }

@@ -104,6 +104,23 @@ impl Job {
         self.request.partitions.first().map_or("", String::as_str)
     }
 
+    /// When an active job will have used all of its time. One without a limit is taken to run for a year.
+    pub fn latest_end(&self) -> Option<UnixSeconds> {
+        let started_at = self.started_at.filter(|_| self.phase.is_active())?;
+        Some(UnixSeconds(
+            started_at
+                .0
+                .saturating_add_unsigned(self.limit_seconds_or_year()),
+        ))
+    }
+
+    /// The time limit, as a scheduler is told it.
+    pub fn limit_seconds_or_year(&self) -> u64 {
+        const YEAR_MINUTES: u64 = 365 * 24 * 60;
+        let minutes = self.limit_minutes.unwrap_or(YEAR_MINUTES);
+        minutes.saturating_mul(60)
+    }
+
     /// What the job holds on all its nodes together, or else the least that it asks for.
     pub fn resources(&self) -> Resources {
         if self.allocation.is_empty() {
@@ -133,7 +150,7 @@ pub struct Checkpoint {
 }
 
 /// Where a job is in its life.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Phase {
     #[default]
     Pending,

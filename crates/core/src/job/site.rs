@@ -25,6 +25,9 @@ pub enum Granularity {
     /// The job keeps whole cores from others, but only the CPUs that it wants count as its own.
     Cpu,
     Core,
+    /// The job's tasks are dealt out over a node's sockets, and it takes each socket that gets one.
+    CyclicSocket,
+    /// The job takes as few sockets as it can.
     Socket,
     Node,
 }
@@ -49,6 +52,8 @@ pub struct Partition {
     pub max_memory_per_cpu: Option<u64>,
     /// The QOS whose limits apply to the partition's jobs, besides their own.
     pub qos: Option<String>,
+    /// The back end looks at the jobs of a higher tier first.
+    pub priority_tier: u64,
 }
 
 impl Partition {
@@ -66,6 +71,7 @@ impl Partition {
         default_cpus_per_gpu: None,
         max_memory_per_cpu: None,
         qos: None,
+        priority_tier: 0,
     };
 
     /// Why the job cannot start here, whatever the nodes are doing.

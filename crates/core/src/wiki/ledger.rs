@@ -23,18 +23,24 @@ pub(super) enum Told {
     /// On hold, and ageing all the same.
     HeldBack(Description),
     Held(Description),
+    /// Running or suspended.
+    Started(Description),
+    /// The scheduler knows the job, and nothing more is remembered.
     Active,
     /// How many replies have said so.
     Ended(u8),
 }
 
-/// The parts of a pending job's record that Maui cannot be made to unlearn.
+/// What Maui keeps of a job's earlier records.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Description {
-    /// A bit for each optional attribute that was sent.
+    /// A bit for each optional attribute that has been sent.
     pub attributes: u8,
-    /// A checksum of the class and the account.
+    /// A checksum of the class and the account, which Maui reads only once.
     pub credentials: u16,
+    /// The job has another class or account by now.
+    pub is_outdated: bool,
     /// The job's requeues and failed starts. If this grows, the scheduler may believe that the job runs.
     pub tries: u64,
 }
@@ -45,13 +51,25 @@ impl Ledger {
         matches!(self.get(id), Some(Told::Idle(_)))
     }
 
+    /// Whether Maui judges the job by a class or an account that it no longer has.
+    pub fn is_outdated(&self, id: JobId) -> bool {
+        matches!(self.get(id), Some(Told::Idle(description)) if description.is_outdated)
+    }
+
     /// The scheduler has been told that its start of this job was accepted.
     pub fn note_start(&mut self, id: JobId) {
-        self.0.insert(id, Told::Active);
+        let description = self.get(id).and_then(Told::description);
+        self.0
+            .insert(id, description.map_or(Told::Active, Told::Started));
     }
 
     pub(super) fn count(&self) -> usize {
         self.0.len()
+    }
+
+    /// Whether the job has a place in the scheduler's table.
+    pub(super) fn knows(&self, id: JobId) -> bool {
+        !matches!(self.get(id), None | Some(Told::Ended(_)))
     }
 
     pub(super) fn get(&self, id: JobId) -> Option<Told> {
@@ -87,39 +105,16 @@ impl Ledger {
 }
 
 impl Told {
-    /// Whether Maui must forget the job and read it anew, to take this news of it well.
-    pub(super) fn needs_fresh_start_after(self, earlier: Self) -> bool {
-        let Some(now) = self.description() else {
-            return false;
-        };
-        match (earlier, self) {
-            // Maui would defer the job for an hour.
-            (Self::Active, _) => true,
-            // Maui would count the job's age from now.
-            (Self::HeldBack(_), Self::Idle(_)) => true,
-            _ => earlier.description().is_some_and(|before| {
-                let loses_attributes =
-                    matches!(self, Self::Idle(_)) && before.attributes & !now.attributes != 0;
-                loses_attributes
-                    || before.credentials != now.credentials
-                    || before.tries != now.tries
-            }),
-        }
+    pub(super) fn is_started(self) -> bool {
+        matches!(self, Self::Started(_) | Self::Active)
     }
 
-    /// This news, as Maui holds it when it has not forgotten the earlier.
-    pub(super) fn on_top_of(mut self, earlier: Self) -> Self {
-        if let Self::Idle(now) | Self::HeldBack(now) | Self::Held(now) = &mut self {
-            now.attributes |= earlier.description().map_or(0, |before| before.attributes);
-        }
-        self
-    }
-
-    fn description(self) -> Option<Description> {
+    pub(super) fn description(self) -> Option<Description> {
         match self {
-            Self::Idle(description) | Self::HeldBack(description) | Self::Held(description) => {
-                Some(description)
-            }
+            Self::Idle(description)
+            | Self::HeldBack(description)
+            | Self::Held(description)
+            | Self::Started(description) => Some(description),
             Self::Active | Self::Ended(_) => None,
         }
     }

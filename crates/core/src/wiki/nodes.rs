@@ -50,6 +50,8 @@ pub(super) struct Free {
     pub memory_mb: Option<u64>,
     /// The configured and the free swap, which stand for GPUs.
     pub swap: Option<(u64, u64)>,
+    /// The configured and the free disk, where they stand for a partition's limit on CPUs.
+    pub disk: Option<(u64, u64)>,
     pub has_jobs: bool,
 }
 
@@ -59,6 +61,7 @@ impl Free {
             cpus: info.free_cpus(),
             memory_mb: info.free_memory_mb(),
             swap: None,
+            disk: None,
             has_jobs: false,
         }
     }
@@ -152,7 +155,10 @@ impl Printer<'_> {
         }
         if self.level == Level::Full {
             record.maybe("CMEMORY", info.memory_mb);
-            record.maybe("CDISK", info.disk_mb);
+            record.maybe(
+                "CDISK",
+                free.disk.map(|(configured, _)| configured).or(info.disk_mb),
+            );
             record.maybe("CPROC", info.cpus);
         }
         record.0
@@ -214,6 +220,7 @@ impl Printer<'_> {
             record.put("CSWAP", configured);
             record.put("ASWAP", available);
         }
+        record.maybe("ADISK", free.disk.map(|(_, available)| available));
     }
 }
 

@@ -4,9 +4,6 @@ use std::fmt::{Display, Write};
 
 use crate::job::{Job, JobId};
 
-/// The time limit of a job that has none.
-const YEAR_SECONDS: u64 = 365 * 24 * 3600;
-
 /// What comes before the records of a reply, each of which starts with `#`.
 pub fn records_head(count: usize) -> String {
     let end = if count == 0 { "#" } else { "" };
@@ -65,9 +62,7 @@ impl Record {
         nodes: Option<u64>,
         cpus: impl Display,
     ) {
-        let seconds = job
-            .limit_minutes
-            .map_or(YEAR_SECONDS, |minutes| minutes.saturating_mul(60));
+        let seconds = job.limit_seconds_or_year();
 
         self.put("UPDATETIME", job.updated_at.0);
         self.put("WCLIMIT", seconds.min(i32::MAX as u64));

@@ -11,111 +11,73 @@ use std::sync::Arc;
 use record::{Record, Reply, positive, text, time};
 use wikigate_core::{
     hostlist::{fold, sorted_names},
-    job::{Allocation, Job, JobId, Phase},
-    time::UnixSeconds,
+    job::{Allocation, Hold, Job, JobId, JobOutcome, Phase},
 };
 
-use crate::{Error, HELD_BY_ADMINISTRATOR, OWNER_HOLD, Result, Shape};
+use crate::{Error, OriginalRequest, Result, gate};
 
 /// What the gateway writes in a job's `AdminComment` comes after this.
-pub(crate) const NOTE_MARK: &str = "wikigate:";
+pub(crate) const NOTE_MARK: &str = "[wikigate]";
+/// Release 0.2 wrote this in the `AdminComment` of each job that it held for the scheduler.
+const OLD_MARK: &str = "wikigate:";
 
 /// The next tasks of a longer array appear as these start.
 pub(crate) const MAX_PENDING_TASKS: usize = 1000;
 
-/// A job, with what only matters for driving Slurm. The job has no hold yet: [`crate::Queue`] works that out.
+/// A job, with what only matters for driving Slurm. The job gets its hold from [`crate::JobTable`].
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct SlurmJob {
-    pub job: Job,
-    pub shape: Shape,
-    /// Its priority is 0, so Slurm will not start it.
+    pub job: Arc<Job>,
+    pub original: OriginalRequest,
+    /// Its priority is 0.
     pub is_held: bool,
+    pub is_gated: bool,
+    /// Its licences as Slurm prints them, without the gate.
+    pub own_licences: String,
     /// Slurm's own word, such as `JobHeldUser`.
     pub reason: String,
-    /// Its last run ended with an error of its own.
-    pub(crate) has_failed: bool,
-    /// An administrator held it while it last ran.
-    pub(crate) ran_under_administrators_hold: bool,
     admin_comment: String,
-    /// As Slurm prints it, as in `afterok:7(unfulfilled)`.
-    pub(crate) dependency: String,
     /// The CPUs and nodes that Slurm prints, which are not always those of the request.
     pub(crate) shown_size: (u64, u64),
     pub(crate) association: u64,
     pub(crate) array_limit: Option<u64>,
-    pub(crate) is_heterogeneous: bool,
-    pub needs_reservation: bool,
-    pub(crate) has_special_exit: bool,
-    was_requeued_held: bool,
+    /// Why no scheduler could ever start it.
+    pub unstartable: Option<Hold>,
+    /// Slurm lets nobody give a licence to a scrontab job, or to any part of a heterogeneous job but the first.
+    pub takes_gate: bool,
+    /// A person or a failure requeued it with a hold.
+    pub was_requeued_held: bool,
 }
 
 impl SlurmJob {
-    pub fn owner_holds(&self) -> bool {
-        has_owner_hold(&self.job.comment)
+    /// Whether release 0.2 has kept the job for the scheduler with a hold.
+    pub fn has_old_mark(&self) -> bool {
+        let before_note = self.admin_comment.split(NOTE_MARK).next();
+        before_note.is_some_and(|text| text.contains(OLD_MARK))
     }
 
-    pub fn administrator_holds(&self) -> bool {
-        self.reason == HELD_BY_ADMINISTRATOR
-    }
-
-    /// Whether an administrator's hold on the requeued job is only what Slurm makes of any hold after a failed run.
-    pub fn has_hold_from_failure(&self) -> bool {
-        self.has_failed && !self.ran_under_administrators_hold
-    }
-
-    /// Whether a published job was made from this reading. A poll takes a reading in a moment before it publishes it.
-    pub fn is_published_as(&self, published: &Job, now: UnixSeconds) -> bool {
-        let job = &self.job;
-        let is_pending = job.phase == Phase::Pending;
-        let shows_hold = published.hold.is_some() || !(is_pending && self.administrator_holds());
-        let shows_begin_time = published.not_before == job.not_before.filter(|time| *time > now);
-
-        published.phase == job.phase
-            && published.comment == job.comment
-            && published.dependency == job.dependency
-            && published.request == job.request
-            && shows_hold
-            && shows_begin_time
-    }
-
-    /// Whether a person or Slurm has put the job aside, so that only a person may release it.
-    pub fn is_parked(&self) -> bool {
-        self.administrator_holds() || self.has_special_exit || self.was_requeued_held
-    }
-
-    /// Whether `job_submit.lua` or the gateway has taken the job in. A hold on any other job is a person's.
-    pub fn is_adopted(&self) -> bool {
-        self.admin_comment.contains(NOTE_MARK)
-    }
-
-    /// The comment without the mark of an owner's hold.
-    pub fn own_comment(&self) -> &str {
-        let comment = &self.job.comment;
-        let unmarked = comment
-            .strip_prefix(OWNER_HOLD)
-            .or(comment.strip_prefix(OWNER_HOLD.trim_end()));
-        unmarked.unwrap_or(comment)
+    /// Whether the gateway has written in the job's `AdminComment`.
+    pub fn has_note(&self) -> bool {
+        self.site_comment().len() < self.admin_comment.trim_end().len()
     }
 
     /// The part of `AdminComment` that is not the gateway's.
     pub fn site_comment(&self) -> &str {
-        self.admin_comment
-            .split(NOTE_MARK)
-            .next()
-            .unwrap_or_default()
-            .trim_end()
+        let marks = [NOTE_MARK, OLD_MARK].map(|mark| self.admin_comment.find(mark));
+        let end = marks.into_iter().flatten().min();
+        self.admin_comment[..end.unwrap_or(self.admin_comment.len())].trim_end()
     }
 
     /// Takes the counts from what a start stored, since Slurm shows a requeued job with those of its last run.
-    pub(crate) fn recall_counts(&mut self, stored: &Shape) {
-        self.shape = Shape {
-            required_nodes: self.shape.required_nodes.clone(),
+    pub(crate) fn recall_counts(&mut self, stored: &OriginalRequest) {
+        self.original = OriginalRequest {
+            required_nodes: self.original.required_nodes.clone(),
             partitions: None,
             ..stored.clone()
         };
 
-        let request = Arc::make_mut(&mut self.job.request);
-        request::apply_shape(request, &self.shape, None);
+        let job = Arc::make_mut(&mut self.job);
+        request::apply_original(Arc::make_mut(&mut job.request), &self.original, None);
     }
 }
 
@@ -146,7 +108,7 @@ pub(crate) fn read_up_to(text: &str, most_tasks: usize) -> Result<Vec<SlurmJob>>
             array_tasks(record.array_task_string.as_deref().unwrap_or_default()).take(most_tasks)
         {
             let mut job = job.clone();
-            job.job.id.task = Some(task);
+            Arc::make_mut(&mut job.job).id.task = Some(task);
             jobs.push(job);
         }
     }
@@ -157,7 +119,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
     let id = job_id(record).filter(|_| !record.job_state.0.is_empty());
     let id = id.ok_or_else(|| Error::unreadable("jobs", "a job has no job_id or no job_state"))?;
     let phase = phase(&record.job_state.0);
-    let (request, shape) = request::read(record);
+    let (request, original) = request::read(record);
     let allocation = if phase == Phase::Pending {
         Allocation::default()
     } else {
@@ -165,7 +127,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
     };
 
     let reason = text(&record.state_reason);
-    let dependency = text(&record.dependency);
+    let (own_licences, is_gated) = gate::split(&text(&record.licenses));
     let exit_code = record.exit_code.as_ref().and_then(record::Exit::code);
     let name_or_id = |name: &Option<String>, id: Option<u64>| {
         let name = name.clone().filter(|name| !name.is_empty());
@@ -186,13 +148,15 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         interactive: record.batch_flag == Some(false),
         restartable: record.requeue,
         restarts: record.restart_cnt.0.unwrap_or(0),
-        dependency: dependency.replace("(unfulfilled)", ""),
-        licences: licences(&text(&record.licenses)),
+        dependency: dependency(&text(&record.dependency)),
+        licences: licences(&own_licences),
         limit_minutes: positive(record.time_limit),
         request: Arc::new(request),
         phase,
         reason: Some(reason.clone())
-            .filter(|word| !matches!(&**word, "" | "None") && !word.starts_with("JobHeld")),
+            .filter(|word| phase != Phase::Pending && !matches!(&**word, "" | "None"))
+            .filter(|word| !word.starts_with("JobHeld")),
+        outcome: outcome(&record.job_state.0),
         exit_code: exit_code.filter(|_| phase == Phase::Completed),
         submitted_at: time(record.submit_time).unwrap_or_default(),
         not_before: time(record.eligible_time).filter(|_| phase == Phase::Pending),
@@ -203,24 +167,39 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         ..Job::default()
     };
 
+    let part_of = positive(record.het_job_id);
+    let is_cron = !text(&record.cron).is_empty();
+    let description = text(&record.state_description);
+    let unstartable = match part_of {
+        Some(_) => Some(Hold::Heterogeneous),
+        None if is_cron => Some(Hold::NotManaged),
+        None if !text(&record.resv_name).is_empty() => Some(Hold::NeedsReservation),
+        None if own_licences.contains('|') => Some(Hold::LicenceChoice),
+        None => None,
+    };
+
     Ok(SlurmJob {
-        job,
-        shape,
+        job: Arc::new(job),
+        original,
         is_held: record.priority.0 == Some(0),
-        has_failed: exit_code.is_some_and(|code| (1..128).contains(&code))
-            || reason == "NonZeroExitCode",
+        is_gated,
+        takes_gate: !is_cron && part_of.is_none_or(|leader| leader == u64::from(id.number)),
+        own_licences,
         reason,
-        ran_under_administrators_hold: false,
         admin_comment: text(&record.admin_comment),
-        dependency,
         shown_size: (record.cpus.0.unwrap_or(0), record.node_count.0.unwrap_or(0)),
         association: record.association_id.0.unwrap_or(0),
         array_limit: positive(record.array_max_tasks),
-        is_heterogeneous: positive(record.het_job_id).is_some(),
-        needs_reservation: !text(&record.resv_name).is_empty(),
-        was_requeued_held: says_requeued_held(&text(&record.state_description)),
-        has_special_exit: record.job_state.has("SPECIAL_EXIT"),
+        unstartable,
+        was_requeued_held: record.job_state.has("SPECIAL_EXIT")
+            || (description.contains("requeued") && description.contains("held")),
     })
+}
+
+/// Reads `afterok:7(unfulfilled)`. Slurm drops the terms that are met.
+pub(crate) fn dependency(text: &str) -> String {
+    text.trim_start_matches("(null)")
+        .replace("(unfulfilled)", "")
 }
 
 fn job_id(record: &Record) -> Option<JobId> {
@@ -259,40 +238,33 @@ fn licences(text: &str) -> Vec<(String, u64)> {
     items.filter_map(licence).collect()
 }
 
+fn outcome(states: &[impl AsRef<str>]) -> Option<JobOutcome> {
+    states.iter().find_map(|state| match state.as_ref() {
+        "COMPLETED" => Some(JobOutcome::Succeeded),
+        "FAILED" => Some(JobOutcome::Failed),
+        "OUT_OF_MEMORY" => Some(JobOutcome::OutOfMemory),
+        "CANCELLED" | "PREEMPTED" | "REVOKED" => Some(JobOutcome::Cancelled),
+        "TIMEOUT" | "DEADLINE" => Some(JobOutcome::Timeout),
+        "NODE_FAIL" | "BOOT_FAIL" => Some(JobOutcome::NodeFailure),
+        _ => None,
+    })
+}
+
 pub(crate) fn phase(states: &[impl AsRef<str>]) -> Phase {
     let has_any = |words: &[&str]| states.iter().any(|state| words.contains(&state.as_ref()));
 
-    if has_any(&["COMPLETED", "FAILED", "OUT_OF_MEMORY"]) {
-        Phase::Completed
-    } else if has_any(&[
-        "CANCELLED",
-        "TIMEOUT",
-        "NODE_FAIL",
-        "PREEMPTED",
-        "BOOT_FAIL",
-        "DEADLINE",
-        "REVOKED",
-    ]) {
-        Phase::Removed
-    } else if has_any(&["COMPLETING", "STAGE_OUT"]) {
-        Phase::Completing
-    } else if has_any(&["SUSPENDED"]) {
-        Phase::Suspended
-    } else if has_any(&["RUNNING", "CONFIGURING", "RESIZING", "SIGNALING", "STOPPED"]) {
-        Phase::Running
-    } else {
-        Phase::Pending
+    match outcome(states) {
+        Some(JobOutcome::Succeeded | JobOutcome::Failed | JobOutcome::OutOfMemory) => {
+            Phase::Completed
+        }
+        Some(_) => Phase::Removed,
+        None if has_any(&["COMPLETING", "STAGE_OUT"]) => Phase::Completing,
+        None if has_any(&["SUSPENDED"]) => Phase::Suspended,
+        None if has_any(&["RUNNING", "CONFIGURING", "RESIZING", "SIGNALING", "STOPPED"]) => {
+            Phase::Running
+        }
+        None => Phase::Pending,
     }
-}
-
-/// After `scontrol requeuehold` or a failed launch, such a text describes the job's state until its next start.
-pub(crate) fn says_requeued_held(description: &str) -> bool {
-    description.contains("requeued") && description.contains("held")
-}
-
-/// Slurm may drop the blank at the end of the mark.
-pub(crate) fn has_owner_hold(comment: &str) -> bool {
-    comment.starts_with(OWNER_HOLD.trim_end())
 }
 
 /// Folded, so that two spellings of the same nodes compare equal.

@@ -24,6 +24,7 @@ pub struct Record {
     pub array_task_string: Option<String>,
     pub array_max_tasks: Number,
     pub het_job_id: Number,
+    pub cron: Option<String>,
     pub job_state: Words,
     pub state_reason: Option<String>,
     pub state_description: Option<String>,

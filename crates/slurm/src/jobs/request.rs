@@ -10,14 +10,14 @@ use super::{
     record::{Record, positive, text},
     refolded,
 };
-use crate::{Shape, shape::ANY_NODE_COUNT};
+use crate::{OriginalRequest, original::ANY_NODE_COUNT};
 
 /// Slurm's 16-bit fields use the numbers from this one up for "not set".
 const NOT_SET: u64 = 0xfffe;
 
-pub fn read(record: &Record) -> (Request, Shape) {
-    let shape = shape(record);
-    let (memory, memory_is_default) = memory(record);
+pub fn read(record: &Record) -> (Request, OriginalRequest) {
+    let original = original(record);
+    let (memory, memory_is_default) = memory(record, least_nodes(record));
 
     let mut request = Request {
         partitions: record.partition.0.clone(),
@@ -40,37 +40,57 @@ pub fn read(record: &Record) -> (Request, Shape) {
         excluded_nodes: text(&record.excluded_nodes),
         ..Request::default()
     };
-    apply_shape(&mut request, &shape, small(record.cpus_per_task));
-    (request, shape)
+    apply_original(&mut request, &original, small(record.cpus_per_task));
+    (request, original)
 }
 
 /// 22.05 does not show the CPUs of a task, so there they follow from the other counts.
-pub fn apply_shape(request: &mut Request, shape: &Shape, cpus_per_task: Option<u64>) {
-    let derived = if shape.overcommit {
-        shape.min_cpus_per_node
+pub fn apply_original(
+    request: &mut Request,
+    original: &OriginalRequest,
+    cpus_per_task: Option<u64>,
+) {
+    let derived = if original.overcommit {
+        original.min_cpus_per_node
     } else {
-        shape.cpus / shape.tasks.max(1)
+        original.cpus / original.tasks.max(1)
     };
 
-    request.tasks = shape.tasks;
-    request.tasks_follow_nodes = shape.tasks_follow_nodes;
+    request.tasks = original.tasks;
+    request.tasks_follow_nodes = original.tasks_follow_nodes;
     request.cpus_per_task = cpus_per_task.unwrap_or(derived).max(1);
-    request.min_nodes = shape.nodes.map_or(1, |(least, _)| least);
-    request.max_nodes = shape
+    request.min_nodes = original.nodes.map_or(1, |(least, _)| least);
+    request.max_nodes = original
         .nodes
         .map(|(_, most)| most)
         .filter(|most| *most < ANY_NODE_COUNT);
-    request.tasks_per_node = shape.tasks_per_node;
-    request.min_cpus_per_node = shape.min_cpus_per_node;
-    request.overcommit = shape.overcommit;
-    request.required_nodes.clone_from(&shape.required_nodes);
+    request.tasks_per_node = original.tasks_per_node;
+    request.min_cpus_per_node = original.min_cpus_per_node;
+    request.overcommit = original.overcommit;
+    request.required_nodes.clone_from(&original.required_nodes);
 }
 
-fn shape(record: &Record) -> Shape {
-    // `node_count` is Slurm's guess where that is more than the user's least.
-    let mut requested = record.tres_req_str.iter().flat_map(|tres| tres.split(','));
-    let least = requested.find_map(|item| item.strip_prefix("node=")?.parse().ok());
-    let least = least.or(positive(record.node_count)).unwrap_or(1).max(1);
+/// One amount of the job's whole request, which reads `cpu=2,mem=1.50G,node=1`.
+fn requested<'a>(record: &'a Record, prefix: &str) -> Option<&'a str> {
+    let mut items = record.tres_req_str.as_deref()?.split(',');
+    items.find_map(|item| item.strip_prefix(prefix))
+}
+
+fn megabytes(amount: &str) -> Option<u64> {
+    let (number, unit) = amount.split_at_checked(amount.len().checked_sub(1)?)?;
+    let power = "MGTP".find(unit)?;
+    let number: f64 = number.parse().ok()?;
+    Some((number * 1024_f64.powi(power as i32)).ceil() as u64)
+}
+
+/// `node_count` is Slurm's guess where that is more than the user's least.
+fn least_nodes(record: &Record) -> u64 {
+    let least = requested(record, "node=").and_then(|count| count.parse().ok());
+    least.or(positive(record.node_count)).unwrap_or(1).max(1)
+}
+
+fn original(record: &Record) -> OriginalRequest {
+    let least = least_nodes(record);
     let most = positive(record.max_nodes).filter(|_| !record.has_flag(&["JOB_IMPLICIT_MAX_NODES"]));
 
     let tasks_per_node = small(record.tasks_per_node);
@@ -81,7 +101,7 @@ fn shape(record: &Record) -> Shape {
 
     let cpus = positive(record.cpus).unwrap_or(tasks);
     let cpus_for_tasks = tasks.saturating_mul(small(record.cpus_per_task).unwrap_or(1));
-    Shape {
+    OriginalRequest {
         tasks,
         cpus,
         nodes: most.map(|most| (least.min(most), most)),
@@ -91,16 +111,30 @@ fn shape(record: &Record) -> Shape {
         tasks_follow_nodes,
         overcommit: tasks > tasks_by_nodes && cpus < cpus_for_tasks,
         partitions: None,
+        priority: record
+            .priority
+            .0
+            .and_then(|priority| priority.try_into().ok())
+            .unwrap_or(0),
     }
 }
 
 /// The memory, and whether it is only the partition's default.
-fn memory(record: &Record) -> (Memory, bool) {
-    if let Some(each) = per_gpu(&record.memory_per_tres) {
+fn memory(record: &Record, nodes: u64) -> (Memory, bool) {
+    let is_own = record.has_flag(&["JOB_MEM_SET", "EXACT_MEMORY_REQUESTED"]);
+    if let Some(each) = per_gpu(&record.memory_per_tres).filter(|_| !is_own) {
         return (Memory::PerGpu(each), false);
     }
 
-    let is_own = record.has_flag(&["JOB_MEM_SET", "EXACT_MEMORY_REQUESTED"]);
+    // Newer releases show the partition's default for each GPU in place of the user's own amount. Only the total is left,
+    // which does not say whether it was given for each node or for each CPU.
+    let shown_default = record.memory_per_node.0.map(|each| format!("gpu:{each}"));
+    let is_hidden = is_own && shown_default.is_some() && shown_default == record.memory_per_tres;
+    let total = requested(record, "mem=").and_then(megabytes);
+    if let Some(total) = total.filter(|_| is_hidden) {
+        return (Memory::PerNode(total / nodes), false);
+    }
+
     let memory = match (
         positive(record.memory_per_cpu),
         positive(record.memory_per_node),

@@ -9,7 +9,7 @@ pub fn jobs(records: Value) -> Vec<SlurmJob> {
 
 /// A record of a job that waits for the scheduler, with more members.
 pub fn pending(id: u32, more: Value) -> Value {
-    let mut record = json!({"job_id": id, "job_state": "PENDING", "state_reason": "JobHeldUser", "priority": 0, "partition": "batch"});
+    let mut record = json!({"job_id": id, "job_state": "PENDING", "state_reason": "Licenses", "licenses": "wikigate", "priority": 9, "partition": "batch"});
     record
         .as_object_mut()
         .unwrap()
@@ -117,6 +117,21 @@ fn memory_is_the_users_own_or_the_partitions_default() {
         memory(json!({"memory_per_cpu": 10, "memory_per_tres": "gres:gpu:300"})),
         (Memory::PerGpu(300), false)
     );
+    assert_eq!(
+        memory(
+            json!({"memory_per_cpu": 10, "memory_per_tres": "gres:gpu:300", "flags": ["JOB_MEM_SET"]})
+        ),
+        (Memory::PerCpu(10), false)
+    );
+}
+
+#[test]
+fn the_users_own_memory_is_found_behind_the_partitions_default_for_each_gpu() {
+    let hidden = request(json!({
+        "flags": ["EXACT_MEMORY_REQUESTED"], "memory_per_node": set(150), "memory_per_tres": "gpu:150",
+        "tres_req_str": "cpu=2,mem=1.50G,node=2,billing=2",
+    }));
+    assert_eq!(hidden.memory, Memory::PerNode(768));
 }
 
 #[test]

@@ -1,25 +1,18 @@
-use std::{fmt, time::Duration};
-
-/// Slurm decides once a second, or every three seconds without `batch_sched_delay=0`.
-const PATIENCE_FOR_ROOM: Duration = Duration::from_secs(4);
-/// A busy Slurm can take several passes to reach a job.
-const PATIENCE_FOR_A_PASS: Duration = Duration::from_secs(20);
+use std::fmt;
 
 /// Why a start is undone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Failure {
-    /// Slurm left the released job pending, for this reason.
+    /// Slurm left the job pending, for this reason.
     NotStarted(String),
-    /// Slurm refused the tie or the release.
+    /// Slurm refused to let the job through.
     Refused(String),
-    /// Slurm did not answer the tie or the release.
+    /// Slurm did not answer.
     NoAnswer,
     /// The gateway stopped in the middle.
     Interrupted,
     /// Its owner or an administrator held the job.
     Held,
-    /// The job was changed between the steps, and started on these other nodes.
-    Moved(String),
 }
 
 impl Failure {
@@ -31,7 +24,6 @@ impl Failure {
             Self::NoAnswer => "no_answer",
             Self::Interrupted => "interrupted",
             Self::Held => "held",
-            Self::Moved(_) => "moved",
         }
     }
 }
@@ -44,24 +36,11 @@ impl fmt::Display for Failure {
             Self::NoAnswer => f.write_str("Slurm gave no reply in time"),
             Self::Interrupted => f.write_str("the gateway stopped during the start"),
             Self::Held => f.write_str("the job was held as it started"),
-            Self::Moved(nodes) => write!(
-                f,
-                "the job was moved to {nodes} as it started, and has been stopped"
-            ),
         }
     }
 }
 
-/// How long a released job may stay pending for one of Slurm's reasons.
-pub(super) fn patience(reason: &str) -> Duration {
-    match sort_of(reason) {
-        "not_reached" => PATIENCE_FOR_A_PASS,
-        "resources" | "dependency" | "other" => PATIENCE_FOR_ROOM,
-        _ => Duration::ZERO,
-    }
-}
-
-fn sort_of(reason: &str) -> &'static str {
+pub(super) fn sort_of(reason: &str) -> &'static str {
     const SORTS: [(&str, &[&str]); 8] = [
         ("not_reached", &["None", "Priority", "Cleaning"]),
         (

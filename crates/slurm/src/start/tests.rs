@@ -3,33 +3,26 @@
 use std::time::{Duration, Instant};
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use wikigate_core::{
-    job::{Allocation, Phase, placement::Layout},
-    time::UnixSeconds,
-};
+use wikigate_core::job::{Job, Phase};
 
-use super::{Action, Event, Failure, Origin, Outcome, Promise, Record, Stage, Start};
-use crate::{Error, HELD_BY_ADMINISTRATOR, HELD_BY_USER, Probe, Shape};
+use super::{Action, Failure, Outcome, Record, Stage, Start};
+use crate::{Error, OriginalRequest, Probe};
 
 const TICK: Duration = Duration::from_millis(250);
-const CHOSEN: &str = "n1";
-const ELSEWHERE: &str = "n9";
 
 /// One job as Slurm has it, the store's record of it, and the machine that is in the gateway's memory.
 struct Subject {
     probe: Probe,
-    is_tied: bool,
-    runs: u32,
-    stored: Option<Record>,
+    is_pinned: bool,
+    stored: Record,
     machine: Option<Start>,
-    /// A command that got no answer, and that takes effect later.
-    late: Option<Action>,
+    /// Its admission got no answer, and takes effect later.
+    is_admitted_late: bool,
     outcomes: Vec<Outcome>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Fault {
-    None,
     CrashBefore,
     CrashAfter,
     LostCommand,
@@ -52,49 +45,19 @@ struct World {
     now: Instant,
 }
 
-fn record(stage: Stage) -> Record {
-    Record {
-        stage,
-        shape: Shape::default(),
-        submitted_at: UnixSeconds(1),
-        restarts: 0,
-        nodes: CHOSEN.to_owned(),
-    }
-}
-
-fn held(reason: &str) -> Probe {
-    Probe {
-        is_held: true,
-        reason: reason.to_owned(),
-        ..Probe::default()
-    }
-}
-
-fn new_start() -> Start {
-    let layout = Layout {
-        partition: String::new(),
-        allocation: Allocation::default(),
-        tasks_per_node: None,
-    };
-    Start::new(
-        record(Stage::Starting),
-        vec![format!("ReqNodeList={CHOSEN}")],
-        Promise {
-            layout,
-            at: UnixSeconds(1),
-        },
-    )
-}
-
 impl World {
     fn new(jobs: usize, room: usize) -> Self {
+        let record = Record::new(Stage::Starting, &Job::default(), OriginalRequest::default());
+        let mut probe = Probe::default();
+        probe.priority = 1;
+        probe.is_gated = true;
+
         let subject = |_| Subject {
-            probe: held(HELD_BY_USER),
-            is_tied: false,
-            runs: 0,
-            stored: None,
-            machine: Some(new_start()),
-            late: None,
+            probe: probe.clone(),
+            is_pinned: false,
+            stored: record.clone(),
+            machine: Some(Start::new(record.clone(), Vec::new())),
+            is_admitted_late: false,
             outcomes: Vec::new(),
         };
         Self {
@@ -105,128 +68,97 @@ impl World {
     }
 
     /// One action of one job's machine.
-    fn step(&mut self, index: usize, fault: Fault) {
-        if fault == Fault::CrashBefore {
-            return self.crash();
+    fn step(&mut self, index: usize, fault: Option<Fault>) {
+        if fault != Some(Fault::CrashBefore) {
+            self.subjects[index].step(fault, self.now);
         }
 
-        let subject = &mut self.subjects[index];
-        let Some(mut machine) = subject.machine.take() else {
-            return;
-        };
-        let action = machine.action().clone();
-        let is_answered = matches!(fault, Fault::None | Fault::CrashAfter);
-
-        match (&action, fault) {
-            (Action::Finished(outcome), _) => return subject.outcomes.push(outcome.clone()),
-            (_, Fault::LostCommand) => {}
-            (Action::Save, _) => subject.stored = Some(machine.record().clone()),
-            (Action::Tie | Action::Release, Fault::LateEffect) => {
-                subject.late = Some(action.clone())
+        // Only what is stored outlives a crash.
+        if matches!(fault, Some(Fault::CrashBefore | Fault::CrashAfter)) {
+            for subject in &mut self.subjects {
+                let is_unfinished = subject.stored.stage == Stage::Starting;
+                subject.machine = is_unfinished.then(|| Start::resume(subject.stored.clone()));
             }
-            _ => subject.apply(&action),
-        }
-
-        let event = match action {
-            _ if !is_answered => Event::Failed(Error::no_reply()),
-            Action::Look => Event::Seen(Some(subject.probe.clone())),
-            _ => Event::Done,
-        };
-        machine.advance(event, self.now);
-        subject.machine = Some(machine);
-
-        if fault == Fault::CrashAfter {
-            self.crash();
         }
     }
 
-    /// Only what is stored outlives a crash.
-    fn crash(&mut self) {
-        for subject in &mut self.subjects {
-            let unfinished = subject
-                .stored
-                .clone()
-                .filter(|record| record.stage == Stage::Starting);
-            subject.machine = unfinished.map(Start::recover);
-        }
-    }
-
-    /// Time passes, and Slurm starts the released jobs that it has room for.
+    /// Time passes, and Slurm starts the admitted jobs that it has room for.
     fn tick(&mut self) {
         self.now += TICK;
         for subject in &mut self.subjects {
-            if let Some(late) = subject.late.take() {
-                subject.apply(&late);
+            if std::mem::take(&mut subject.is_admitted_late) {
+                subject.apply(&Action::Admit);
             }
-            if subject.probe.phase != Phase::Pending || subject.probe.is_held {
+            if subject.probe.phase != Phase::Pending || subject.probe.is_gated {
                 continue;
             }
 
-            if subject.is_tied && self.room == 0 {
+            assert!(subject.is_pinned, "the job would start on any node");
+            if self.room == 0 {
                 subject.probe.reason = "Resources".to_owned();
             } else {
-                self.room -= usize::from(subject.is_tied);
+                self.room -= 1;
                 subject.probe.phase = Phase::Running;
-                subject.probe.nodes = if subject.is_tied { CHOSEN } else { ELSEWHERE }.to_owned();
-                subject.runs += 1;
+                subject.probe.nodes = "n1".to_owned();
             }
         }
     }
 
     /// Runs without faults until nothing is left to do, and checks what must then hold.
     fn settle(&mut self) {
-        for round in 0..200 {
-            // The poller takes up a record whose machine is gone, as after a first save that was not answered.
-            if round == 100 {
-                self.crash();
-            }
+        for _ in 0..100 {
             self.tick();
-            (0..self.subjects.len()).for_each(|index| self.step(index, Fault::None));
+            (0..self.subjects.len()).for_each(|index| self.step(index, None));
         }
 
         for subject in &self.subjects {
-            let stage = subject.stored.as_ref().map(|record| record.stage);
-            assert!(subject.machine.is_none() && subject.probe.is_held);
-            if subject.runs == 0 {
-                assert!(
-                    !subject.is_tied && matches!(stage, None | Some(Stage::Restored)),
-                    "{stage:?}"
-                );
+            assert!(subject.machine.is_none());
+            if subject.probe.phase == Phase::Running {
+                assert_eq!(subject.stored.stage, Stage::Started);
             } else {
-                assert_eq!(
-                    (subject.runs, subject.probe.nodes.as_str(), stage),
-                    (1, CHOSEN, Some(Stage::Started))
-                );
+                assert!(subject.probe.is_gated && !subject.is_pinned);
+                assert_eq!(subject.stored.stage, Stage::Restored);
             }
         }
     }
 }
 
 impl Subject {
-    fn apply(&mut self, action: &Action) {
-        match action {
-            Action::Tie | Action::Restore => {
-                assert!(
-                    self.stored.is_some(),
-                    "the job was changed before its record was stored"
-                );
-                assert!(
-                    self.probe.phase == Phase::Pending && self.probe.is_held,
-                    "{action:?} would shrink the job or let it stray"
-                );
-                self.is_tied = *action == Action::Tie;
+    fn step(&mut self, fault: Option<Fault>, now: Instant) {
+        let Some(mut machine) = self.machine.take() else {
+            return;
+        };
+        let is_answered = matches!(fault, None | Some(Fault::CrashAfter));
+        let no_reply = Error::no_reply();
+
+        match machine.action().clone() {
+            Action::Save(outcome) if is_answered => {
+                self.stored = machine.record().clone();
+                return self.outcomes.push(outcome);
             }
-            Action::Release => {
-                self.probe.is_held = false;
-                self.probe.reason = "None".to_owned();
+            Action::Probe if is_answered => machine.note_probe(Some(self.probe.clone()), now),
+            Action::Save(_) | Action::Probe => {}
+            update => {
+                match fault {
+                    Some(Fault::LostCommand) => {}
+                    Some(Fault::LateEffect) if update == Action::Admit => {
+                        self.is_admitted_late = true
+                    }
+                    _ => self.apply(&update),
+                }
+                machine.note_update(if is_answered { Ok(()) } else { Err(&no_reply) });
             }
-            Action::Hold => {
-                self.probe.is_held = true;
-                self.probe.reason = HELD_BY_USER.to_owned();
-            }
-            Action::Look => {}
-            other => panic!("{other:?} is not expected"),
         }
+        self.machine = Some(machine);
+    }
+
+    fn apply(&mut self, update: &Action) {
+        if *update != Action::Gate {
+            let is_safe = self.probe.phase == Phase::Pending && self.probe.is_gated;
+            assert!(is_safe, "{update:?} would shrink the job or let it stray");
+            self.is_pinned = *update == Action::Admit;
+        }
+        self.probe.is_gated = *update != Action::Admit;
     }
 }
 
@@ -243,7 +175,7 @@ fn without_faults_a_job_with_room_starts_and_one_without_is_undone_with_slurms_r
 }
 
 #[test]
-fn any_fault_at_any_step_of_concurrent_starts_leaves_each_job_run_once_on_its_node_or_as_it_was() {
+fn any_fault_at_any_step_of_concurrent_starts_leaves_each_job_running_on_its_node_or_as_it_was() {
     const JOBS: usize = 3;
     // This is enough for the job without room to wait, be undone and be saved.
     const STEPS: usize = 30 * JOBS;
@@ -252,14 +184,7 @@ fn any_fault_at_any_step_of_concurrent_starts_leaves_each_job_run_once_on_its_no
         for faulty_step in 0..STEPS {
             let mut world = World::new(JOBS, JOBS - 1);
             for step in 0..STEPS {
-                world.step(
-                    step % JOBS,
-                    if step == faulty_step {
-                        fault
-                    } else {
-                        Fault::None
-                    },
-                );
+                world.step(step % JOBS, (step == faulty_step).then_some(fault));
                 if step % JOBS == 0 {
                     world.tick();
                 }
@@ -279,90 +204,13 @@ proptest! {
     ) {
         let mut world = World::new(4, room);
         for (index, fault, does_time_pass) in steps {
-            world.step(index, FAULTS.get(fault).copied().unwrap_or(Fault::None));
+            world.step(index, FAULTS.get(fault).copied());
             if does_time_pass {
                 world.tick();
             }
         }
         world.settle();
     }
-}
-
-fn action_on_seeing(mut start: Start, probe: Probe) -> Action {
-    let now = Instant::now();
-    while *start.action() != Action::Look {
-        start.advance(Event::Done, now);
-    }
-    start.advance(Event::Seen(Some(probe)), now);
-    start.action().clone()
-}
-
-#[test]
-fn a_lasting_reason_is_not_waited_for() {
-    let released = |reason: &str| Probe {
-        reason: reason.to_owned(),
-        ..Probe::default()
-    };
-
-    assert_eq!(
-        action_on_seeing(new_start(), released("AssocMaxJobsLimit")),
-        Action::Hold
-    );
-    assert_eq!(
-        action_on_seeing(new_start(), released("Priority")),
-        Action::Look
-    );
-}
-
-#[test]
-fn a_job_on_other_nodes_is_stopped_and_one_in_its_prolog_is_not_held() {
-    let running = |nodes: &str, probe| Probe {
-        phase: Phase::Running,
-        nodes: nodes.to_owned(),
-        ..probe
-    };
-    let in_prolog = Probe {
-        reason: "Prolog".to_owned(),
-        ..Probe::default()
-    };
-
-    assert_eq!(
-        action_on_seeing(new_start(), running(ELSEWHERE, held(HELD_BY_USER))),
-        Action::Stop
-    );
-    assert_eq!(
-        action_on_seeing(new_start(), running(CHOSEN, in_prolog)),
-        Action::Save
-    );
-}
-
-#[test]
-fn recovery_leaves_a_job_alone_that_was_never_tied() {
-    let untied = Probe {
-        phase: Phase::Running,
-        nodes: ELSEWHERE.to_owned(),
-        ..held(HELD_BY_USER)
-    };
-    assert_eq!(
-        action_on_seeing(Start::recover(record(Stage::Starting)), untied),
-        Action::Save
-    );
-}
-
-#[test]
-fn an_administrators_hold_outlasts_a_requeue_unless_slurm_made_it_out_of_a_failure() {
-    let requeued = Probe {
-        restarts: 1,
-        ..held(HELD_BY_ADMINISTRATOR)
-    };
-    let start = |had_failed| Start::after_requeue(record(Stage::Started), had_failed);
-
-    assert_eq!(start(false).origin(), Origin::Requeue { had_failed: false });
-    assert_eq!(
-        action_on_seeing(start(false), requeued.clone()),
-        Action::Restore
-    );
-    assert_eq!(action_on_seeing(start(true), requeued), Action::Hold);
 }
 
 #[test]
@@ -372,7 +220,7 @@ fn a_record_of_the_first_release_is_read() {
 
     let record: Record = serde_json::from_str(stored).unwrap();
     assert_eq!(
-        record.shape.fields().join(" "),
+        record.restoring_fields(0).join(" "),
         "ReqNodeList= NumNodes=1-2 TasksPerNode=0 MinCPUsNode=1 NumCPUs=2 NumTasks=2"
     );
 }

@@ -171,7 +171,12 @@ impl<'a> Demand<'a> {
 
         // The threads that a job takes and does not use are not counted against its partition's limit.
         let cap = self.rules.max_cpus_per_node;
-        if cap.is_some_and(|cap| wanted_cpus > cap) {
+        let capped_cpus = if self.takes_whole_nodes() {
+            resources.cpus
+        } else {
+            wanted_cpus
+        };
+        if cap.is_some_and(|cap| capped_cpus > cap) {
             return None;
         }
 
@@ -196,7 +201,7 @@ impl<'a> Demand<'a> {
             disk_mb: self.request.disk_mb,
             ends_at: self.ends_at,
             gres,
-            cap: cap.map(|cap| (self.partition, cap - wanted_cpus)),
+            cap: cap.map(|cap| (self.partition, cap - capped_cpus)),
         })
     }
 
@@ -284,12 +289,31 @@ impl<'a> Demand<'a> {
             return None;
         }
 
-        Some(match self.rules.granularity {
+        let cores_per_socket = all_cores.div_ceil(sockets).max(1);
+        let fewest_sockets = cores.div_ceil(cores_per_socket);
+        let taken = match self.rules.granularity {
             _ if self.takes_whole_nodes() => all_cores,
-            Granularity::Socket => cores
-                .next_multiple_of(all_cores.div_ceil(sockets).max(1))
-                .min(all_cores),
+            Granularity::Socket => fewest_sockets * cores_per_socket,
+            Granularity::CyclicSocket => {
+                let reached = self.sockets_reached(cores, cores_per_socket, used_threads);
+                reached.max(fewest_sockets) * cores_per_socket
+            }
             _ => cores,
-        })
+        };
+        Some(taken.min(all_cores))
+    }
+
+    /// How many sockets of an empty node get some of the job's cores, if there are enough sockets. Slurm keeps the CPUs
+    /// of one task together where it can and no generic resource is involved, and otherwise takes a core from each socket in turn.
+    fn sockets_reached(&self, cores: u64, cores_per_socket: u64, used_threads: u64) -> u64 {
+        let cpus_per_task = self.request.cpus_per_task;
+        let tasks_per_socket = cores_per_socket * used_threads / cpus_per_task.max(1);
+        let has_gres = self.request.gres().next().is_some();
+        if cpus_per_task <= 1 || tasks_per_socket == 0 || has_gres {
+            return cores;
+        }
+
+        let packed_cores = (tasks_per_socket * cpus_per_task).div_ceil(used_threads);
+        cores.div_ceil(packed_cores)
     }
 }

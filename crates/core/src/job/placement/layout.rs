@@ -18,6 +18,8 @@ pub struct Layout {
     pub allocation: Allocation,
     /// The tasks on each node, where the scheduler gave each of several nodes the same number.
     pub tasks_per_node: Option<u64>,
+    /// Filling the nodes in their order, as Slurm does, would give the job more of some node than the scheduler did.
+    pub needs_fence: bool,
 }
 
 /// Why a job cannot start on a task list.
@@ -33,6 +35,8 @@ pub enum Misfit {
     Quota(String),
     #[error("none of the job's partitions can start it")]
     NoPartition,
+    #[error("no nodes have room for the job")]
+    NoRoom,
     #[error("there is no node {0}")]
     NoSuchNode(Name),
     #[error("{0} is not one of the nodes that run these jobs")]
@@ -58,15 +62,18 @@ pub enum Misfit {
 impl Misfit {
     /// Whether the same list might do once other jobs have ended.
     pub fn is_lack_of_room(&self) -> bool {
-        matches!(self, Self::Shared(_) | Self::Gres(..) | Self::Room { .. })
+        matches!(
+            self,
+            Self::NoRoom | Self::Shared(_) | Self::Gres(..) | Self::Room { .. }
+        )
     }
 }
 
 impl Layout {
     /// Checks a task list against the job's request and the nodes' room. `runs_jobs` picks the back end's nodes.
     ///
-    /// The list may name a node for each task, or for each core, or name each node once. An even list is kept to. With
-    /// any other, the nodes are filled in their order, as Slurm does whatever it is told.
+    /// The list may name a node for each task, or for each core, or name each node once, which stands for an even part
+    /// of the job. No node gets more tasks than the list gives it.
     pub fn check(
         job: &Job,
         tasks: &TaskList,
@@ -117,9 +124,36 @@ impl Demand<'_> {
         let each =
             (nodes > 1 && tasks.is_even() && wanted.is_multiple_of(nodes)).then(|| wanted / nodes);
 
-        let even = each.and_then(|each| self.fill(places, Some(each), When::Now));
-        let layout = even.or_else(|| self.fill(places, None, When::Now));
-        layout.ok_or_else(|| self.lack_of_room(places))
+        let given = self.given_tasks(tasks, places);
+        let within_list = |when| self.fill(places, |index| given[index], when);
+        let in_order = self.fill(places, |_| u64::MAX, When::Now);
+
+        let Some(layout) = within_list(When::Now) else {
+            // A list that names each node once says nothing of the counts, if no even spread could ever do.
+            let leaves_counts_open = tasks.tasks() == nodes && within_list(When::Empty).is_none();
+            let layout = in_order.filter(|_| leaves_counts_open);
+            return layout.ok_or_else(|| self.lack_of_room(places, &given));
+        };
+
+        let takes_more = |in_order: Layout| {
+            let mut pairs = in_order.allocation.iter().zip(layout.allocation.iter());
+            pairs.any(|(filled, given)| filled.resources.cpus > given.resources.cpus)
+        };
+        Ok(Layout {
+            tasks_per_node: each,
+            needs_fence: each.is_none() && in_order.is_some_and(takes_more),
+            ..layout
+        })
+    }
+
+    /// The most tasks that the list allows on each of its nodes.
+    fn given_tasks(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Vec<u64> {
+        let wanted = self.request.tasks_on(places.len() as u64);
+        let tasks_per_entry = wanted.div_ceil(tasks.tasks().max(1));
+        let counts = tasks.iter().map(|(_, entries)| entries);
+        counts
+            .map(|entries| entries.saturating_mul(tasks_per_entry))
+            .collect()
     }
 
     fn check_counts(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<(), Misfit> {
@@ -183,14 +217,15 @@ impl Demand<'_> {
         Ok(())
     }
 
-    /// Gives each node in turn all that it can hold, or `each` tasks, and keeps a part for every later node.
+    /// Gives each node in turn all that it can hold, and keeps a part for every later node. `most_tasks` limits the tasks
+    /// on the node at a position.
     pub(super) fn fill(
         &self,
         places: &[Place<'_, '_>],
-        each: Option<u64>,
+        most_tasks: impl Fn(usize) -> u64,
         when: When,
     ) -> Option<Layout> {
-        let fixed = each.or(self.request.tasks_per_node);
+        let fixed = self.request.tasks_per_node;
         let least = Portion {
             tasks: fixed.unwrap_or(1),
             job_gres: self.job_gres().min(1),
@@ -199,14 +234,17 @@ impl Demand<'_> {
         let mut gres_left = self.job_gres();
 
         let mut shares = Vec::with_capacity(places.len());
-        for (&place, later) in places.iter().zip((0..places.len() as u64).rev()) {
+        for (index, &place) in places.iter().enumerate() {
+            let later = (places.len() - index - 1) as u64;
             let most_gres = gres_left.checked_sub(later * least.job_gres)?;
             let job_gres = last_where(least.job_gres, most_gres, |job_gres| {
                 self.holds(place, Portion { job_gres, ..least }, when)
             })?;
 
-            let most_tasks = fixed.or(tasks_left.checked_sub(later))?;
-            let tasks = last_where(least.tasks, most_tasks, |tasks| {
+            let allowed = tasks_left
+                .checked_sub(later)
+                .map(|left| left.min(most_tasks(index)));
+            let tasks = last_where(least.tasks, fixed.or(allowed)?, |tasks| {
                 self.holds(place, Portion { tasks, job_gres }, when)
             })?;
 
@@ -218,7 +256,8 @@ impl Demand<'_> {
         (tasks_left == 0 && gres_left == 0).then(|| Layout {
             partition: self.partition.to_owned(),
             allocation: Allocation::new(shares),
-            tasks_per_node: each,
+            tasks_per_node: None,
+            needs_fence: false,
         })
     }
 
@@ -235,14 +274,16 @@ impl Demand<'_> {
         })
     }
 
-    /// Names the node that is furthest from holding an even part of the job.
-    fn lack_of_room(&self, places: &[Place<'_, '_>]) -> Misfit {
-        let portion = self.portion(places.len() as u64);
+    /// Names the node that is furthest from holding the tasks that it was given.
+    fn lack_of_room(&self, places: &[Place<'_, '_>], given: &[u64]) -> Misfit {
+        let even = self.portion(places.len() as u64);
+        let portions = given.iter().map(|&tasks| Portion { tasks, ..even });
         let short = places
             .iter()
-            .filter(|&&place| !self.holds(place, portion, When::Now));
-        let Some(&(kind, room)) = short.min_by_key(|&&place| self.capacity(place, When::Now))
-        else {
+            .zip(portions)
+            .filter(|&(&place, portion)| !self.holds(place, portion, When::Now));
+        let worst = short.min_by_key(|&(&place, _)| self.capacity(place, When::Now));
+        let Some((&(kind, room), portion)) = worst else {
             return Misfit::NoPartition;
         };
         let node = room.name.clone();

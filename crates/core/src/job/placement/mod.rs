@@ -4,6 +4,7 @@
 //! what the job would take on a node. Offers to a scheduler, holds, and the check of a start are all made from these two.
 
 mod demand;
+mod forecast;
 mod layout;
 mod rooms;
 mod search;
@@ -11,5 +12,6 @@ mod search;
 mod tests;
 
 pub use demand::{Demand, Portion};
+pub use forecast::forecast;
 pub use layout::{Layout, Misfit};
 pub use rooms::{Fit, Kind, Room, Rooms, When};

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::{
     hostlist::{Name, sorted_names},
     inventory::{Gres, Info, Node},
-    job::{Granularity, JobList, Phase, Resources},
+    job::{Granularity, Job, JobList, Phase, Reservation, Resources},
     time::UnixSeconds,
 };
 
@@ -70,18 +70,42 @@ impl<'a> Rooms<'a> {
     /// A node's use is the larger of what the inventory says and what its jobs add up to. So a start counts from the
     /// moment that it is accepted, and never counts twice.
     pub fn new(nodes: impl IntoIterator<Item = &'a Node>, jobs: &'a JobList) -> Self {
-        let nodes: Vec<_> = nodes
-            .into_iter()
-            .filter(|node| node.info.is_usable())
-            .collect();
-        let uses = uses(&nodes, jobs);
+        let nodes = in_service(nodes);
+        let uses = uses(&nodes, jobs, |_| true, |_| true);
 
+        let rooms = nodes.iter().zip(uses).map(|(node, in_use)| {
+            let mut room = Room::new(node, in_use);
+            room.limit_to_inventory(&node.info);
+            (*node, room)
+        });
+        Self::grouped(rooms, jobs)
+    }
+
+    /// The room that is left once the jobs that must end by `time` have ended, and the reservations that end by
+    /// `reserved_until` are over.
+    pub(super) fn later(
+        nodes: &[&'a Node],
+        jobs: &'a JobList,
+        time: UnixSeconds,
+        reserved_until: UnixSeconds,
+    ) -> Self {
+        let nodes = in_service(nodes.iter().copied());
+        let still_runs = |job: &Job| job.latest_end() > Some(time);
+        let still_stands = |reservation: &Reservation| reservation.ends_at > reserved_until;
+        let uses = uses(&nodes, jobs, still_runs, still_stands);
+
+        let rooms = nodes.iter().zip(uses);
+        Self::grouped(
+            rooms.map(|(node, in_use)| (*node, Room::new(node, in_use))),
+            jobs,
+        )
+    }
+
+    fn grouped(rooms: impl Iterator<Item = (&'a Node, Room<'a>)>, jobs: &'a JobList) -> Self {
         let mut kinds: Vec<Kind<'a>> = Vec::new();
         let mut indexes = HashMap::default();
-        for (node, in_use) in nodes.into_iter().zip(uses) {
+        for (node, room) in rooms {
             let info = &*node.info;
-            let room = Room::new(node, in_use);
-
             let processors = (info.cpus, info.sockets, info.threads_per_core);
             let key = (&info.partitions, &info.features, &info.gres, processors);
             let index = *indexes.entry(key).or_insert(kinds.len());
@@ -114,8 +138,18 @@ impl<'a> Rooms<'a> {
     }
 }
 
-/// The use of each of `nodes`, in their order.
-fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
+fn in_service<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Vec<&'a Node> {
+    let usable = nodes.into_iter().filter(|node| node.info.is_usable());
+    usable.collect()
+}
+
+/// The use of each of `nodes`, in their order, by the jobs and the reservations that count.
+fn uses<'a>(
+    nodes: &[&Node],
+    jobs: &'a JobList,
+    job_counts: impl Fn(&Job) -> bool,
+    reservation_counts: impl Fn(&Reservation) -> bool,
+) -> Vec<Use<'a>> {
     let indexes: HashMap<&Name, usize> = nodes.iter().map(|node| &node.name).zip(0..).collect();
     let mut uses: Vec<Use<'a>> = nodes.iter().map(|_| Use::default()).collect();
 
@@ -126,7 +160,7 @@ fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
             Phase::Starting | Phase::Running | Phase::Suspended
         )
     });
-    for job in running {
+    for job in running.filter(|job| job_counts(job)) {
         let rules = jobs.site.partition(job.partition());
         let is_capped = rules.max_cpus_per_node.is_some();
         let is_exclusive = job.request.exclusive || rules.granularity == Granularity::Node;
@@ -160,7 +194,7 @@ fn uses<'a>(nodes: &[&Node], jobs: &'a JobList) -> Vec<Use<'a>> {
     for reservation in jobs
         .reservations
         .iter()
-        .filter(|reservation| reservation.takes_whole_nodes)
+        .filter(|reservation| reservation.takes_whole_nodes && reservation_counts(reservation))
     {
         for &index in sorted_names(&reservation.nodes)
             .iter()
@@ -180,30 +214,31 @@ impl<'a> Room<'a> {
         let info = &node.info;
         let memory_mb = info.memory_mb.unwrap_or(u64::MAX);
 
-        let cpus_left = info.cpus.unwrap_or(0).saturating_sub(in_use.resources.cpus);
         let free_cpus = if in_use.has_exclusive_job {
             0
         } else {
-            cpus_left.min(info.free_cpus().unwrap_or(0))
+            info.cpus.unwrap_or(0).saturating_sub(in_use.resources.cpus)
         };
-
-        let memory_left = memory_mb.saturating_sub(in_use.resources.memory_mb);
-        let free_memory_mb = memory_left.min(info.free_memory_mb().unwrap_or(u64::MAX));
-
-        let mut free_gres = gres_left(&info.gres, &in_use.resources.gres);
-        for (free, gres) in free_gres.iter_mut().zip(&info.gres) {
-            *free = info.free_gres(&gres.name, gres.kind.as_deref()).min(*free);
-        }
 
         Self {
             name: &node.name,
             memory_mb,
             disk_mb: info.disk_mb.unwrap_or(u64::MAX),
             free_cpus,
-            free_memory_mb,
-            free_gres,
+            free_memory_mb: memory_mb.saturating_sub(in_use.resources.memory_mb),
+            free_gres: gres_left(&info.gres, &in_use.resources.gres),
             reserved_from: in_use.reserved_from.unwrap_or(UnixSeconds(i64::MAX)),
             capped_use: in_use.capped,
+        }
+    }
+
+    fn limit_to_inventory(&mut self, info: &Info) {
+        self.free_cpus = self.free_cpus.min(info.free_cpus().unwrap_or(0));
+        self.free_memory_mb = self
+            .free_memory_mb
+            .min(info.free_memory_mb().unwrap_or(u64::MAX));
+        for (free, gres) in self.free_gres.iter_mut().zip(&info.gres) {
+            *free = info.free_gres(&gres.name, gres.kind.as_deref()).min(*free);
         }
     }
 
@@ -218,7 +253,8 @@ impl<'a> Room<'a> {
         }
     }
 
-    fn cpus_held_by(&self, partition: &str) -> u64 {
+    /// What the jobs of a partition hold here, if the partition limits that.
+    pub fn cpus_held_by(&self, partition: &str) -> u64 {
         let held = self
             .capped_use
             .iter()

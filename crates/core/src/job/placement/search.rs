@@ -197,7 +197,7 @@ impl Demand<'_> {
                 && job_gres >= self.job_gres()
             {
                 chosen.sort_by_key(|(_, room)| room.name);
-                if let Some(layout) = self.fill(&chosen, None, when) {
+                if let Some(layout) = self.fill(&chosen, |_| u64::MAX, when) {
                     return Some(layout);
                 }
             }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Misfit, Rooms, When};
+use super::{Misfit, Rooms, When, forecast};
 use crate::job::{
     Constraint, Granularity, Hold, Job, JobList, Memory, Partition, Phase, Request, Reservation,
     Site,
@@ -154,23 +154,59 @@ fn a_sites_rules_can_make_a_small_job_large() {
 }
 
 #[test]
-fn an_even_list_is_kept_to_and_any_other_fills_the_nodes_in_order() {
-    let nodes = nodes("NodeName=n[1-2] CPUs=4");
-    let six = job(1, |request| request.tasks = 6);
-    let tasks = |list| {
-        let layout = check(&six, list, &nodes, &JobList::default()).unwrap();
-        (
-            layout
-                .allocation
-                .iter()
-                .map(|share| share.tasks)
-                .collect::<Vec<_>>(),
-            layout.tasks_per_node,
-        )
+fn no_node_gets_more_tasks_than_the_list_gives_it() {
+    let nodes = nodes("NodeName=n[1-2] CPUs=4\nNodeName=n3 CPUs=1");
+    let layout = |count, list| {
+        let job = job(1, |request| request.tasks = count);
+        let layout = check(&job, list, &nodes, &JobList::default()).unwrap();
+        let tasks: Vec<_> = layout.allocation.iter().map(|share| share.tasks).collect();
+        (tasks, layout.tasks_per_node, layout.needs_fence)
     };
 
-    assert_eq!(tasks("n[1-2]*3"), (vec![3, 3], Some(3)));
-    assert_eq!(tasks("n1*2:n2*4"), (vec![4, 2], None));
+    assert_eq!(layout(6, "n[1-2]*3"), (vec![3, 3], Some(3), false));
+    assert_eq!(layout(6, "n1*4:n2*2"), (vec![4, 2], None, false));
+    assert_eq!(layout(6, "n1*2:n2*4"), (vec![2, 4], None, true));
+    assert_eq!(layout(5, "n1:n2"), (vec![3, 2], None, true));
+    assert_eq!(layout(5, "n2:n3"), (vec![4, 1], None, false));
+}
+
+#[test]
+fn a_job_takes_every_socket_that_its_tasks_are_dealt_to() {
+    let cpus = |granularity, tasks: u64, cpus_per_task| {
+        let rules = Partition {
+            granularity,
+            ..rules()
+        };
+        let shares = taken(rules, "n1", |request| {
+            request.tasks = tasks;
+            request.cpus_per_task = cpus_per_task;
+        });
+        shares[0].0
+    };
+
+    assert_eq!(cpus(Granularity::CyclicSocket, 3, 1), 8);
+    assert_eq!(cpus(Granularity::CyclicSocket, 2, 2), 4);
+    assert_eq!(cpus(Granularity::Socket, 3, 1), 4);
+}
+
+#[test]
+fn a_forecast_is_the_first_end_after_which_the_job_fits() {
+    let nodes = nodes("NodeName=n[1-2] CPUs=4");
+    let filler = |number, node, minutes| Job {
+        started_at: Some(NOW),
+        limit_minutes: Some(minutes),
+        ..running(job(number, |request| request.tasks = 4), node, &nodes)
+    };
+    let jobs = list([filler(1, "n1*4", 30), filler(2, "n2*4", 10), job(3, |_| ())]);
+    let forecast = |tasks| {
+        let waiting = job(4, |request| request.tasks = tasks);
+        let found = forecast(&waiting, nodes.nodes(), &jobs, NOW)?;
+        Some((found.starts_at.seconds_since(NOW), found.nodes))
+    };
+
+    assert_eq!(forecast(1), Some((600, "n2".to_owned())));
+    assert_eq!(forecast(5), Some((1800, "n[1-2]".to_owned())));
+    assert_eq!(forecast(9), None);
 }
 
 #[test]

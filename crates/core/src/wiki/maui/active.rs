@@ -3,6 +3,8 @@
 //! The tasks never add up to more than the job holds on a node, or Maui would leave CPUs idle. Where they add up to
 //! less, the node's own record makes up the difference.
 
+use std::iter;
+
 use super::{
     SWAP_PER_GPU,
     limits::{MAX_JOB_NODES, MAX_LIST_BYTES, MAX_TASKS},
@@ -65,6 +67,12 @@ impl<'a> Tasks<'a> {
             .fold(0, u64::saturating_add)
     }
 
+    /// Each node, once for each of its tasks.
+    pub fn names(&self) -> impl Iterator<Item = &'a Name> {
+        let places = self.places.iter();
+        places.flat_map(|&(name, count)| iter::repeat_n(name, count as usize))
+    }
+
     pub fn bytes(&self) -> usize {
         let each = self
             .places
@@ -82,7 +90,7 @@ impl<'a> Tasks<'a> {
 
         Self {
             task: Task {
-                cpus: Some(cpus),
+                cpus,
                 memory_mb: least(|share| share.resources.memory_mb),
                 swap: least(|share| share.resources.gpus().saturating_mul(SWAP_PER_GPU)),
             },

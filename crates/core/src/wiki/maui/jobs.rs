@@ -1,32 +1,29 @@
 //! GETJOBS for Maui.
 
-use std::iter;
-
 use foldhash::HashMap;
 
 use super::{
-    Excess, View,
+    CpuCaps, Excess, View,
     active::Tasks,
-    limits::{MAX_TASKS, short_word},
+    limits::{MAX_LIST_BYTES, MAX_TASKS},
     offer::{Offer, Task},
+    places::Places,
+    record::{Recollection, put_credentials},
     shapes::Offers,
 };
 use crate::{
-    job::{Job, JobId, JobState, Omission, Phase, placement::Rooms},
+    job::{Hold, Job, JobId, JobState, Omission, Phase, placement::Rooms},
     wiki::{
         JobQuery, Ledger,
-        checksum::Crc,
-        ledger::{Description, Told},
+        ledger::Told,
         record::{JobRecords, Record},
     },
 };
 
 /// Of a reply's bytes, one part in this many is for running jobs' task lists, and one for waiting jobs' host lists.
 const LIST_SHARE: usize = 5;
-/// Of Maui's places, one in this many is kept for waiting jobs, however many are running.
-const WAITING_SHARE: usize = 8;
-/// The most that it takes to tell Maui to forget one job.
-const REMOVAL_BYTES: usize = 40;
+/// The most that it takes to tell Maui to forget one job, or to take it through another state.
+const REMOVAL_BYTES: usize = 52;
 
 pub struct JobReply {
     pub text: String,
@@ -41,63 +38,45 @@ impl View<'_> {
     /// `earlier` is what Maui knows before it reads the reply.
     pub fn jobs(&self, query: &JobQuery<'_>, earlier: &Ledger) -> JobReply {
         let rooms = Rooms::new(self.nodes.iter().copied(), query.jobs);
-        let mut offers = Offers::new(&rooms, &self.vocabulary, query.now);
-        let mut writer = Writer::new(self, query, earlier);
+        let caps = CpuCaps::of(&self.nodes, &query.jobs.site);
+        let mut offers = Offers::new(&rooms, &self.vocabulary, &caps, query.now);
+        let mut writer = Writer::new(self, &caps, query, earlier);
 
-        let in_state = |state| query.selected().filter(move |job| job.state() == state);
-        let active: Vec<_> = query
-            .selected()
-            .filter(|job| job.phase.is_active())
-            .collect();
-        let idle = in_turns(in_state(JobState::Idle));
+        let places = Places::assign(query.selected(), earlier, self.limits.places());
+        writer.add_active(places.active);
+        writer.add_waiting(&places.waiting, &mut offers);
 
-        let kept_places = idle.len().min(self.limits.places() / WAITING_SHARE);
-        writer.add_active(&active[..active.len().min(self.limits.places() - kept_places)]);
-        writer.add_idle(&idle, &mut offers);
-
-        // Jobs that cannot start are listed only for the administrator's sake, so they take what places are left.
-        let omitted: Vec<_> = idle
-            .iter()
-            .filter(|job| writer.omitted.contains_key(&job.id))
-            .copied()
-            .collect();
-        for job in in_state(JobState::Hold).chain(omitted) {
-            writer.add_held(job);
-        }
+        let left_out = places.left_out.iter();
+        writer
+            .omitted
+            .extend(left_out.map(|job| (job.id, Omission::QueueFull)));
         writer.finish()
     }
 }
 
-/// The jobs in an order in which each user, in each partition, gets a place before any gets a second.
-fn in_turns<'j>(jobs: impl Iterator<Item = &'j Job>) -> Vec<&'j Job> {
-    let mut counts: HashMap<(&str, &str), usize> = HashMap::default();
-    let mut turns = Vec::new();
-    for job in jobs {
-        let count = counts.entry((&job.user, job.partition())).or_default();
-        turns.push((*count, job));
-        *count += 1;
-    }
-
-    turns.sort_by_key(|(turn, _)| *turn);
-    turns.into_iter().map(|(_, job)| job).collect()
-}
-
 struct Writer<'w> {
     view: &'w View<'w>,
+    caps: &'w CpuCaps<'w>,
     query: &'w JobQuery<'w>,
     earlier: &'w Ledger,
     ledger: Ledger,
-    /// Each listed job's fields, and whether Maui must first forget the job.
-    records: Vec<(JobId, bool, Record)>,
+    /// Each listed job's fields, and those of a record that must come first.
+    records: Vec<(JobId, Option<&'static str>, Record)>,
     bytes_left: usize,
     omitted: HashMap<JobId, Omission>,
     cut_lists: usize,
 }
 
 impl<'w> Writer<'w> {
-    fn new(view: &'w View<'w>, query: &'w JobQuery<'w>, earlier: &'w Ledger) -> Self {
+    fn new(
+        view: &'w View<'w>,
+        caps: &'w CpuCaps<'w>,
+        query: &'w JobQuery<'w>,
+        earlier: &'w Ledger,
+    ) -> Self {
         Self {
             view,
+            caps,
             query,
             earlier,
             ledger: Ledger::default(),
@@ -111,94 +90,109 @@ impl<'w> Writer<'w> {
         }
     }
 
-    fn add_active(&mut self, jobs: &[&Job]) {
+    fn add_active(&mut self, mut jobs: Vec<&Job>) {
         // The smallest go first, so that what they do not use of their part is left for the large.
-        let mut jobs = jobs.to_vec();
         jobs.sort_by_cached_key(|job| job.allocation.tasks());
 
         let mut budget = self.view.limits.reply_bytes() / LIST_SHARE;
         for (job, later) in jobs.iter().zip((1..=jobs.len()).rev()) {
-            let tasks = Tasks::of(job, budget / later);
-            budget = budget.saturating_sub(tasks.bytes());
+            // Maui resumes a job only on nodes that are in its list of hosts, if it ever had one.
+            let recollection = self.recollection(job);
+            let repeats_list = job.phase == Phase::Suspended && recollection.has_hosts();
+            let lists = 1 + usize::from(repeats_list);
+
+            let tasks = Tasks::of(job, (budget / later).min(MAX_LIST_BYTES) / lists);
+            budget = budget.saturating_sub(tasks.bytes() * lists);
             self.cut_lists += usize::from(tasks.is_cut);
 
-            let mut record = self.begin(
-                job,
-                job.state(),
-                &self.plain_offer(job, tasks.task, tasks.count()),
-            );
-            let names = tasks
-                .places
-                .iter()
-                .flat_map(|(name, count)| iter::repeat_n(name, *count as usize));
-            record.list("TASKLIST", ":", names);
-            self.add(job, Told::Active, record);
+            let mut offer = self.plain_offer(job, tasks.task, tasks.count());
+            if job.phase == Phase::Suspended {
+                // The job has kept its memory and its GPUs, and the nodes' records show that. It needs only its CPUs.
+                offer.task.memory_mb = 0;
+                offer.task.swap = 0;
+            }
+
+            let mut record = recollection.begin(job, job.state(), &offer);
+            record.list("TASKLIST", ":", tasks.names());
+            if repeats_list {
+                record.list("HOSTLIST", ":", tasks.names());
+            }
+            self.add(job, job.state(), &offer, record);
         }
     }
 
-    fn add_idle<'a>(&mut self, jobs: &[&'a Job], offers: &mut Offers<'_, 'a>) {
+    fn add_waiting<'a>(&mut self, jobs: &[&'a Job], offers: &mut Offers<'_, 'a>) {
+        // Maui chooses among the jobs that compete for a limit by starting them, and keeps room for those that lose until
+        // its next round. In that round the other jobs have their turn.
+        let has_lost = |job: &&Job| {
+            let is_limited = job.competes_for_limit || matches!(job.hold, Some(Hold::Limit(_)));
+            is_limited && self.recollection(job).is_started()
+        };
+        let competitors_wait = jobs.iter().any(has_lost);
+
+        // A job that is taken back is on hold for one reply, in which Maui gives up its reservation.
+        let (idle, mut held): (Vec<&Job>, Vec<&Job>) = jobs.iter().partition(|job| {
+            let waits_a_round =
+                self.recollection(job).is_started() || (job.competes_for_limit && competitors_wait);
+            job.hold.is_none() && !waits_a_round
+        });
+
         let mut budget = self.view.limits.reply_bytes() / LIST_SHARE;
         let mut hosts_listed = 0;
-        for (job, later) in jobs.iter().zip((1..=jobs.len()).rev()) {
-            let offer = if self.is_full() {
-                Err(Omission::QueueFull)
-            } else {
-                offers.of(job)
-            };
-            let offer = match offer {
+        for (job, later) in idle.iter().zip((1..=idle.len()).rev()) {
+            let recollection = self.recollection(job);
+            let offer = match offers.of(job, recollection.has_hosts()) {
                 Ok(offer) => offer,
                 Err(omission) => {
                     self.omitted.insert(job.id, omission);
+                    held.push(job);
                     continue;
                 }
             };
 
-            let places_left = self.view.limits.places() - self.records.len();
-            let hosts = offer.some_hosts(hosts_listed, budget / later.min(places_left));
+            let hosts = offer.some_hosts(hosts_listed, budget / later);
             hosts_listed += hosts.len();
             budget = budget.saturating_sub(hosts.iter().map(|name| name.len() + 1).sum());
 
-            let mut record = self.begin(job, JobState::Idle, &offer);
+            let mut record = recollection.begin(job, JobState::Idle, &offer);
             record.list("HOSTLIST", ":", hosts.iter());
-            self.add(job, Told::Idle(describe(job, &offer)), record);
-            if self.ledger.get(job.id).is_none() {
-                self.omitted.insert(job.id, Omission::QueueFull);
-            }
+            self.add(job, JobState::Idle, &offer, record);
+        }
+
+        for job in held {
+            let offer = self.requested_offer(job);
+            let record = self.recollection(job).begin(job, JobState::Hold, &offer);
+            self.add(job, JobState::Hold, &offer, record);
         }
     }
 
-    fn add_held(&mut self, job: &Job) {
-        if self.is_full() {
-            return;
-        }
-
-        let offer = self.requested_offer(job);
-        let description = describe(job, &offer);
-        let told = match &job.hold {
-            Some(hold) if !hold.keeps_age() => Told::Held(description),
-            _ => Told::HeldBack(description),
-        };
-        self.add(job, told, self.begin(job, JobState::Hold, &offer));
-    }
-
-    fn is_full(&self) -> bool {
-        self.records.len() >= self.view.limits.places() || self.bytes_left < 1024
+    fn recollection(&self, job: &Job) -> Recollection {
+        Recollection::of(job, self.earlier.get(job.id))
     }
 
     /// Lists a job, unless the reply has no room for its record.
-    fn add(&mut self, job: &Job, told: Told, record: Record) {
+    fn add(&mut self, job: &Job, state: JobState, offer: &Offer<'_>, record: Record) {
         let record = self.end(job, record);
         let Some(bytes_left) = self.bytes_left.checked_sub(record.0.len() + REMOVAL_BYTES) else {
+            self.omitted
+                .extend((state == JobState::Idle).then_some((job.id, Omission::QueueFull)));
             return;
         };
         self.bytes_left = bytes_left;
 
-        let earlier = self.earlier.get(job.id);
-        let starts_afresh = earlier.is_some_and(|earlier| told.needs_fresh_start_after(earlier));
-        let kept = earlier.filter(|_| !starts_afresh);
-        self.ledger
-            .insert(job.id, kept.map_or(told, |earlier| told.on_top_of(earlier)));
-        self.records.push((job.id, starts_afresh, record));
+        let recollection = self.recollection(job);
+        let description = recollection.with(job, offer);
+        let told = match state {
+            JobState::Idle => Told::Idle(description),
+            JobState::Hold if job.hold.as_ref().is_none_or(Hold::keeps_age) => {
+                Told::HeldBack(description)
+            }
+            JobState::Hold => Told::Held(description),
+            _ => Told::Started(description),
+        };
+        self.ledger.insert(job.id, told);
+        self.records
+            .push((job.id, recollection.prelude(state), record));
     }
 
     fn finish(mut self) -> JobReply {
@@ -220,12 +214,12 @@ impl<'w> Writer<'w> {
         ];
 
         // Jobs that leave come first, since they free the places of those that arrive.
-        let mut records = self.leavers();
+        let mut records = self.removals();
         let mut listed = JobRecords::default();
         self.records.sort_by_key(|(id, _, _)| *id);
-        for (id, starts_afresh, record) in &self.records {
-            if *starts_afresh {
-                listed.push(*id, "STATE=Vacated;");
+        for (id, prelude, record) in &self.records {
+            if let Some(prelude) = prelude {
+                listed.push(*id, prelude);
             }
             listed.push(*id, &record.0);
         }
@@ -240,7 +234,7 @@ impl<'w> Writer<'w> {
     }
 
     /// The jobs that Maui knows and is to forget, and then any other ended jobs that there is room for.
-    fn leavers(&mut self) -> JobRecords {
+    fn removals(&mut self) -> JobRecords {
         let closed = self.ledger.close(self.earlier, self.query.jobs);
         let unknown = self
             .query
@@ -280,60 +274,28 @@ impl<'w> Writer<'w> {
             self.plain_offer(job, tasks.task, tasks.count())
         };
 
-        let mut record = self.begin(job, job.state(), &offer);
+        let mut record = Recollection::default().begin(job, job.state(), &offer);
         record.maybe("COMPLETETIME", job.ended_at.map(|time| time.0));
         self.end(job, record)
     }
 
     /// The size of a job that Maui will not place, as its user gave it.
-    fn requested_offer(&self, job: &Job) -> Offer<'static> {
+    fn requested_offer(&self, job: &Job) -> Offer<'w> {
         let task = Task {
-            cpus: Some(job.request.cpus_per_task),
+            cpus: job.request.cpus_per_task,
             ..Task::default()
         };
         self.plain_offer(job, task, job.request.tasks.min(MAX_TASKS))
     }
 
-    fn plain_offer(&self, job: &Job, task: Task, tasks: u64) -> Offer<'static> {
-        let class = self.view.vocabulary.class(job.partition());
+    fn plain_offer(&self, job: &Job, task: Task, tasks: u64) -> Offer<'w> {
         Offer {
-            class,
+            class: self.view.vocabulary.class(job.partition()),
+            cpu_cap: self.caps.of_partition(job.partition()),
             task,
             tasks: tasks.max(1),
             ..Offer::default()
         }
-    }
-
-    /// A record up to its list of nodes.
-    fn begin(&self, job: &Job, state: JobState, offer: &Offer<'_>) -> Record {
-        let positive = |amount: u64| (amount > 0).then_some(amount.min(i32::MAX as u64));
-        // To Maui, -1 is all of a node's CPUs.
-        let cpus = offer
-            .task
-            .cpus
-            .map_or(-1, |cpus| cpus.min(i32::MAX as u64) as i64);
-
-        let mut record = Record::default();
-        record.put("STATE", state.title());
-        record.size_and_times(
-            job,
-            offer.tasks,
-            offer.is_per_node.then_some(offer.tasks),
-            cpus,
-        );
-        record.maybe("RCLASS", offer.class.as_ref());
-        record.maybe("DMEM", positive(offer.task.memory_mb));
-        record.maybe("DSWAP", positive(offer.task.swap));
-        if job.phase == Phase::Pending {
-            record.maybe(
-                "RMEM",
-                positive(offer.min_memory_mb).filter(|&least| least > offer.task.memory_mb),
-            );
-            record.maybe("RDISK", positive(offer.min_disk_mb));
-            record.list("RFEATURES", ":", offer.features.iter());
-            record.maybe("TASKPERNODE", offer.is_per_node.then_some(1));
-        }
-        record
     }
 
     fn end(&self, job: &Job, mut record: Record) -> Record {
@@ -343,33 +305,7 @@ impl<'w> Writer<'w> {
             return record;
         }
 
-        record.maybe("ACCOUNT", short_word(&job.account));
-        record.maybe("UNAME", short_word(&job.user));
-        record.maybe("GNAME", short_word(&job.group));
-        // Maui checks a QOS against the user and group that it has read so far.
-        record.maybe("QOS", short_word(&job.qos));
+        put_credentials(job, &mut record);
         record
-    }
-}
-
-fn describe(job: &Job, offer: &Offer<'_>) -> Description {
-    let sent = [
-        offer.is_per_node,
-        offer.task.memory_mb > 0,
-        offer.task.swap > 0,
-        offer.min_memory_mb > offer.task.memory_mb,
-        offer.min_disk_mb > 0,
-        !offer.features.is_empty(),
-        !offer.hosts.is_empty(),
-    ];
-    let credentials = [offer.class.as_deref().unwrap_or_default(), &job.account].join(" ");
-    let failures = job.failed_start.as_ref().map_or(0, |failed| failed.count);
-
-    Description {
-        attributes: sent
-            .into_iter()
-            .fold(0, |bits, is_sent| bits << 1 | u8::from(is_sent)),
-        credentials: Crc::of(credentials.as_bytes()).value(),
-        tries: job.restarts + u64::from(failures),
     }
 }

@@ -1,16 +1,20 @@
 //! Nodes and jobs in Maui's terms.
 //!
 //! Maui counts only CPUs, memory, swap and disk, each for a task, and it copies what it reads without checking the size.
-//! So GPUs are put to it as swap, each job as tasks whose cost it can count, and nothing that it has no room for.
+//! So GPUs are put to it as swap, a limit on CPUs as disk, each job as tasks whose cost it can count, and nothing that it has no room for.
 
 mod active;
+mod caps;
 mod jobs;
 mod limits;
 mod offer;
+mod places;
+mod record;
 mod shapes;
 #[cfg(test)]
 mod tests;
 
+use caps::CpuCaps;
 pub use jobs::JobReply;
 pub use limits::{Excess, Limits};
 pub(super) use limits::{Vocabulary, short_word};
@@ -105,6 +109,9 @@ impl<'a> View<'a> {
             nodes.reverse();
         }
 
+        let caps = jobs
+            .map(|jobs| CpuCaps::of(&self.nodes, &jobs.site))
+            .unwrap_or_default();
         let printer = printer(level, self.hidden_partitions);
         let mut reply = NodeReply {
             records: String::new(),
@@ -119,6 +126,7 @@ impl<'a> View<'a> {
                 free.has_jobs = room.free_cpus < kind.cpus;
                 free.swap = (kind.gpus() > 0)
                     .then(|| (node_swap(kind.gpus()), node_swap(kind.free_gpus(room))));
+                free.disk = caps.disk(node, room);
             }
 
             let length = reply.records.len();

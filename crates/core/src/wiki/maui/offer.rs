@@ -9,6 +9,8 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub(super) struct Offer<'a> {
     pub class: Option<String>,
+    /// The job's partition and its limit on CPUs, if Maui counts that.
+    pub cpu_cap: Option<(&'a str, u64)>,
     pub features: Vec<String>,
     pub task: Task,
     pub tasks: u64,
@@ -17,15 +19,15 @@ pub(super) struct Offer<'a> {
     /// The memory and disk that a node must have.
     pub min_memory_mb: u64,
     pub min_disk_mb: u64,
-    /// The nodes that Maui may choose from, where the attributes above would let it choose wrongly.
+    /// The nodes that Maui may choose from, where the attributes above would let it choose wrongly. A node takes one task
+    /// for each time that it is named.
     pub hosts: Vec<&'a Name>,
 }
 
 /// What Maui sets aside for one task.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Task {
-    /// `None` is all of a node's CPUs.
-    pub cpus: Option<u64>,
+    pub cpus: u64,
     pub memory_mb: u64,
     pub swap: u64,
 }
@@ -47,16 +49,28 @@ impl<'a> Offer<'a> {
             When::Empty => kind.gpus(),
         };
 
-        let by_cpus = cpus.checked_div(self.task.cpus.unwrap_or(kind.cpus));
+        let by_cpus = cpus.checked_div(self.task.cpus);
+        let by_disk = self.cpu_cap.and_then(|(partition, cap)| {
+            let left = match when {
+                When::Now => cap.saturating_sub(room.cpus_held_by(partition)),
+                When::Empty => cap,
+            };
+            left.checked_div(self.disk())
+        });
         let by_memory = memory_mb.checked_div(self.task.memory_mb);
         let by_swap = gpus
             .saturating_mul(SWAP_PER_GPU)
             .checked_div(self.task.swap);
-        [by_cpus, by_memory, by_swap]
+        [by_cpus, by_disk, by_memory, by_swap]
             .into_iter()
             .flatten()
             .min()
             .unwrap_or(0)
+    }
+
+    /// What a task takes of its partition's limit on CPUs.
+    pub fn disk(&self) -> u64 {
+        self.cpu_cap.map_or(0, |(_, cap)| self.task.cpus.min(cap))
     }
 
     pub fn memory_needed(&self) -> u64 {

@@ -3,12 +3,12 @@
 //! An offer has one of two forms. In the elastic form each task costs the same wherever it goes, and Maui spreads the
 //! tasks as it likes. In the other, the gateway chooses a number of nodes, and each task is all that the job takes on one.
 
-use std::rc::Rc;
+use std::{collections::BTreeSet, iter, rc::Rc};
 
 use foldhash::HashMap;
 
 use super::{
-    SWAP_PER_GPU, Vocabulary,
+    CpuCaps, SWAP_PER_GPU, Vocabulary,
     limits::{MAX_JOB_NODES, MAX_LIST_BYTES},
     offer::{Offer, Task},
 };
@@ -16,7 +16,7 @@ use crate::{
     hostlist::Name,
     inventory::Gres,
     job::{
-        Job, Omission, Request, Resources,
+        Job, Omission, Request, Resources, Share,
         placement::{Demand, Fit, Kind, Portion, Rooms, When},
     },
     time::UnixSeconds,
@@ -32,15 +32,21 @@ type Decision<'a> = Result<Rc<Offer<'a>>, Omission>;
 pub(super) struct Offers<'r, 'a> {
     rooms: &'r Rooms<'a>,
     vocabulary: &'r Vocabulary,
+    caps: &'r CpuCaps<'a>,
     now: UnixSeconds,
     /// The most tasks that Maui can name in one STARTJOB.
     max_tasks: u64,
-    made: HashMap<(&'a Request, Option<u64>), Decision<'a>>,
+    made: HashMap<(&'a Request, Option<u64>, bool), Decision<'a>>,
     budget: usize,
 }
 
 impl<'r, 'a> Offers<'r, 'a> {
-    pub fn new(rooms: &'r Rooms<'a>, vocabulary: &'r Vocabulary, now: UnixSeconds) -> Self {
+    pub fn new(
+        rooms: &'r Rooms<'a>,
+        vocabulary: &'r Vocabulary,
+        caps: &'r CpuCaps<'a>,
+        now: UnixSeconds,
+    ) -> Self {
         let longest_name = rooms
             .all()
             .map(|(_, room)| room.name.len())
@@ -49,6 +55,7 @@ impl<'r, 'a> Offers<'r, 'a> {
         Self {
             rooms,
             vocabulary,
+            caps,
             now,
             max_tasks: MAX_JOB_NODES.min((MAX_LIST_BYTES / (longest_name + 1)) as u64),
             made: HashMap::default(),
@@ -56,35 +63,38 @@ impl<'r, 'a> Offers<'r, 'a> {
         }
     }
 
-    pub fn of(&mut self, job: &'a Job) -> Decision<'a> {
-        let key = (&*job.request, job.limit_minutes);
+    /// Maui cannot unlearn a list of hosts, so a job that `had_hosts` is always given one.
+    pub fn of(&mut self, job: &'a Job, had_hosts: bool) -> Decision<'a> {
+        let key = (&*job.request, job.limit_minutes, had_hosts);
         if let Some(decision) = self.made.get(&key) {
             return decision.clone();
         }
 
-        let decision = self.choose(job).map(Rc::new);
+        let decision = self.choose(job, had_hosts).map(Rc::new);
         self.made.insert(key, decision.clone());
         decision
     }
 
     /// The first shape that has room now, or else the first that Maui can reserve nodes for.
-    fn choose(&mut self, job: &'a Job) -> Result<Offer<'a>, Omission> {
+    fn choose(&mut self, job: &'a Job, had_hosts: bool) -> Result<Offer<'a>, Omission> {
         let demands = Demand::of(job, self.rooms.jobs, self.now);
         let mut shapes = Vec::new();
         let mut omission = Omission::NoRoom;
         for demand in &demands {
             let elastic = self
                 .elastic(demand)
-                .filter(|offer| self.has_room(demand, offer, When::Empty));
+                .filter(|offer| !had_hosts && self.has_room(demand, offer, When::Empty));
             if let Some(offer) = elastic {
                 shapes.push((demand, Shape::Elastic(offer)));
                 continue;
             }
             for nodes in self.rooms.node_counts(demand) {
-                if nodes <= self.max_tasks {
-                    shapes.push((demand, Shape::Nodes(nodes)));
-                } else {
+                if nodes > self.max_tasks {
                     omission = Omission::TooLarge;
+                    continue;
+                }
+                for size in self.node_sizes(demand, nodes) {
+                    shapes.push((demand, Shape::Nodes { nodes, size }));
                 }
             }
         }
@@ -94,7 +104,7 @@ impl<'r, 'a> Offers<'r, 'a> {
                 if self.budget == 0 {
                     break;
                 }
-                if let Some(offer) = self.in_shape(demand, shape, When::Now) {
+                if let Some(offer) = self.in_shape(demand, shape, had_hosts, When::Now) {
                     return Ok(offer);
                 }
                 let searched = self.rooms.kinds.iter().map(|kind| kind.rooms.len()).sum();
@@ -104,20 +114,41 @@ impl<'r, 'a> Offers<'r, 'a> {
 
         let reservable = shapes
             .iter()
-            .find_map(|(demand, shape)| self.in_shape(demand, shape, When::Empty));
+            .find_map(|(demand, shape)| self.in_shape(demand, shape, had_hosts, When::Empty));
         let uneven = || demands.iter().find_map(|demand| self.uneven(demand));
         reservable.or_else(uneven).ok_or(omission)
     }
 
-    fn in_shape(&self, demand: &Demand<'_>, shape: &Shape<'a>, when: When) -> Option<Offer<'a>> {
-        match shape {
-            Shape::Elastic(offer) => self.has_room(demand, offer, when).then(|| offer.clone()),
-            Shape::Nodes(nodes) => self.per_node(demand, *nodes, when),
+    /// Maui counts one number of CPUs for all of a job's tasks. So a job that takes whole nodes is first offered on nodes
+    /// of each one size, and only then on any.
+    fn node_sizes(&self, demand: &Demand<'_>, nodes: u64) -> Vec<Option<u64>> {
+        let mut sizes = BTreeSet::new();
+        for kind in self.rooms.kinds.iter().filter(|kind| demand.admits(kind)) {
+            let fit = demand.fit(kind, demand.portion(nodes));
+            sizes.extend(fit.filter(|fit| fit.takes_all_cpus).map(|_| kind.cpus));
+        }
+
+        if sizes.len() == 1 {
+            sizes.clear();
+        }
+        sizes.into_iter().map(Some).chain([None]).collect()
+    }
+
+    fn in_shape(
+        &self,
+        demand: &Demand<'a>,
+        shape: &Shape<'a>,
+        had_hosts: bool,
+        when: When,
+    ) -> Option<Offer<'a>> {
+        match *shape {
+            Shape::Elastic(ref offer) => self.has_room(demand, offer, when).then(|| offer.clone()),
+            Shape::Nodes { nodes, size } => self.per_node(demand, nodes, size, had_hosts, when),
         }
     }
 
     /// The elastic form, if the job's cost is in proportion to its tasks and Maui can tell its nodes by itself.
-    fn elastic(&self, demand: &Demand<'_>) -> Option<Offer<'a>> {
+    fn elastic(&self, demand: &Demand<'a>) -> Option<Offer<'a>> {
         let request = demand.request;
         let is_free_to_spread = demand.min_nodes() == 1
             && !(request.spread
@@ -163,21 +194,52 @@ impl<'r, 'a> Offers<'r, 'a> {
             })
     }
 
-    fn per_node(&self, demand: &Demand<'_>, nodes: u64, when: When) -> Option<Offer<'a>> {
+    fn per_node(
+        &self,
+        demand: &Demand<'a>,
+        nodes: u64,
+        size: Option<u64>,
+        had_hosts: bool,
+        when: When,
+    ) -> Option<Offer<'a>> {
         let portion = demand.portion(nodes);
-        let kinds = self.rooms.kinds.iter().filter(|kind| demand.admits(kind));
+        let has_size = |kind: &Kind<'_>| size.is_none_or(|cpus| kind.cpus == cpus);
+        let kinds = self
+            .rooms
+            .kinds
+            .iter()
+            .filter(|kind| demand.admits(kind) && has_size(kind));
         let fits: Vec<_> = kinds.filter_map(|kind| demand.fit(kind, portion)).collect();
+        let fitting = |when| {
+            let fitting = self.rooms.fitting(demand, portion, when);
+            fitting.filter(move |(kind, _)| has_size(kind))
+        };
+
+        // Where the job takes all that a node has, the smallest node is its measure. Maui would take a larger one that is
+        // partly in use for free.
         let mut offer = self.offer(demand, &fits, nodes, true);
+        let mut has_larger_nodes = size.is_some();
+        let mut smallest = |amounts: BTreeSet<u64>| {
+            has_larger_nodes |= amounts.len() > 1;
+            amounts.first().copied()
+        };
+        if fits.iter().any(|fit| fit.takes_all_cpus) {
+            offer.task.cpus = smallest(fits.iter().map(|fit| fit.resources.cpus).collect())?;
+            offer.task.memory_mb = 0;
+        } else if fits.iter().any(|fit| fit.takes_all_memory) {
+            let memory = fitting(When::Empty).map(|(_, room)| room.memory_mb);
+            offer.task.memory_mb = smallest(memory.collect())?;
+        }
 
         let usable = |when| {
-            let fitting = self.rooms.fitting(demand, portion, when);
             let offer = &offer;
-            fitting.filter(move |(kind, room)| offer.tasks_fitting(kind, room, when) > 0)
+            fitting(when).filter(move |(kind, room)| offer.tasks_fitting(kind, room, when) > 0)
         };
         let is_memory_exact = fits
             .iter()
             .all(|fit| fit.min_memory_mb <= offer.memory_needed());
-        if is_memory_exact && !self.needs_hosts(demand, &offer, portion) {
+        let is_exact = is_memory_exact && !has_larger_nodes;
+        if is_exact && !had_hosts && !self.needs_hosts(demand, &offer, portion) {
             usable(when).nth(nodes as usize - 1)?;
             return Some(offer);
         }
@@ -210,64 +272,64 @@ impl<'r, 'a> Offers<'r, 'a> {
         (offer.hosts.len() as u64 >= nodes).then_some(offer)
     }
 
-    /// For a job that no even spread can hold: the very nodes that have room now.
-    fn uneven(&self, demand: &Demand<'_>) -> Option<Offer<'a>> {
+    /// For a job that no even spread can hold: the very nodes that have room now, each named once for each of its tasks.
+    fn uneven(&self, demand: &Demand<'a>) -> Option<Offer<'a>> {
         let layout = self.rooms.place_demand(demand, When::Now)?;
         let allocation = &layout.allocation;
+        let is_per_node = allocation.tasks() > self.max_tasks;
+        let tasks = |share: &Share| if is_per_node { 1 } else { share.tasks.max(1) };
         let least = |amount: fn(&Resources) -> u64| {
-            allocation
+            let each = allocation
                 .iter()
-                .map(|share| amount(&share.resources))
-                .min()
+                .map(|share| amount(&share.resources) / tasks(share));
+            each.min()
         };
 
-        let mut offer = self.offer(demand, &[], allocation.len() as u64, true);
+        let mut offer = self.offer(demand, &[], allocation.iter().map(tasks).sum(), is_per_node);
         offer.task = Task {
-            cpus: least(|resources| resources.cpus),
+            cpus: least(|resources| resources.cpus)?.max(1),
             memory_mb: least(|resources| resources.memory_mb)?,
-            swap: least(Resources::gpus)?.saturating_mul(SWAP_PER_GPU),
+            swap: least(|resources| resources.gpus().saturating_mul(SWAP_PER_GPU))?,
         };
-        offer.hosts = self
-            .rooms
-            .all()
-            .map(|(_, room)| room.name)
-            .filter(|name| allocation.has(name))
-            .collect();
+        for (_, room) in self.rooms.all() {
+            let share = allocation.binary_search_by(|share| share.node.cmp(room.name));
+            let count = share.map_or(0, |index| tasks(&allocation[index]));
+            offer
+                .hosts
+                .extend(iter::repeat_n(room.name, count as usize));
+        }
         (offer.tasks <= self.max_tasks).then_some(offer)
     }
 
     /// An offer whose task covers what the job takes on each kind of node.
     fn offer(
         &self,
-        demand: &Demand<'_>,
+        demand: &Demand<'a>,
         fits: &[Fit<'_>],
         tasks: u64,
         is_per_node: bool,
     ) -> Offer<'a> {
         let most = |amount: fn(&Fit<'_>) -> u64| fits.iter().map(amount).max().unwrap_or(0);
-        // A job that takes all of a node's memory leaves it of no use to any other.
-        let is_whole = fits
-            .iter()
-            .any(|fit| fit.takes_all_cpus || fit.takes_all_memory);
 
         Offer {
             class: self.vocabulary.class(demand.partition),
+            cpu_cap: self.caps.of_partition(demand.partition),
             features: self
                 .vocabulary
                 .job_features(&demand.constraint.all_of().unwrap_or_default()),
             task: Task {
-                cpus: (!is_whole).then(|| most(|fit| fit.resources.cpus)),
-                memory_mb: if is_whole {
-                    0
-                } else {
-                    most(|fit| fit.resources.memory_mb)
-                },
+                cpus: most(|fit| fit.resources.cpus),
+                memory_mb: most(|fit| fit.resources.memory_mb),
                 swap: most(|fit| fit.resources.gpus()).saturating_mul(SWAP_PER_GPU),
             },
             tasks,
             is_per_node,
             min_memory_mb: fits.iter().map(|fit| fit.min_memory_mb).min().unwrap_or(0),
-            min_disk_mb: demand.request.disk_mb,
+            min_disk_mb: if self.caps.is_empty() {
+                demand.request.disk_mb
+            } else {
+                0
+            },
             hosts: Vec::new(),
         }
     }
@@ -277,7 +339,8 @@ impl<'r, 'a> Offers<'r, 'a> {
         let names_nodes = !(demand.required.is_empty()
             && demand.excluded.is_empty()
             && demand.constraint.quotas().is_empty());
-        if names_nodes || demand.rules.max_cpus_per_node.is_some() {
+        let has_uncounted_cap = demand.rules.max_cpus_per_node.is_some() && offer.cpu_cap.is_none();
+        if names_nodes || has_uncounted_cap || offer.min_disk_mb < demand.request.disk_mb {
             return true;
         }
 
@@ -305,7 +368,11 @@ impl<'r, 'a> Offers<'r, 'a> {
 
 enum Shape<'a> {
     Elastic(Offer<'a>),
-    Nodes(u64),
+    /// With a `size`, only nodes that have so many CPUs.
+    Nodes {
+        nodes: u64,
+        size: Option<u64>,
+    },
 }
 
 fn portion(tasks: u64) -> Portion {

@@ -4,7 +4,7 @@ use super::{Excess, JobReply, Limits, View};
 use crate::{
     inventory::Snapshot,
     job::{
-        Constraint, Hold, Job, JobList, Memory, Omission, Phase, Request,
+        Constraint, Hold, Job, JobList, Memory, Omission, Partition, Phase, Request, Site,
         examples::{NOW, gres, job, list, nodes, running, threaded_nodes},
     },
     wiki::{JobQuery, Ledger, nodes::Level},
@@ -55,7 +55,11 @@ fn states(reply: &JobReply) -> Vec<String> {
         .skip(1)
         .filter(|record| !record.is_empty());
     records
-        .map(|record| record.split(';').next().unwrap().replace(":STATE=", " "))
+        .map(|record| {
+            let id = record.split(':').next().unwrap();
+            let state = record.rsplit("STATE=").next().unwrap();
+            format!("{id} {}", state.split(';').next().unwrap())
+        })
         .collect()
 }
 
@@ -95,7 +99,7 @@ fn any_other_job_gets_one_task_for_each_node() {
     );
     assert_eq!(
         offer(6, |request| request.exclusive = true),
-        "TASKS=2 NODES=2 DPROCS=-1"
+        "TASKS=2 NODES=2 DPROCS=4"
     );
     assert_eq!(
         offer(20, |request| request.overcommit = true),
@@ -172,33 +176,160 @@ fn maui_counts_gpus_as_swap_and_waits_for_them_but_is_not_offered_a_busy_resourc
     );
 }
 
-#[test]
-fn a_job_that_is_waiting_again_or_was_held_back_is_forgotten_first_so_that_it_keeps_its_age() {
+/// The replies to polls that find job 1 in each of these forms in turn, but for the first.
+fn later_replies(forms: impl IntoIterator<Item = Job>) -> Vec<JobReply> {
     let nodes = nodes(SMALL);
+    let mut replies: Vec<JobReply> = Vec::new();
+    for form in forms {
+        let earlier = replies.last().map(|reply| reply.ledger.clone());
+        replies.push(reply(&nodes, &list([form]), &earlier.unwrap_or_default()));
+    }
+    replies.split_off(1)
+}
+
+#[test]
+fn maui_is_not_made_to_forget_a_job_that_is_waiting_again_or_was_held_back() {
     let idle = job(1, |_| ());
+    let then_idle = |before: Job| {
+        let replies = later_replies([before, idle.clone(), idle.clone()]);
+        replies.iter().flat_map(states).collect::<Vec<_>>()
+    };
     let held = |hold| Job {
         hold: Some(hold),
         ..idle.clone()
     };
-    let then_idle = |before: Job| {
-        let earlier = reply(&nodes, &list([before]), &Ledger::default()).ledger;
-        states(&reply(&nodes, &list([idle.clone()]), &earlier))
+
+    assert_eq!(
+        then_idle(running(idle.clone(), "n1", &nodes(SMALL))),
+        ["1 Deferred", "1 Hold", "1 SystemHold", "1 Idle"]
+    );
+    assert_eq!(
+        then_idle(held(Hold::ArrayLimit(1))),
+        ["1 SystemHold", "1 Idle", "1 Idle"]
+    );
+    assert_eq!(then_idle(held(Hold::Owner)), ["1 Idle", "1 Idle"]);
+}
+
+#[test]
+fn what_no_longer_applies_is_sent_as_nothing_and_a_list_of_hosts_as_all_that_will_do() {
+    let demanding = job(1, |request| {
+        request.memory = Memory::PerNode(600);
+        request.tasks = 2;
+        request.constraint = Constraint("ib".to_owned());
+    });
+    assert_eq!(
+        placing(&later_replies([demanding, job(1, |_| ())])[0].text),
+        "TASKS=1 NODES=0 DPROCS=1 DMEM=0 RFEATURES=:"
+    );
+
+    let choosy = job(1, |request| request.excluded_nodes = "n1".to_owned());
+    assert_eq!(
+        placing(&later_replies([choosy, job(1, |_| ())])[0].text),
+        "TASKS=1 NODES=1 DPROCS=1 HOSTLIST=n1:n2:n3:n4"
+    );
+}
+
+#[test]
+fn a_job_with_another_account_is_read_anew_only_once_maui_has_tried_to_start_it() {
+    let moved = Job {
+        account: "other".to_owned(),
+        ..job(1, |_| ())
+    };
+    let told = later_replies([job(1, |_| ()), moved.clone()]).remove(0);
+    assert_eq!(states(&told), ["1 Idle"]);
+
+    let mut ledger = told.ledger;
+    assert!(ledger.is_outdated(1.into()));
+    ledger.note_start(1.into());
+
+    let next = reply(&nodes(SMALL), &list([moved]), &ledger);
+    assert_eq!(states(&next), ["1 Vacated", "1 Idle"]);
+    assert!(!next.ledger.is_outdated(1.into()));
+}
+
+#[test]
+fn after_a_round_in_which_jobs_lost_a_limit_the_others_have_their_turn() {
+    let nodes = nodes(SMALL);
+    let competing = |number| Job {
+        competes_for_limit: true,
+        ..job(number, |_| ())
+    };
+    let jobs = list([competing(1), competing(2), job(3, |_| ())]);
+
+    let mut ledger = reply(&nodes, &jobs, &Ledger::default()).ledger;
+    assert!(ledger.was_offered(1.into()) && ledger.was_offered(2.into()));
+    ledger.note_start(1.into());
+
+    let next = reply(&nodes, &jobs, &ledger);
+    assert_eq!(states(&next), ["1 Deferred", "1 Hold", "2 Hold", "3 Idle"]);
+    assert!(
+        reply(&nodes, &jobs, &next.ledger)
+            .ledger
+            .was_offered(2.into())
+    );
+}
+
+#[test]
+fn a_job_that_takes_all_of_a_node_counts_as_what_it_takes() {
+    let mixed = nodes("NodeName=a[1-2] CPUs=4\nNodeName=b[1-3] CPUs=8");
+    let whole_nodes = |count| {
+        let job = job(1, |request| {
+            request.exclusive = true;
+            request.tasks = count;
+            request.min_nodes = count;
+        });
+        placing(&reply(&mixed, &list([job]), &Ledger::default()).text)
+    };
+
+    assert_eq!(whole_nodes(2), "TASKS=2 NODES=2 DPROCS=4 HOSTLIST=a1:a2");
+    assert_eq!(whole_nodes(3), "TASKS=3 NODES=3 DPROCS=8 HOSTLIST=b1:b2:b3");
+    assert_eq!(
+        offer(1, |request| request.memory = Memory::WholeNode),
+        "TASKS=1 NODES=1 DPROCS=1 DMEM=1000"
+    );
+}
+
+#[test]
+fn a_partitions_limit_on_a_nodes_cpus_is_counted_as_disk() {
+    let nodes = nodes("NodeName=n1 CPUs=4 TmpDisk=500");
+    let capped = Partition {
+        max_cpus_per_node: Some(3),
+        ..Partition::default()
+    };
+    let two_cpus = |number| job(number, |request| request.cpus_per_task = 2);
+    let jobs = JobList {
+        site: Arc::new(Site {
+            partitions: [("batch".to_owned(), capped)].into(),
+            ..Site::default()
+        }),
+        ..list([running(two_cpus(1), "n1", &nodes), two_cpus(2)])
+    };
+
+    let node = view(&nodes).nodes(None, Level::Full, Some(&jobs)).records;
+    assert!(
+        node.contains("ADISK=1;") && node.contains("CDISK=3;"),
+        "{node}"
+    );
+    let text = reply(&nodes, &jobs, &Ledger::default()).text;
+    assert_eq!(text.matches("DDISK=2;").count(), 2, "{text}");
+}
+
+#[test]
+fn a_suspended_job_asks_only_for_its_cpus() {
+    let large = job(1, |request| {
+        request.memory = Memory::PerNode(900);
+        request.gres_per_node = gres("gpu:2");
+    });
+    let running = running(large, "n1", &nodes(SMALL));
+    let suspended = Job {
+        phase: Phase::Suspended,
+        ..running.clone()
     };
 
     assert_eq!(
-        then_idle(running(idle.clone(), "n1", &nodes)),
-        ["1 Vacated", "1 Idle"]
+        placing(&later_replies([running, suspended])[0].text),
+        "TASKS=1 NODES=0 DPROCS=1 DMEM=0 DSWAP=0 TASKLIST=n1"
     );
-    assert_eq!(
-        then_idle(held(Hold::Limit("Licenses"))),
-        ["1 Vacated", "1 Idle"]
-    );
-    assert_eq!(
-        then_idle(job(1, |request| request.excluded_nodes = "n1".to_owned())),
-        ["1 Vacated", "1 Idle"]
-    );
-    assert_eq!(then_idle(held(Hold::Owner)), ["1 Idle"]);
-    assert_eq!(then_idle(idle.clone()), ["1 Idle"]);
 }
 
 #[test]
@@ -217,22 +348,28 @@ fn a_job_that_vanishes_is_reported_as_removed_a_few_times() {
 }
 
 #[test]
-fn one_users_flood_leaves_places_for_the_others() {
-    let flood = (1..=6000).map(|number| job(number, |_| ()));
+fn one_users_flood_leaves_places_for_the_others_and_no_waiting_job_loses_its_place() {
+    let nodes = nodes(SMALL);
+    let flood = || (2..=6000).map(|number| job(number, |_| ()));
+    let held = Job {
+        hold: Some(Hold::Owner),
+        ..job(1, |_| ())
+    };
     let late = Job {
         user: "grace".to_owned(),
         ..job(7000, |_| ())
     };
-    let reply = reply(
-        &nodes(SMALL),
-        &list(flood.chain([late])),
-        &Ledger::default(),
-    );
 
-    assert_eq!(states(&reply).len(), 4095);
-    assert!(reply.ledger.was_offered(7000.into()));
-    assert!(reply.left_out.contains(&(Excess::Jobs, 1906)));
-    assert_eq!(reply.omitted[&6000.into()], Omission::QueueFull);
+    let first = reply(&nodes, &list([held.clone()]), &Ledger::default());
+    let flooded = reply(&nodes, &list(flood().chain([held.clone()])), &first.ledger);
+    assert_eq!(states(&flooded).len(), 3640);
+    assert!(flooded.left_out.contains(&(Excess::Jobs, 2360)));
+    assert_eq!(flooded.omitted[&6000.into()], Omission::QueueFull);
+
+    let last = reply(&nodes, &list(flood().chain([held, late])), &flooded.ledger);
+    assert!(last.ledger.was_offered(7000.into()));
+    assert_eq!(states(&last)[0], "1 Hold");
+    assert!(!last.text.contains("Removed"));
 }
 
 #[test]
@@ -277,7 +414,7 @@ fn no_job_overruns_a_buffer_of_mauis() {
 
     assert!(reply.text.len() < 2 << 20, "{} bytes", reply.text.len());
     assert_eq!(reply.omitted[&5.into()], Omission::TooLarge);
-    assert!(reply.text.matches("STATE=Idle").count() > 4000);
+    assert!(reply.text.matches("STATE=Idle").count() > 3600);
     for record in reply.text.split('#').skip(1) {
         assert!(record.len() < 65_000);
         for (key, value) in record.split(';').filter_map(|field| field.split_once('=')) {

@@ -1,10 +1,6 @@
 //! Slurm starts nothing by itself, and the scheduler is offered only what can start.
 
-use std::{
-    ffi::OsStr,
-    fs::{self, Permissions},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
-};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use super::Site;
 use crate::support::{Setup, assert_has, run, run_failing, slurm::Slurm, wait_until};
@@ -13,7 +9,7 @@ use crate::support::{Setup, assert_has, run, run_failing, slurm::Slurm, wait_unt
 #[ignore = "needs Slurm"]
 fn an_owner_cannot_get_past_the_scheduler() {
     let site = Site::start();
-    let id = site.submit(&[]);
+    let id = site.submit(&["--licenses=wikigate:0,wikigate:0"]);
     let both = site.submit(&["--partition=own,batch"]);
     let job = format!("JobId={id}");
     for arguments in [
@@ -22,6 +18,9 @@ fn an_owner_cannot_get_past_the_scheduler() {
         &["update", &job, "Nice=5"],
         &["update", &job, "Partition=own"],
         &["update", &job, "TimeLimit=1"],
+        &["update", &job, "Licenses="],
+        &["update", &job, "Licenses=wikigate:0"],
+        &["update", &job, "NumTasks=1", "TresPerTask=cpu=1"],
         &["top", &id],
         &["uhold", &id],
         &["release", &id],
@@ -29,8 +28,8 @@ fn an_owner_cannot_get_past_the_scheduler() {
     ] {
         site.slurm.as_owner("scontrol", arguments).output().unwrap();
         assert_eq!(
-            site.slurm.show(&format!("{id},{both}"), "%Q"),
-            "0\n0",
+            [&id, &both].map(|id| site.at_gate(id)),
+            ["PENDING wikigate"; 2],
             "after {arguments:?}"
         );
     }
@@ -94,7 +93,7 @@ fn a_job_that_slurm_would_not_start_is_on_hold() {
         ),
         (
             site.slurm.command("scontrol", &["hold", &first]),
-            site.slurm.command("scontrol", &["uhold", &first]),
+            site.slurm.command("scontrol", &["release", &first]),
         ),
     ] {
         run(&mut hold);
@@ -110,11 +109,118 @@ fn a_job_that_slurm_would_not_start_is_on_hold() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_job_that_slipped_its_hold_is_held_again() {
-    let site = Site::start();
+fn a_job_that_has_lost_the_gate_gets_it_back_and_its_owner_cannot_change_it_meanwhile() {
+    let mut site = Site::start();
     let id = site.submit(&["--begin=now+1hour"]);
-    site.slurm.scontrol(&["release", &id]);
-    wait_until("the hold", || site.slurm.show(&id, "%Q") == "0");
+    let job = format!("JobId={id}");
+    site.gateway.process.kill();
+
+    site.slurm.scontrol(&["update", &job, "Licenses="]);
+    let mut hurry = site
+        .slurm
+        .as_owner("scontrol", &["update", &job, "StartTime=now"]);
+    assert_has(run_failing(&mut hurry), "denied");
+
+    site.gateway.restart();
+    site.await_gated(&id);
+    run(&mut hurry);
+    site.await_record(&id, "STATE=Idle");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_missing_reservation_is_made_again_and_a_job_that_slurm_started_meanwhile_is_counted() {
+    let mut site = Site::start();
+    let ours = site.running(&["--wrap=true"], "n1");
+    site.await_record(&ours, "STATE=Completed");
+    assert_eq!(
+        site.gateway
+            .get("/v1/reservations")
+            .text
+            .matches("wikigate")
+            .count(),
+        0
+    );
+    assert_eq!(
+        site.gateway
+            .get("/v1/licenses")
+            .text
+            .matches("wikigate")
+            .count(),
+        0
+    );
+    site.gateway.process.kill();
+
+    site.slurm.scontrol(&["delete", "ReservationName=wikigate"]);
+    let escaped = site.slurm.submit(&[]);
+    site.slurm.await_shown(&escaped, "%T", "RUNNING");
+
+    site.gateway.restart();
+    site.await_record(&escaped, "STATE=Running");
+    assert_has(
+        site.slurm.scontrol(&["show", "reservations"]),
+        "ReservationName=wikigate ",
+    );
+    assert_has(
+        site.gateway.get("/metrics").text,
+        "wikigate_job_starts_unscheduled_total 1\n",
+    );
+
+    // The gateway also renews a reservation that would soon end.
+    site.slurm
+        .scontrol(&["update", "ReservationName=wikigate", "Duration=60"]);
+    wait_until("the renewal", || {
+        site.slurm
+            .scontrol(&["show", "reservations"])
+            .contains("Duration=365-")
+    });
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_request_can_be_tested_without_the_gate_and_gets_no_job_past_it() {
+    let site = Site::start();
+    let test = ["--test-only", "--licenses=wikigate:0", "--wrap=true"];
+    let answer = site.slurm.as_owner("sbatch", &test).output().unwrap();
+    assert_has(String::from_utf8_lossy(&answer.stderr), "to start at");
+
+    let id = site.submit(&["--licenses=wikigate:0"]);
+    site.await_gated(&id);
+    assert_eq!(site.reason(&id), "held by its owner");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_waiting_job_of_a_higher_tier_does_not_keep_its_required_nodes_from_a_start() {
+    let slurm = Slurm::start_with("JobSubmitPlugins=lua\nSchedulerType=sched/builtin");
+    slurm.scontrol(&["update", "PartitionName=short", "PriorityTier=9"]);
+    let site = Site::on(slurm, Setup::new());
+    let blocker = site.submit(&["--partition=short", "--nodelist=n1"]);
+
+    site.running(&[], "n1");
+    wait_until("its node back", || {
+        site.at_gate(&blocker) == "PENDING wikigate n1"
+    });
+    site.run_on(&blocker, "n1");
+    assert_eq!(site.gateway.history("action=undo-start").len(), 0);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_whose_failed_dependency_is_removed_waits_for_the_scheduler_again() {
+    let site = Site::start();
+    let first = site.submit(&["--wrap=exit 1"]);
+    let second = site.submit(&[&format!("--dependency=afterok:{first}")]);
+    let third = site.submit(&[&format!("--dependency=afternotok:{first}")]);
+
+    site.run_on(&first, "n1");
+    site.await_record(&third, "STATE=Idle");
+    site.await_reason(&second, "can never be met");
+
+    let change = ["update", &format!("JobId={second}"), "Dependency="];
+    run(&mut site.slurm.as_owner("scontrol", &change));
+    site.await_record(&second, "STATE=Idle");
+    site.run_on(&second, "n1");
 }
 
 #[test]
@@ -202,44 +308,16 @@ fn an_owner_can_requeue_a_failed_job_and_a_requeue_with_a_hold_stays_held() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_job_is_not_held_again_until_its_prolog_is_over() {
-    let setup = Setup::new();
-    let gate = setup.path("gate").display().to_string();
-    let prolog = setup.write(
-        "prolog",
-        format!("#!/bin/sh\nfor _ in $(seq 600); do [ -e {gate} ] && break; sleep 0.1; done\n"),
-    );
-    fs::set_permissions(&prolog, Permissions::from_mode(0o755)).unwrap();
-    let rules = format!(
-        "JobSubmitPlugins=lua\nProlog={prolog}\nPrologFlags=Alloc\nPartitionName=batch Nodes=n1 Default=YES"
-    );
-    let slurm = Slurm::with(
-        &format!("{} RealMemory=1000\n{rules}", Slurm::local_node("n1")),
-        &["n1"],
-        &[],
-    );
-    let site = Site::on(slurm, setup);
-    let id = site.running(&[], "n1");
-    // Each of these takes a poll, in which the gateway could have held the job.
-    for _ in 0..2 {
-        site.submit(&[]);
-    }
-    assert_eq!(site.slurm.show(&id, "%T %r"), "RUNNING Prolog");
-
-    fs::write(gate, "").unwrap();
-    wait_until("the hold", || site.slurm.show(&id, "%Q") == "0");
-}
-
-#[test]
-#[ignore = "needs Slurm"]
 fn an_administrators_hold_outlasts_a_requeue() {
     let site = Site::start();
     let id = site.running(&["--wrap=trap 'exit 1' TERM; sleep 300 & wait"], "n1");
+    site.await_gated(&id);
     site.slurm.scontrol(&["hold", &id]);
 
     site.order(&format!("REQUEUEJOB ARG={id}"));
     site.await_reason(&id, "held by an administrator");
-    assert_eq!(site.slurm.show(&id, "%T %r %n"), "PENDING JobHeldAdmin");
+    site.slurm
+        .await_shown(&id, "%T %r %n", "PENDING JobHeldAdmin");
 }
 
 #[test]

@@ -11,7 +11,7 @@ pub(crate) const ANY_NODE_COUNT: u64 = 999_999;
 
 /// The fields as the job's user gave them. Its JSON form is a store format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct OriginalRequest {
     pub tasks: u64,
     pub cpus: u64,
     /// The least and the most, where Slurm shows a maximum.
@@ -28,26 +28,28 @@ pub struct Shape {
     /// The job's partitions, if the start narrows them to one.
     #[serde(default)]
     pub partitions: Option<String>,
+    #[serde(default)]
+    pub priority: u32,
 }
 
-/// The arguments of `scontrol update` that tie a job to its nodes, with what they overwrite.
+/// The arguments of `scontrol update` that pin a job to its nodes, with what they overwrite.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Tie {
+pub struct Pin {
     pub fields: Vec<String>,
-    pub overwritten: Shape,
+    pub overwritten: OriginalRequest,
 }
 
-impl Shape {
+impl OriginalRequest {
     /// Without a layout, Slurm chooses the nodes and nothing is overwritten.
-    pub fn tie(&self, request: &Request, layout: Option<&Layout>, nodes: &Snapshot) -> Tie {
-        let mut tie = Tie {
+    pub fn pin(&self, request: &Request, layout: Option<&Layout>, nodes: &Snapshot) -> Pin {
+        let mut pin = Pin {
             fields: Vec::new(),
             overwritten: self.clone(),
         };
         let Some(layout) = layout else {
-            return tie;
+            return pin;
         };
-        tie.fields
+        pin.fields
             .push(format!("ReqNodeList={}", layout.allocation.hostlist()));
 
         // Slurm gives up at the first of a job's partitions that lacks one of the nodes.
@@ -60,16 +62,16 @@ impl Shape {
             })
         };
         if !layout.allocation.nodes().all(|name| is_in_all(name)) {
-            tie.fields.push(format!("Partition={}", layout.partition));
-            tie.overwritten.partitions = Some(request.partitions.join(","));
+            pin.fields.push(format!("Partition={}", layout.partition));
+            pin.overwritten.partitions = Some(request.partitions.join(","));
         }
         if self.overcommit {
-            return tie;
+            return pin;
         }
 
         // Without a count, Slurm adds nodes. Without the tasks on each, it fills the first nodes.
         let count = layout.allocation.len();
-        tie.fields.push(format!("NumNodes={count}-{count}"));
+        pin.fields.push(format!("NumNodes={count}-{count}"));
         if let Some(each) = layout
             .tasks_per_node
             .filter(|_| self.tasks_per_node.is_none() && !self.tasks_follow_nodes)
@@ -77,15 +79,15 @@ impl Shape {
             let cpus = each
                 .saturating_mul(request.cpus_per_task)
                 .max(self.min_cpus_per_node);
-            tie.fields.extend([
+            pin.fields.extend([
                 format!("TasksPerNode={each}"),
                 format!("MinCPUsNode={cpus}"),
             ]);
         }
-        tie
+        pin
     }
 
-    /// The arguments of `scontrol update` that give a held, pending job its user's fields back.
+    /// The arguments of `scontrol update` that give a pending job that is behind the gate its user's fields back.
     pub fn fields(&self) -> Vec<String> {
         let mut fields = vec![format!("ReqNodeList={}", self.required_nodes)];
         fields.extend(
