@@ -50,6 +50,17 @@ pub enum RequestError {
     Refused { status: StatusCode, detail: String },
 }
 
+impl RequestError {
+    /// Whether the server is only away, as during a restart, or its proxy says so.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::NeedsToken => false,
+            Self::Refused { status, .. } => matches!(status.as_u16(), 502..=504),
+            _ => true,
+        }
+    }
+}
+
 pub struct Client {
     http: reqwest::blocking::Client,
     base: Url,

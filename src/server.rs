@@ -1,6 +1,6 @@
 //! Wires the services to their front ends, and shuts them down.
 
-use std::{io::Write, path::Path, sync::Arc, time::Duration};
+use std::{io::Write, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
@@ -18,7 +18,7 @@ use wikigate_host::{
 };
 
 use crate::{
-    backend::{self, queue::Queue},
+    backend,
     config::{self, Settings},
     demo::Demo,
     files, http,
@@ -72,7 +72,7 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
 
     let replica = replica_name(&settings);
     let services = Services::open(settings, store, &token, replica).await?;
-    let queue = backend::attach(&services, key.is_some());
+    backend::attach(&services, key.is_some());
     for path in &services.settings.import {
         import_at_start(&services, path).await?;
     }
@@ -85,7 +85,7 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
     let mut background = services.run().await?;
     await_first_poll(&services).await;
 
-    let mut front_ends = start_front_ends(listeners, &services, queue, key, &stop).await?;
+    let mut front_ends = start_front_ends(listeners, &services, key, &stop).await?;
     announce(
         &greeting(&services, key.is_some(), &state_dir),
         NotifyState::Ready,
@@ -110,14 +110,13 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
 async fn start_front_ends(
     listeners: Listeners,
     services: &Services,
-    queue: Option<Arc<Queue>>,
     key: Option<Key>,
     stop: &CancellationToken,
 ) -> Result<Tasks> {
     let mut tasks = Tasks::default();
     tasks.spawn(
         "HTTP",
-        http::serve(listeners.http, services.clone(), queue, stop.clone())?,
+        http::serve(listeners.http, services.clone(), stop.clone())?,
     );
 
     if let Some(agents) = listeners.agents {

@@ -7,6 +7,7 @@ mod clusters;
 mod commands;
 mod history;
 mod http;
+mod large_queue;
 mod queue;
 mod readers;
 mod scale;
@@ -42,6 +43,11 @@ const PARTS: &[(&str, fn())] = &[
     ("reports", agents::reports),
     ("ranks", queue::ranks),
     ("small-jobs", queue::small_jobs),
+    ("large-queue", large_queue::through_a_full_disk),
+    (
+        "large-queue-postgres",
+        large_queue::through_restarts_of_postgres,
+    ),
     ("fence", queue::fence),
     ("channel", channel::channel),
 ];

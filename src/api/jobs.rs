@@ -4,7 +4,7 @@ use utoipa::ToSchema;
 
 use wikigate_core::{
     inventory::Gres,
-    job::{self, JobState, Memory},
+    job::{self, Hold, JobOutcome, JobState, Memory},
     time::UnixSeconds,
 };
 
@@ -26,11 +26,16 @@ pub struct Job {
     pub state: JobState,
     /// Why it is held, waits or ended. Every waiting job has one.
     pub reason: Option<String>,
+    /// Who must release it. It is null for a job in the state `hold` that merely cannot run now, and
+    /// that will go on by itself.
+    pub held_by: Option<HeldBy>,
     pub comment: Option<String>,
     #[schema(required = false)]
     pub tasks: u64,
     #[schema(required = false)]
     pub cpus: u64,
+    #[serde(default)]
+    pub gpus: u64,
     pub memory_per_cpu_mb: Option<u64>,
     pub memory_per_node_mb: Option<u64>,
     /// The constraint as the user wrote it.
@@ -52,6 +57,12 @@ pub struct Job {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
     pub exit_code: Option<u64>,
+    /// Null until it has ended.
+    pub outcome: Option<JobOutcome>,
+    /// What the processes of its last attempt used, once it has ended. Null with Slurm.
+    pub cpu_seconds: Option<f64>,
+    /// The most that its script, or one `run`, held on one node.
+    pub peak_memory_mb: Option<u64>,
     /// How often it has been requeued.
     #[serde(default)]
     pub restarts: u64,
@@ -62,6 +73,15 @@ pub struct Job {
     pub checkpoint_ordered: bool,
     /// Why the last checkpoint was not made or not restored, until the next is ordered or made.
     pub checkpoint_failure: Option<String>,
+}
+
+/// The gateway holds a job after a fault that somebody should look at. Its owner may release it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum HeldBy {
+    Owner,
+    Administrator,
+    Gateway,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -79,6 +99,7 @@ impl Job {
     pub fn new(job: &job::Job, jobs: &job::JobList) -> Self {
         let text = |text: &str| Some(text.to_owned()).filter(|text| !text.trim().is_empty());
         let request = &job.request;
+        let resources = job.resources();
         let checkpoints = job.checkpoints.as_deref().cloned().unwrap_or_default();
         let (memory_per_cpu_mb, memory_per_node_mb) = match request.memory {
             Memory::PerCpu(each) => (Some(each), None),
@@ -97,9 +118,16 @@ impl Job {
             partition: job.partition().to_owned(),
             state: job.state(),
             reason: jobs.reason(job).map(|reason| reason.text),
+            held_by: match job.hold {
+                Some(Hold::Owner) => Some(HeldBy::Owner),
+                Some(Hold::Administrator | Hold::NotAdopted) => Some(HeldBy::Administrator),
+                Some(Hold::Fault(_)) => Some(HeldBy::Gateway),
+                _ => None,
+            },
             comment: text(&job.comment),
             tasks: request.tasks,
-            cpus: job.resources().cpus,
+            cpus: resources.cpus,
+            gpus: resources.gpus(),
             memory_per_cpu_mb,
             memory_per_node_mb,
             features: text(&request.constraint.0),
@@ -113,6 +141,9 @@ impl Job {
             started_at: job.started_at.map(UnixSeconds::timestamp),
             ended_at: job.ended_at.map(UnixSeconds::timestamp),
             exit_code: job.exit_code,
+            outcome: job.outcome,
+            cpu_seconds: job.cpu_seconds,
+            peak_memory_mb: job.peak_memory_mb,
             restarts: job.restarts,
             checkpoint: checkpoints.last.map(|last| Checkpoint {
                 number: last.number,

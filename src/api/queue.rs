@@ -14,6 +14,9 @@ pub struct Submission {
     /// The user to run as, if the caller has the `admin` role and gives no `user`.
     pub login: Option<String>,
     pub name: Option<String>,
+    /// What the job is charged to in reports. The gateway does not check who may use it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     /// It starts with `#!`. Its `#SBATCH` lines are read by `wikigate submit`, not by the gateway.
     /// A job without a script waits for `wikigate run` to start its ranks.
     #[schema(example = "#!/bin/sh\nhostname\n")]

@@ -26,6 +26,8 @@ pub struct Status {
     pub stale: Option<String>,
     /// The replica that follows Slurm and takes job commands.
     pub slurm_replica: Option<String>,
+    /// The replica that has the jobs, with Slurm or with the queue.
+    pub active_replica: Option<String>,
     /// The token that came with the request.
     pub caller: Option<Caller>,
 }

@@ -13,6 +13,7 @@ mod output;
 mod scheduler;
 mod serve;
 mod table;
+mod times;
 
 use std::{
     io::{self, IsTerminal},

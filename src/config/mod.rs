@@ -145,7 +145,7 @@ impl Default for Settings {
             takeover_after: seconds(10),
             agents: None,
             queue: false,
-            checkpoint_timeout: Seconds(wikigate_queue::DEFAULT_CHECKPOINT_TIMEOUT),
+            checkpoint_timeout: Seconds(Duration::from_secs(300)),
             report_interval: seconds(30),
             tree_width: const { NonZeroU32::new(16).unwrap() },
             topology: None,

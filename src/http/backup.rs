@@ -34,7 +34,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 
 /// Back up
 ///
-/// The inventory, history, tokens and agents at one moment, as JSON lines. Keep it secret.
+/// The inventory, history, tokens, agents and jobs at one moment, as JSON lines. Keep it secret.
 #[utoipa::path(
     get, path = "/v1/backup", tag = "administration", operation_id = "back_up",
     security(("token" = ["admin"])),

@@ -187,7 +187,7 @@ impl<'a> Read<'a> {
             ["nodes"] | ["nodes", _] | ["wiki", "nodes"] | ["metrics", "nodes"] => false,
             ["groups" | "partitions" | "topology" | "trend" | "events"] => false,
             ["status" | "healthz" | "readyz"] => false,
-            ["jobs"] | ["jobs", _] | ["usage" | "reservations" | "licenses"] => true,
+            ["jobs"] | ["jobs", _] | ["usage" | "report" | "reservations" | "licenses"] => true,
             // With a token, the metrics name users.
             ["history" | "agents" | "metrics"] => true,
             _ => return None,

@@ -28,7 +28,7 @@ use tower::ServiceExt;
 use tracing::{debug, warn};
 use wikigate_host::net;
 
-use crate::{backend::queue::Queue, local_socket, service::Services};
+use crate::{local_socket, service::Services};
 
 /// For a TLS handshake, for a request's headers, and for an idle connection.
 const HEAD_WITHIN: Duration = Duration::from_secs(30);
@@ -59,22 +59,22 @@ struct Server {
 pub fn serve(
     listener: TcpListener,
     services: Services,
-    queue: Option<Arc<Queue>>,
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()>> {
     let tls = match (&services.settings.tls_cert, &services.settings.tls_key) {
         (Some(certificate), Some(key)) => Some(net::tls_acceptor(certificate, key)?),
         _ => None,
     };
-    let local_listener = queue
-        .is_some()
+    let local_listener = services
+        .jobs
+        .takes_submissions()
         .then(|| local_socket::listen(services.settings.http.port()));
     let local_listener = local_listener
         .transpose()
         .context("cannot listen on the local socket for users")?;
 
     let server = Server {
-        router: super::router(services, queue, stop.clone())?,
+        router: super::router(services, stop.clone())?,
         tls,
         stop,
     };

@@ -14,6 +14,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(status))
         .routes(routes!(live))
         .routes(routes!(ready))
+        .routes(routes!(active))
         .routes(routes!(metrics))
 }
 
@@ -41,16 +42,30 @@ async fn live() -> &'static str {
 
 /// Whether it is ready
 ///
-/// 503, with the cause, while this replica is behind its database or cannot write to it, and while
-/// Slurm's state is too old for a scheduler.
+/// 503, with the cause, while this replica is behind its database or cannot write to it, while
+/// Slurm's state is too old for a scheduler, and until the queue has been read.
 #[utoipa::path(
     get, path = "/readyz", tag = "health", operation_id = "ready",
     responses((status = 200, description = "It is", body = String, content_type = "text/plain")),
 )]
 async fn ready(State(app): State<App>) -> Result<&'static str> {
     app.service.database.require_ready()?;
-    app.service.jobs.require_fresh()?;
+    app.service.jobs.require_ready()?;
     Ok("ready\n")
+}
+
+/// Whether it has the jobs
+///
+/// As `/readyz`, and also 503 on a replica that stands by. A proxy that checks this route sends
+/// everything to the active replica, with Slurm or with the queue.
+#[utoipa::path(
+    get, path = "/activez", tag = "health", operation_id = "active",
+    responses((status = 200, description = "It has", body = String, content_type = "text/plain")),
+)]
+async fn active(State(app): State<App>) -> Result<&'static str> {
+    app.service.database.require_ready()?;
+    app.service.jobs.require_active()?;
+    Ok("active\n")
 }
 
 /// Metrics for Prometheus

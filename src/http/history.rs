@@ -14,12 +14,12 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App,
-    access::Reader,
+    access::{Known, require},
     problem::{Problem, Result},
     query::Query,
 };
 use crate::{
-    api::{Entry, History},
+    api::{Caller, Entry, History, Role},
     store::HistoryQuery,
 };
 
@@ -52,20 +52,45 @@ struct Options {
 }
 
 /// Who changed what, when and why
+///
+/// A user may read the entries about a job of their own.
 #[utoipa::path(
     get, path = "/v1/history", tag = "history", operation_id = "list_history",
     params(Options),
-    security(("token" = ["read"])),
+    security(("token" = ["read"]), ("token" = ["user"])),
     responses((status = 200, description = "The entries, newest first", body = History)),
 )]
 async fn list(
     State(app): State<App>,
-    _: Reader,
+    Known(caller): Known,
     Query(options, _): Query<Options>,
 ) -> Result<Response> {
+    if !owns_job(&app, &caller, options.job.as_deref()).await? {
+        require(Role::Read, &caller)?;
+    }
+
     let page = app.service.history.page(&options.into_query(&app)?).await?;
     let body = Body::from_stream(stream::iter(pieces(page)));
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+async fn owns_job(app: &App, caller: &Caller, job: Option<&str>) -> Result<bool> {
+    let id = job.and_then(|text| text.parse().ok());
+    let Some(id) = id.filter(|_| caller.role == Role::User) else {
+        return Ok(false);
+    };
+
+    let jobs = &app.service.jobs;
+    let owner = match jobs.jobs()?.all.get(&id) {
+        Some(job) => Some(job.user.clone()),
+        None => jobs
+            .records
+            .attempts(id)
+            .await?
+            .pop()
+            .map(|last| last.job.user),
+    };
+    Ok(owner.as_ref() == Some(&caller.name))
 }
 
 impl Options {

@@ -40,7 +40,7 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 use utoipa_swagger_ui::SwaggerUi;
 
-use crate::{api, backend::queue::Queue, service::Services};
+use crate::{api, service::Services};
 
 /// What handlers share.
 #[derive(Clone)]
@@ -48,8 +48,6 @@ struct App(Arc<Shared>);
 
 struct Shared {
     service: Services,
-    /// Set by `--queue`.
-    queue: Option<Arc<Queue>>,
     stop: CancellationToken,
     /// One file at a time is held in memory.
     imports: Semaphore,
@@ -124,14 +122,9 @@ pub fn openapi() -> OpenApi {
     document
 }
 
-fn router(
-    service: Services,
-    queue: Option<Arc<Queue>>,
-    stop: CancellationToken,
-) -> anyhow::Result<axum::Router> {
+fn router(service: Services, stop: CancellationToken) -> anyhow::Result<axum::Router> {
     let app = App(Arc::new(Shared {
         service,
-        queue,
         stop,
         imports: Semaphore::new(1),
     }));

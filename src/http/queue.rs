@@ -19,7 +19,6 @@ use super::{
 };
 use crate::{
     api::{Caller, Role, Submission, Submitted},
-    backend::queue::Queue,
     service::{Error, jobs::JobError},
 };
 
@@ -46,10 +45,13 @@ async fn submit(
     body: Bytes,
 ) -> Result<Response> {
     let submission: Submission = json_body(&body)?;
-    let queue = active_queue(&app)?;
     let user = user_to_run_as(&caller, &submission)?;
 
-    let id = queue.submit(&caller.actor(), user, submission).await?;
+    let id = app
+        .service
+        .jobs
+        .submit(&caller.actor(), user, submission)
+        .await?;
     let submitted = Submitted { id: id.to_string() };
     Ok((StatusCode::CREATED, Json(submitted)).into_response())
 }
@@ -71,14 +73,13 @@ async fn permit_step(
     Path(id): Path<String>,
     body: Bytes,
 ) -> Result<Response> {
-    let queue = active_queue(&app)?;
     let id = id.parse().map_err(Problem::bad_request)?;
     require_owner_or(Role::Admin, &app, &caller, id)?;
     let request = Encoded::from_bytes(body)
         .decode()
         .map_err(Problem::bad_request)?;
 
-    let Some(permit) = queue.permit_once_started(id, request).await? else {
+    let Some(permit) = app.service.jobs.permit_step(id, request).await? else {
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let permit = Encoded::new(&permit).map_err(Problem::bad_request)?;
@@ -113,7 +114,7 @@ impl FromRequestParts<App> for OwnerOrOperator {
 
 /// Slurm has its own idea of what a user may do, so only the queue's jobs have owners here.
 fn require_owner_or(role: Role, app: &App, caller: &Caller, id: JobId) -> Result<()> {
-    if caller.role != Role::User || app.queue.is_none() {
+    if caller.role != Role::User || !app.service.jobs.takes_submissions() {
         return super::access::require(role, caller);
     }
 
@@ -145,16 +146,6 @@ fn user_to_run_as(caller: &Caller, submission: &Submission) -> Result<String> {
             caller.role.name()
         ))),
     }
-}
-
-fn active_queue(app: &App) -> Result<&Queue> {
-    let queue = app.queue.as_deref();
-    let queue = queue
-        .ok_or_else(|| Problem::new(StatusCode::CONFLICT, "the gateway runs without --queue"))?;
-
-    // A replica that stands by refuses here, and names the active one.
-    app.service.jobs.jobs()?;
-    Ok(queue)
 }
 
 fn forbidden(detail: String) -> Problem {

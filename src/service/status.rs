@@ -31,6 +31,7 @@ impl Services {
             age_seconds: age.as_secs(),
             stale,
             slurm_replica: self.jobs.active_replica(),
+            active_replica: self.jobs.job_replica(),
             caller: None,
         }
     }

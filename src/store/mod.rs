@@ -4,6 +4,7 @@
 //! need: in a [`Writing`], on `Store::reserved`, or on `Store::pool`.
 
 mod agents;
+mod attempts;
 mod backup;
 mod commit_gate;
 mod connector;

@@ -1,80 +1,116 @@
 //! The jobs of the gateway's own queue.
 
-use wikigate_queue::{Payload, Record};
+use futures_util::TryStreamExt;
+use wikigate_core::job::JobId;
+use wikigate_queue::{Payload, Record, Stored, Witnesses};
 
 use super::{Result, Store, Writing};
 
+const VERSION: &str = "SELECT version FROM queue_head";
+
+/// The two columns that a job's id is stored in.
+pub(super) fn key(id: JobId) -> (i64, i64) {
+    (id.number.into(), id.task.map_or(-1, i64::from))
+}
+
 impl Store {
     /// The JSON of a job's [`Payload`]. A parser's message about it could quote a secret.
-    pub async fn payload_json(&self, job: u32) -> Result<Option<String>> {
+    pub async fn payload_json(&self, number: u32) -> Result<Option<String>> {
         let query = sqlx::query_scalar("SELECT payload FROM queue_payloads WHERE id = $1");
         Ok(query
-            .bind(i64::from(job))
+            .bind(i64::from(number))
             .fetch_optional(&self.reserved)
+            .await?)
+    }
+
+    /// It rises with each write to the queue, and with each restore.
+    pub async fn queue_version(&self) -> Result<i64> {
+        Ok(sqlx::query_scalar(VERSION)
+            .fetch_one(&self.reserved)
             .await?)
     }
 }
 
 impl Writing {
-    /// All jobs, and the last id that was given. It is a write, so that it comes after any commit
-    /// of an earlier active replica.
-    pub async fn queue(&mut self) -> Result<(Vec<Record>, u32)> {
-        let last_id: i64 = sqlx::query_scalar("SELECT last_id FROM queue_head")
+    /// As [`Store::queue_version`], but after any commit that was still under way.
+    pub async fn queue_version(&mut self) -> Result<i64> {
+        Ok(sqlx::query_scalar(VERSION)
             .fetch_one(&mut *self.transaction)
-            .await?;
-        let rows: Vec<String> = sqlx::query_scalar("SELECT record FROM queue_jobs")
-            .fetch_all(&mut *self.transaction)
-            .await?;
-
-        let records = rows.iter().map(|json| serde_json::from_str(json));
-        Ok((
-            records.collect::<Result<_, _>>()?,
-            last_id.try_into().unwrap_or(u32::MAX),
-        ))
+            .await?)
     }
 
-    pub async fn set_last_job_id(&mut self, id: u32) -> Result<()> {
-        sqlx::query("UPDATE queue_head SET last_id = $1")
-            .bind(i64::from(id))
+    pub async fn queue(&mut self) -> Result<Stored> {
+        let (last_id, witnesses): (i64, String) =
+            sqlx::query_as("SELECT last_id, witnesses FROM queue_head")
+                .fetch_one(&mut *self.transaction)
+                .await?;
+
+        let mut records = Vec::new();
+        let mut rows = sqlx::query_scalar::<_, String>("SELECT record FROM queue_tasks")
+            .fetch(&mut *self.transaction);
+        while let Some(json) = rows.try_next().await? {
+            records.push(serde_json::from_str(&json)?);
+        }
+
+        Ok(Stored {
+            records,
+            last_number: last_id.try_into().unwrap_or(u32::MAX),
+            witnesses: serde_json::from_str(&witnesses)?,
+        })
+    }
+
+    /// Returns false, and changes nothing, unless the queue is still at this version.
+    pub async fn advance_queue(
+        &mut self,
+        version: i64,
+        last_number: u32,
+        witnesses: &Witnesses,
+    ) -> Result<bool> {
+        let done = sqlx::query("UPDATE queue_head SET version = $1 + 1, last_id = $2, witnesses = $3 WHERE version = $1")
+            .bind(version)
+            .bind(i64::from(last_number))
+            .bind(serde_json::to_string(witnesses)?)
             .execute(&mut *self.transaction)
             .await?;
-        Ok(())
+        Ok(done.rows_affected() == 1)
     }
 
     pub async fn put_job(&mut self, record: &Record) -> Result<()> {
+        let (number, task) = key(record.id());
         sqlx::query(
-            "INSERT INTO queue_jobs (id, record) VALUES ($1, $2) \
-             ON CONFLICT (id) DO UPDATE SET record = $2",
+            "INSERT INTO queue_tasks (number, task, record) VALUES ($1, $2, $3) \
+             ON CONFLICT (number, task) DO UPDATE SET record = $3",
         )
-        .bind(i64::from(record.id))
+        .bind(number)
+        .bind(task)
         .bind(serde_json::to_string(record)?)
         .execute(&mut *self.transaction)
         .await?;
         Ok(())
     }
 
-    pub async fn remove_job(&mut self, job: u32) -> Result<()> {
-        self.delete("DELETE FROM queue_jobs WHERE id = $1", job)
-            .await
+    pub async fn remove_job(&mut self, id: JobId) -> Result<()> {
+        let (number, task) = key(id);
+        sqlx::query("DELETE FROM queue_tasks WHERE number = $1 AND task = $2")
+            .bind(number)
+            .bind(task)
+            .execute(&mut *self.transaction)
+            .await?;
+        Ok(())
     }
 
-    pub async fn put_payload(&mut self, job: u32, payload: &Payload) -> Result<()> {
+    pub async fn put_payload(&mut self, number: u32, payload: &Payload) -> Result<()> {
         sqlx::query("INSERT INTO queue_payloads (id, payload) VALUES ($1, $2)")
-            .bind(i64::from(job))
+            .bind(i64::from(number))
             .bind(serde_json::to_string(payload)?)
             .execute(&mut *self.transaction)
             .await?;
         Ok(())
     }
 
-    pub async fn remove_payload(&mut self, job: u32) -> Result<()> {
-        self.delete("DELETE FROM queue_payloads WHERE id = $1", job)
-            .await
-    }
-
-    async fn delete(&mut self, statement: &'static str, job: u32) -> Result<()> {
-        sqlx::query(statement)
-            .bind(i64::from(job))
+    pub async fn remove_payload(&mut self, number: u32) -> Result<()> {
+        sqlx::query("DELETE FROM queue_payloads WHERE id = $1")
+            .bind(i64::from(number))
             .execute(&mut *self.transaction)
             .await?;
         Ok(())

@@ -93,6 +93,7 @@ fn report(node: usize, round: usize) -> SealedReport {
         },
         load: (node * (round + 7) % 6400) as f64 / 100.0,
         free_memory_mb: 9,
+        health_failure: None,
     };
 
     SealedReport::new(name(node).parse().unwrap(), &report, &KEY).unwrap()

@@ -9,6 +9,7 @@ use crate::{
     Enrolment, Error, Options, Result,
     broadcast::{Destinations, Relay},
     dispatch::Dispatcher,
+    health::HealthCheck,
     launch::Launcher,
     membership::Membership,
     meter::Meter,
@@ -19,6 +20,13 @@ use crate::{
 pub async fn run(options: Options) -> Result<()> {
     if let Some(folder) = options.write_under.iter().find(|path| path.is_relative()) {
         return Err(Error::RelativeFolder(folder.clone()));
+    }
+
+    let mut programs = [&options.health_check, &options.prolog, &options.epilog]
+        .into_iter()
+        .flatten();
+    if let Some(program) = programs.find(|path| path.is_relative()) {
+        return Err(Error::RelativeProgram(program.clone()));
     }
 
     let meter = Meter::new(options.disk_path.clone())?;
@@ -34,14 +42,13 @@ pub async fn run(options: Options) -> Result<()> {
     };
 
     let acceptor = Acceptor::new(&enrolment.credentials)?;
-    let authority = enrolment.credentials.authority.clone();
-    let membership = Membership::new(enrolment, options.gateways.clone(), address.port())?;
+    let membership = Membership::new(enrolment, &options, address)?;
     let membership = Arc::new(membership);
     let destinations = Destinations::new(options.write_under.clone(), &options.state_dir)?;
 
     let mut launcher = None;
     if options.run_jobs {
-        let starting = Launcher::start(&options, authority, membership.clone());
+        let starting = Launcher::start(&options, membership.clone());
         let Some(started) = stop.run_until_cancelled(starting).await else {
             return Ok(());
         };
@@ -51,7 +58,11 @@ pub async fn run(options: Options) -> Result<()> {
     let dispatcher = Arc::new(Dispatcher {
         launcher: launcher.clone(),
         acceptor,
-        reporter: Reporter::new(membership.clone(), meter),
+        reporter: Reporter::new(
+            membership.clone(),
+            meter,
+            HealthCheck::new(options.health_check.clone()),
+        ),
         relay: Relay::new(membership.clone(), destinations),
         membership,
     });

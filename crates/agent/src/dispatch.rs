@@ -1,6 +1,6 @@
 //! Admits a caller, and hands its request to the part of the agent that it is for.
 
-use std::{sync::Arc, time::Duration};
+use std::{os::fd::AsFd, sync::Arc, time::Duration};
 
 use tokio::net::TcpStream;
 use wikigate_wire::{
@@ -27,10 +27,13 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub async fn serve(&self, stream: TcpStream) -> Result<()> {
+        // A step's socket is given to its supervisor.
+        let socket = stream.as_fd().try_clone_to_owned()?;
         let admit = async |role: &Role| self.membership.admit(role).await;
         let accepting = Connection::accept(&self.acceptor, stream, admit);
         let mut connection = within(REQUEST_WITHIN, accepting).await?;
         let request = within(REQUEST_WITHIN, connection.receive_request()).await?;
+        let socket = matches!(request, AgentRequest::Step(_)).then_some(socket);
 
         match (request, &connection.peer.role) {
             (AgentRequest::Reports { reports }, Role::Member { .. }) => {
@@ -45,7 +48,7 @@ impl Dispatcher {
                 connection.sender.send(&refusal).await?;
             }
             (AgentRequest::Step(start), _) => match &self.launcher {
-                Some(launcher) => launcher.run_ranks(connection, start).await?,
+                Some(launcher) => launcher.run_ranks(connection, socket, start).await?,
                 None => {
                     let refusal = Up::failed("an agent of the step runs without --run-jobs");
                     connection.sender.send(&refusal).await?;
@@ -59,8 +62,13 @@ impl Dispatcher {
                 let launcher = connection.refuse_on_error(self.launcher()).await?;
                 launcher.checkpoints.serve(connection, transfer).await?;
             }
+            (AgentRequest::Vouch, Role::Member { .. }) => {
+                let launcher = connection.refuse_on_error(self.launcher()).await?;
+                connection.answer(Ok(launcher.witness.vouch())).await?;
+            }
             (
-                AgentRequest::Reports { .. }
+                AgentRequest::Vouch
+                | AgentRequest::Reports { .. }
                 | AgentRequest::Probe { .. }
                 | AgentRequest::Channel(_)
                 | AgentRequest::Checkpoint(_),

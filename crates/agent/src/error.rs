@@ -11,6 +11,10 @@ pub enum Error {
     NoGateway,
     #[error("--write-under takes absolute paths, not {}", .0.display())]
     RelativeFolder(PathBuf),
+    #[error("a health check, prolog or epilog needs an absolute path, not {}", .0.display())]
+    RelativeProgram(PathBuf),
+    #[error("the first health check has not ended")]
+    HealthUnknown,
     #[error(
         "this node has not enrolled: give a token from `wikigate agents invite` in \
          WIKIGATE_AGENT_TOKEN or --token-file"

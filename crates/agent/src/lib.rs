@@ -6,6 +6,7 @@
 //! | `enrolment` | Get the node's keys certified once, and keep them in `identity.json` |
 //! | `membership` | Check in with the gateway; open connections; decide who may call |
 //! | `reporter`, `meter` | Measure the node, and send reports up the tree |
+//! | `health`, `hook` | Run the administrator's programs |
 //! | [`broadcast`] | Pass a file down the tree, and write it |
 //! | [`launch`] | Run jobs, pass their steps down the tree, and carry their messages and checkpoints |
 
@@ -14,6 +15,8 @@ mod daemon;
 mod dispatch;
 mod enrolment;
 mod error;
+mod health;
+mod hook;
 pub mod launch;
 mod membership;
 mod meter;

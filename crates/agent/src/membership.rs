@@ -1,7 +1,9 @@
 //! This agent's standing in the fleet: whom it calls, with which certificate, and who may call it.
 
 use std::{
-    io,
+    fs, io,
+    net::SocketAddr,
+    path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -10,16 +12,16 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tracing::debug;
 use wikigate_core::hostlist::Name;
-use wikigate_host::{lock, now_micros};
+use wikigate_host::{files, lock, now_micros};
 use wikigate_wire::{
-    Connection, Connector, Credentials, Endpoint, Error, GatewayRequest, NodeKey, Refusal,
-    RefusalKind, Result, Role,
+    Connection, Connector, Credentials, Endpoint, Error, GatewayRequest, Generation, NodeKey,
+    Refusal, RefusalKind, Result, Role,
     enrolment::{Assignment, CheckIn},
     report::{Epoch, Sequence},
     within,
 };
 
-use crate::Enrolment;
+use crate::{Enrolment, Options};
 
 const GATEWAY_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 /// How long a connection waits for the first check-in of an agent that has just started.
@@ -28,7 +30,9 @@ const FIRST_CHECK_IN_WITHIN: Duration = Duration::from_secs(3);
 pub(crate) struct Membership {
     enrolment: Enrolment,
     gateways: Vec<String>,
-    port: u16,
+    listens_on: SocketAddr,
+    /// Where an agent that runs jobs keeps its last assignment.
+    assignment_file: Option<PathBuf>,
     /// Shows the enrolment certificate, which only the gateway accepts.
     gateway_connector: Connector,
     standing: watch::Sender<Standing>,
@@ -40,6 +44,9 @@ pub(crate) struct Membership {
 #[derive(Clone)]
 enum Standing {
     Starting,
+    /// No gateway has answered since the start. What the last agent was told still lets this one
+    /// ask witnesses, and be one.
+    Remembered(Arc<Member>),
     Member(Arc<Member>),
     Denied,
 }
@@ -51,12 +58,15 @@ pub(crate) struct Member {
 }
 
 impl Membership {
-    pub fn new(enrolment: Enrolment, gateways: Vec<String>, port: u16) -> Result<Self> {
+    pub fn new(enrolment: Enrolment, options: &Options, listens_on: SocketAddr) -> Result<Self> {
         Ok(Self {
             gateway_connector: Connector::new(&enrolment.credentials)?,
             enrolment,
-            gateways,
-            port,
+            gateways: options.gateways.clone(),
+            listens_on,
+            assignment_file: options
+                .run_jobs
+                .then(|| options.state_dir.join("assignment.json")),
             standing: watch::Sender::new(Standing::Starting),
             sequence: Mutex::default(),
             renewal: tokio::sync::Mutex::default(),
@@ -74,7 +84,40 @@ impl Membership {
     pub fn current(&self) -> Option<Arc<Member>> {
         match &*self.standing.borrow() {
             Standing::Member(member) => Some(member.clone()),
-            Standing::Starting | Standing::Denied => None,
+            Standing::Starting | Standing::Remembered(_) | Standing::Denied => None,
+        }
+    }
+
+    /// Waits until a gateway knows where this agent listens.
+    pub async fn checked_in(&self) -> Arc<Member> {
+        let mut standing = self.standing.subscribe();
+        loop {
+            if let Some(member) = self.current() {
+                return member;
+            }
+            // `self` holds the sending end, so this cannot fail.
+            let _ = standing.changed().await;
+        }
+    }
+
+    /// The certificate that callers expect of this node, and that the gateway accepts from it.
+    pub fn own_credentials(&self) -> &Credentials {
+        &self.enrolment.credentials
+    }
+
+    /// What another process needs to call agents that may know of this generation already.
+    pub async fn member_credentials(&self, generation: Generation) -> Result<Credentials> {
+        let mut member = self.await_member().await?;
+        if member.assignment.generation < generation {
+            member = self.renew(&member).await?;
+        }
+        Ok(self.credentials_in(&member.assignment))
+    }
+
+    fn credentials_in(&self, assignment: &Assignment) -> Credentials {
+        Credentials {
+            certificate: assignment.membership_certificate.clone(),
+            ..self.enrolment.credentials.clone()
         }
     }
 
@@ -143,22 +186,45 @@ impl Membership {
     pub async fn check_in(&self) -> Result<Arc<Member>> {
         let request = GatewayRequest::CheckIn(CheckIn {
             name: self.name().clone(),
-            port: self.port,
+            port: self.listens_on.port(),
+            address: Some(self.listens_on.ip()).filter(|address| !address.is_unspecified()),
             sequence: self.next_sequence(),
         });
-        let assignment: Assignment = self.call_gateway(&request).await?;
-
-        let connector = Connector::new(&Credentials {
-            certificate: assignment.membership_certificate.clone(),
-            ..self.enrolment.credentials.clone()
-        })?;
-        let member = Arc::new(Member {
-            assignment,
-            connector,
-        });
+        let answer = self.call_gateway(&request).await;
+        let member = self.member_with(answer.inspect_err(|_| self.recall())?)?;
 
         self.standing.send_replace(Standing::Member(member.clone()));
+        if let Err(error) = self.remember(&member.assignment) {
+            debug!(%error, "the assignment is not kept for the next start");
+        }
         Ok(member)
+    }
+
+    fn member_with(&self, assignment: Assignment) -> Result<Arc<Member>> {
+        let connector = Connector::new(&self.credentials_in(&assignment))?;
+        Ok(Arc::new(Member {
+            assignment,
+            connector,
+        }))
+    }
+
+    fn remember(&self, assignment: &Assignment) -> io::Result<()> {
+        if let Some(path) = &self.assignment_file {
+            files::replace_private(path, &serde_json::to_vec(assignment)?)?;
+        }
+        Ok(())
+    }
+
+    fn recall(&self) {
+        let read = || {
+            let bytes = fs::read(self.assignment_file.as_ref()?).ok()?;
+            self.member_with(serde_json::from_slice(&bytes).ok()?).ok()
+        };
+
+        let is_starting = matches!(*self.standing.borrow(), Standing::Starting);
+        if let Some(member) = is_starting.then(read).flatten() {
+            self.standing.send_replace(Standing::Remembered(member));
+        }
     }
 
     async fn await_member(&self) -> Result<Arc<Member>, Refusal> {
@@ -168,8 +234,13 @@ impl Membership {
         // After a time-out there is still no member, which is reported below.
         let _ = tokio::time::timeout(FIRST_CHECK_IN_WITHIN, started).await;
 
-        let reason = || format!("the agent of {} has not checked in", self.name());
-        self.current().ok_or_else(|| Refusal::unavailable(reason()))
+        match &*self.standing.borrow() {
+            Standing::Member(member) | Standing::Remembered(member) => Ok(member.clone()),
+            Standing::Starting | Standing::Denied => {
+                let reason = format!("the agent of {} has not checked in", self.name());
+                Err(Refusal::unavailable(reason))
+            }
+        }
     }
 
     /// Makes a check-in or sends reports. A denial of either means that this agent was revoked,
@@ -192,23 +263,31 @@ impl Membership {
         &self,
         request: &GatewayRequest,
     ) -> Result<(Connection, T)> {
-        let mut failures = Vec::new();
-
-        for gateway in &self.gateways {
-            let call = async {
-                let mut connection =
-                    Connection::to_gateway(&self.gateway_connector, gateway).await?;
-                let answer = connection.call(request).await?;
-                Ok((connection, answer))
-            };
-
-            match within(GATEWAY_ANSWERS_WITHIN, call).await {
-                Ok(opened) => return Ok(opened),
-                Err(error) if error.is_refusal(RefusalKind::Denied) => return Err(error),
-                Err(error) => failures.push(format!("{gateway}: {error}")),
-            }
-        }
-
-        Err(Error::Io(io::Error::other(failures.join("; "))))
+        open_to_any(&self.gateways, &self.gateway_connector, request).await
     }
+}
+
+/// As [`Membership::open_to_gateway`], for a process that has only the certificate.
+pub(crate) async fn open_to_any<T: DeserializeOwned>(
+    gateways: &[String],
+    connector: &Connector,
+    request: &GatewayRequest,
+) -> Result<(Connection, T)> {
+    let mut failures = Vec::new();
+
+    for gateway in gateways {
+        let call = async {
+            let mut connection = Connection::to_gateway(connector, gateway).await?;
+            let answer = connection.call(request).await?;
+            Ok((connection, answer))
+        };
+
+        match within(GATEWAY_ANSWERS_WITHIN, call).await {
+            Ok(opened) => return Ok(opened),
+            Err(error) if error.is_refusal(RefusalKind::Denied) => return Err(error),
+            Err(error) => failures.push(format!("{gateway}: {error}")),
+        }
+    }
+
+    Err(Error::Io(io::Error::other(failures.join("; "))))
 }

@@ -35,6 +35,7 @@ impl Meter {
 
         Ok(Report {
             sequence,
+            health_failure: None,
             hardware,
             load: System::load_average()?.one,
             free_memory_mb: megabytes(system.available_memory()),

@@ -19,4 +19,8 @@ pub struct Options {
     pub allow_root: bool,
     /// The most bytes of checkpoints that it keeps. By default, half of their file system.
     pub checkpoint_limit: Option<u64>,
+    /// Programs that the agent runs: regularly, and before and after each job.
+    pub health_check: Option<PathBuf>,
+    pub prolog: Option<PathBuf>,
+    pub epilog: Option<PathBuf>,
 }

@@ -20,7 +20,8 @@ use wikigate_wire::{
 };
 
 use crate::{
-    Result,
+    Error, Result,
+    health::HealthCheck,
     membership::{Member, Membership},
     meter::Meter,
 };
@@ -36,6 +37,7 @@ const CHECK_IN_AFTER_DENIAL: Duration = Duration::from_secs(30);
 pub(crate) struct Reporter {
     membership: Arc<Membership>,
     meter: Meter,
+    health: HealthCheck,
     waiting: Mutex<Waiting>,
     has_waiting: Notify,
 }
@@ -47,10 +49,11 @@ struct Waiting {
 }
 
 impl Reporter {
-    pub fn new(membership: Arc<Membership>, meter: Meter) -> Self {
+    pub fn new(membership: Arc<Membership>, meter: Meter, health: HealthCheck) -> Self {
         Self {
             membership,
             meter,
+            health,
             waiting: Mutex::default(),
             has_waiting: Notify::new(),
         }
@@ -74,7 +77,16 @@ impl Reporter {
     }
 
     pub fn own_report(&self) -> Result<SealedReport> {
-        let report = self.meter.measure(self.membership.next_sequence())?;
+        // A report without a result would lift the drain of a node that is still broken.
+        let health = self
+            .health
+            .result
+            .borrow()
+            .clone()
+            .ok_or(Error::HealthUnknown)?;
+        let mut report = self.meter.measure(self.membership.next_sequence())?;
+        report.health_failure = health.err();
+
         let name = self.membership.name().clone();
         Ok(SealedReport::new(
             name,
@@ -84,6 +96,11 @@ impl Reporter {
     }
 
     pub async fn run(&self) {
+        tokio::join!(self.report(), self.health.run(&self.membership));
+    }
+
+    async fn report(&self) {
+        let mut health = self.health.result.subscribe();
         let mut own_report_due = Instant::now();
         let mut is_heard = true;
 
@@ -93,8 +110,10 @@ impl Reporter {
 
             if own_report_due <= Instant::now() {
                 own_report_due = Instant::now() + interval;
+                health.mark_unchanged();
                 match self.own_report() {
                     Ok(report) => lock(&self.waiting).push(report),
+                    Err(Error::HealthUnknown) => {}
                     Err(error) => warn!("{error}"),
                 }
             }
@@ -113,6 +132,7 @@ impl Reporter {
             tokio::select! {
                 () = sleep_until(own_report_due) => {}
                 () = self.has_waiting.notified() => {}
+                _ = health.changed() => own_report_due = Instant::now(),
             }
         }
     }

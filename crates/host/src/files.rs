@@ -1,6 +1,11 @@
 //! Files that hold secrets, and text files.
 
-use std::{fs, io::Write, os::unix::fs::DirBuilderExt, path::Path};
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
@@ -33,6 +38,14 @@ pub fn write_private(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()
     };
 
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Replaces a private file, so that a reader finds the old content or the new. It does not wait for
+/// the disk, so the file that is returned must be synced if it has to outlast a loss of power.
+pub fn replace_private(path: &Path, content: &[u8]) -> io::Result<fs::File> {
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(Path::new("")))?;
+    file.write_all(content)?;
+    Ok(file.persist(path)?)
 }
 
 #[cfg(test)]

@@ -4,176 +4,227 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use wikigate_core::{
-    inventory::{Gres, Snapshot},
-    job::{self, Command, Constraint, Modification, Phase},
+    inventory::Gres,
+    job::{self, Command, Constraint, Hold, JobId, Modification, Phase, TaskList},
     time::UnixSeconds,
 };
 use wikigate_wire::link::{End, ToAgent};
 
 use crate::{
-    Error, Holder, Queue, Record, Result,
-    record::{Outcome, Stage},
+    Error, HeldBy, Record, Result, attempts,
+    checkpoints::{self, Purpose},
+    outcome::Outcome,
+    placement,
+    queue::Parts,
+    record::{Run, Stage},
 };
 
-const ON_NODES: &[Phase] = &[Phase::Running, Phase::Suspended];
+const UNFINISHED: &[Phase] = &[
+    Phase::Pending,
+    Phase::Starting,
+    Phase::Running,
+    Phase::Suspended,
+];
 
-impl Queue {
-    /// `by` says whose hold a `Hold` is, and whose a `Release` may lift.
-    pub fn command(
-        &mut self,
-        id: u32,
-        command: &Command,
-        by: Holder,
-        nodes: &Snapshot,
-        now: UnixSeconds,
-    ) -> Result<()> {
-        let record = self.record(id)?;
-        let attempt = record.attempt();
-        match command {
-            Command::Start { tasks, .. } => self.start(id, tasks, nodes, now).map(drop),
-            Command::Cancel {
-                timed_out: true, ..
-            } => self.cancel(id, Outcome::Ended(End::TimedOut), now),
-            Command::Cancel { .. } => self.cancel(id, Outcome::Cancelled, now),
-            Command::Hold => self.set_holder(id, Some(by), by),
-            Command::Release => {
-                // A job's obstacle is not reviewed while it is held.
-                let obstacle = self.obstacle(record, nodes, now);
-                self.set_holder(id, None, by)?;
-                self.edit(id)?.obstacle = obstacle;
-                Ok(())
-            }
-            Command::Preempt if record.restartable => {
-                record.require(&[Phase::Running], "running")?;
-                self.requeue(id);
-                Ok(())
-            }
-            Command::Suspend | Command::Preempt => {
-                record.require(&[Phase::Running], "running")?;
-                self.set_stage(id, Stage::Suspended { since: now });
-                Ok(())
-            }
-            Command::Resume => self.resume(id, nodes),
-            Command::Requeue => {
-                record.require(ON_NODES, "running or suspended")?;
-                if !record.restartable {
-                    return Err(Error::NotRestartable(id));
-                }
-                self.requeue(id);
-                Ok(())
-            }
-            Command::Checkpoint { stops } => self.order_checkpoint(id, *stops),
-            Command::Signal(signal) => {
-                self.tell_nodes(id, ToAgent::Signal(attempt, signal_name(signal)?))
-            }
-            Command::Notify(text) => self.tell_nodes(id, ToAgent::Notice(attempt, text.clone())),
-            Command::Modify(changes) => self.modify(id, changes, nodes, now),
+/// `by` says whose hold a `Hold` is, and whose a `Release` may lift.
+pub(crate) fn carry_out(
+    parts: &mut Parts,
+    id: JobId,
+    command: &Command,
+    by: HeldBy,
+    now: UnixSeconds,
+) -> Result<()> {
+    let record = parts.jobs.get(id)?;
+    let attempt = record.attempt();
+    match command {
+        Command::Start { tasks, .. } => start(parts, id, tasks, now),
+        Command::Cancel {
+            timed_out: true, ..
+        } => cancel(parts, id, Outcome::Ended(End::TimedOut), now),
+        Command::Cancel { .. } => cancel(parts, id, Outcome::Cancelled, now),
+        Command::Hold => set_hold(parts, id, Some(by.clone()), &by, now),
+        Command::Release => set_hold(parts, id, None, &by, now),
+        Command::Preempt if record.restartable => requeue(parts, id, now),
+        Command::Requeue => requeue(parts, id, now),
+        Command::Suspend | Command::Preempt => {
+            record.require(&[Phase::Running], "running")?;
+            attempts::set_stage(parts, id, Stage::Suspended { since: now }, now);
+            Ok(())
         }
+        Command::Resume => resume(parts, id, now),
+        Command::Checkpoint { stops } => {
+            record.require(&[Phase::Running], "running")?;
+            require_restartable(record)?;
+            let purpose = if *stops {
+                Purpose::SaveAndStop
+            } else {
+                Purpose::Save
+            };
+            checkpoints::order(parts, id, purpose, now);
+            Ok(())
+        }
+        Command::Signal(signal) => {
+            tell_nodes(parts, id, ToAgent::Signal(attempt, signal_name(signal)?))
+        }
+        Command::Notify(text) => tell_nodes(parts, id, ToAgent::Notice(attempt, text.clone())),
+        Command::Modify(changes) => modify(parts, id, changes, now),
+    }
+}
+
+/// Starts a job on these tasks, or with none, where it fits.
+pub(crate) fn start(
+    parts: &mut Parts,
+    id: JobId,
+    tasks: &TaskList,
+    now: UnixSeconds,
+) -> Result<()> {
+    let record = parts.jobs.get(id)?;
+    record.require(&[Phase::Pending], "pending")?;
+    let is_early = record.not_before > Some(now);
+    if let Some(why) = record.hold().or(is_early.then_some(Hold::BeginTime)) {
+        return Err(Error::Held { job: id, why });
     }
 
-    fn cancel(&mut self, id: u32, outcome: Outcome, now: UnixSeconds) -> Result<()> {
-        let record = self.record(id)?;
-        let stage = record.run().map(|run| &run.stage);
-        let may_start_again = matches!(
-            stage,
-            Some(Stage::Stopping(outcome)) if outcome.requeues()
-        );
+    let placed = match tasks.is_empty() {
+        true => placement::choose(parts, record, now)?,
+        false => placement::check(parts, record, tasks, now)?,
+    };
+    attempts::begin(parts, id, placed, now)
+}
 
-        match record.phase() {
-            Phase::Pending => self.finish(id, outcome, now),
-            // Its failure may yet turn out to come from a lost node, which would requeue it.
-            Phase::Completing if !may_start_again => self.edit(id)?.restartable = false,
-            Phase::Completing | Phase::Running | Phase::Suspended => {
-                self.set_stage(id, Stage::Stopping(outcome))
-            }
-            phase => {
-                return Err(Error::WrongPhase {
-                    job: id,
-                    phase,
-                    wanted: "pending, running or suspended",
-                });
-            }
+pub(crate) fn cancel(
+    parts: &mut Parts,
+    id: JobId,
+    outcome: Outcome,
+    now: UnixSeconds,
+) -> Result<()> {
+    let record = parts.jobs.get(id)?;
+    match record.run().map(Run::outcome) {
+        Some(Some(earlier)) if !earlier.requeues() => {}
+        Some(_) => attempts::set_stage(parts, id, Stage::Stopping(outcome), now),
+        None => {
+            record.require(UNFINISHED, "pending, running or suspended")?;
+            attempts::end_pending(parts, id, outcome, now)?;
         }
-        Ok(())
+    }
+    Ok(())
+}
+
+/// Saves the job first, if it may be able to answer.
+fn requeue(parts: &mut Parts, id: JobId, now: UnixSeconds) -> Result<()> {
+    let record = parts.jobs.get(id)?;
+    record.require(
+        &[Phase::Starting, Phase::Running, Phase::Suspended],
+        "running or suspended",
+    )?;
+    require_restartable(record)?;
+
+    let can_save = |run: &Run| run.stage == Stage::Running && run.checkpoints.has_used_channel;
+    match record.run().is_some_and(can_save) {
+        true => checkpoints::order(parts, id, Purpose::Requeue, now),
+        false => attempts::stop(parts, id, Outcome::Requeued, now),
+    }
+    Ok(())
+}
+
+fn require_restartable(record: &Record) -> Result<()> {
+    match record.restartable {
+        true => Ok(()),
+        false => Err(Error::NotRestartable(record.id())),
+    }
+}
+
+fn set_hold(
+    parts: &mut Parts,
+    id: JobId,
+    held_by: Option<HeldBy>,
+    by: &HeldBy,
+    now: UnixSeconds,
+) -> Result<()> {
+    let mut record = parts.jobs.get(id)?.clone();
+    record.require(&[Phase::Pending], "pending")?;
+    if *by == HeldBy::Owner && record.held_by == Some(HeldBy::Administrator) {
+        return Err(Error::Invalid(format!(
+            "job {id} is held by an administrator"
+        )));
     }
 
-    fn set_holder(&mut self, id: u32, holder: Option<Holder>, by: Holder) -> Result<()> {
-        let record = self.record(id)?;
-        record.require(&[Phase::Pending], "pending")?;
-        if by == Holder::Owner && record.holder == Some(Holder::Administrator) {
+    record.held_by = held_by;
+    record.setbacks.interruptions = 0;
+    parts.put(record, now);
+    Ok(())
+}
+
+/// Other jobs may have the CPUs that the job had, so it is given free ones.
+fn resume(parts: &mut Parts, id: JobId, now: UnixSeconds) -> Result<()> {
+    let record = parts.jobs.get(id)?;
+    record.require(&[Phase::Suspended], "suspended")?;
+
+    let mut chosen = Vec::new();
+    for share in record.run().iter().flat_map(|run| run.allocation.iter()) {
+        let wanted = share.resources.cpus;
+        let account = parts.ledger.account(&share.node);
+        let Some(account) = account.filter(|account| account.free_cpus() >= wanted) else {
+            let node = &share.node;
             return Err(Error::Invalid(format!(
-                "job {id} is held by an administrator"
+                "other jobs have job {id}'s CPUs on {node}"
             )));
-        }
-
-        self.edit(id)?.holder = holder;
-        Ok(())
+        };
+        chosen.push(account.choose_cpus(wanted));
     }
 
-    fn resume(&mut self, id: u32, nodes: &Snapshot) -> Result<()> {
-        let record = self.record(id)?;
-        record.require(&[Phase::Suspended], "suspended")?;
-
-        for share in record.run().iter().flat_map(|run| run.allocation.iter()) {
-            let cpus = nodes.get(&share.node).and_then(|node| node.info.cpus);
-            if Some(self.usage(&share.node).cpus + share.resources.cpus) > cpus {
-                return Err(Error::Invalid(format!(
-                    "other jobs have job {id}'s CPUs on {}",
-                    share.node
-                )));
-            }
-        }
-        self.set_stage(id, Stage::Running);
-        Ok(())
+    let hosts = parts
+        .jobs
+        .edit_run(id)
+        .into_iter()
+        .flat_map(|run| &mut run.hosts);
+    for (host, cpus) in hosts.zip(chosen) {
+        host.cpus = cpus;
     }
+    attempts::set_stage(parts, id, Stage::Running, now);
+    Ok(())
+}
 
-    /// Unlike orders, these are not repeated, so they are refused unless every node can be told.
-    fn tell_nodes(&mut self, id: u32, message: ToAgent) -> Result<()> {
-        let record = self.record(id)?;
-        record.require(&[Phase::Running], "running")?;
+/// Unlike orders, these are not repeated, so they are refused unless every node can be told.
+fn tell_nodes(parts: &mut Parts, id: JobId, message: ToAgent) -> Result<()> {
+    let record = parts.jobs.get(id)?;
+    record.require(&[Phase::Running], "running")?;
 
-        let nodes: Vec<_> = record
+    let nodes = || {
+        record
             .run()
-            .iter()
-            .flat_map(|run| run.allocation.nodes().cloned())
-            .collect();
-        if let Some(node) = nodes.iter().find(|node| !self.is_ready(node)) {
-            return Err(Error::NotLinked(node.clone()));
-        }
-        self.changes
-            .messages
-            .extend(nodes.into_iter().map(|node| (node, message.clone())));
-        Ok(())
+            .into_iter()
+            .flat_map(|run| run.allocation.nodes())
+    };
+    if let Some(node) = nodes().find(|node| !parts.links.is_heard(node)) {
+        return Err(Error::NotLinked(node.clone()));
     }
 
-    fn modify(
-        &mut self,
-        id: u32,
-        changes: &[Modification],
-        nodes: &Snapshot,
-        now: UnixSeconds,
-    ) -> Result<()> {
-        let mut record = self.record(id)?.clone();
-        record.require(
-            &[Phase::Pending, Phase::Running, Phase::Suspended],
-            "pending, running or suspended",
-        )?;
-        let request_before = record.request.clone();
-        for change in changes {
-            apply(&mut record, change)?;
-        }
+    let messages = nodes().map(|node| (node.clone(), message.clone()));
+    parts.effects.messages.extend(messages);
+    Ok(())
+}
 
-        if record.request != request_before {
-            record.require(&[Phase::Pending], "pending")?;
-            self.check_possible(&record, nodes, now)?;
-        }
-        match record.run() {
-            Some(run) => self.changes.orders.extend(run.allocation.nodes().cloned()),
-            None => record.obstacle = self.obstacle(&record, nodes, now),
-        }
-        *self.edit(id)? = record;
-        Ok(())
+fn modify(parts: &mut Parts, id: JobId, changes: &[Modification], now: UnixSeconds) -> Result<()> {
+    let mut record = parts.jobs.get(id)?.clone();
+    record.require(UNFINISHED, "pending, running or suspended")?;
+
+    let request_before = record.request.clone();
+    for change in changes {
+        apply(&mut record, change)?;
     }
+    if record.request != request_before {
+        record.require(&[Phase::Pending], "pending")?;
+        placement::check_possible(&record, &parts.ledger, now)?;
+    }
+
+    let nodes = record
+        .run()
+        .into_iter()
+        .flat_map(|run| run.allocation.nodes());
+    parts.effects.orders.extend(nodes.cloned());
+    parts.put(record, now);
+    Ok(())
 }
 
 fn apply(record: &mut Record, change: &Modification) -> Result<()> {

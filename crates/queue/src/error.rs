@@ -1,6 +1,6 @@
 use wikigate_core::{
     hostlist::Name,
-    job::{Hold, Phase, placement::Misfit},
+    job::{Hold, JobId, Phase, placement::Misfit},
 };
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -9,15 +9,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("no such job {0}")]
-    NoSuchJob(u32),
+    NoSuchJob(JobId),
     #[error("job {job} is {phase}, not {wanted}")]
     WrongPhase {
-        job: u32,
+        job: JobId,
         phase: Phase,
         wanted: &'static str,
     },
     #[error("job {job} cannot start: {why}")]
-    Held { job: u32, why: Hold },
+    Held { job: JobId, why: Hold },
+    #[error("job {0} is being stopped")]
+    Stopping(JobId),
     #[error(transparent)]
     Misfit(#[from] Misfit),
     #[error("{0} has no agent that runs jobs at the moment")]
@@ -29,9 +31,9 @@ pub enum Error {
     #[error("no node could ever run this job: {0}")]
     Impossible(String),
     #[error("the nodes have no room for job {0}")]
-    NoRoom(u32),
+    NoRoom(JobId),
     #[error("job {0} cannot be saved or requeued: it has no script, or has --no-requeue")]
-    NotRestartable(u32),
+    NotRestartable(JobId),
     #[error("the queue holds at most {limit} unfinished jobs {whose}")]
     Full { limit: usize, whose: &'static str },
     #[error("{0}")]

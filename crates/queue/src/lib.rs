@@ -1,34 +1,52 @@
 //! The gateway's own queue, as a state machine without I/O.
 //!
-//! Submissions, commands, agents' statuses and the time go into a [`Queue`]. [`Changes`] come out,
-//! which the caller must store before it sends anything to an agent or answers anybody. A job's
-//! life:
+//! An [`Input`] goes into a [`Queue`], and [`Effects`] come out. The caller stores them before it
+//! sends anything to an agent or answers anybody, and rolls the queue back if it cannot.
 //!
 //! ```text
-//! Pending ─▶ Running ⇄ Suspended ─▶ Stopping ─▶ Over
-//!    ▲                                  │
-//!    └────────── requeued ──────────────┘
+//! Pending ─▶ (Starting) ─▶ Running ⇄ Suspended ─▶ Stopping ─▶ Over
+//!    ▲                                               │
+//!    └─────────────────── requeued ──────────────────┘
 //! ```
 //!
-//! A job leaves `Stopping` only once each of its nodes has said that nothing of it is left, has
-//! restarted, or has been silent for longer than its lease. So no job ever runs twice at once.
+//! | Part | Owns |
+//! |---|---|
+//! | `table` | The jobs' records, and their state as it was last stored |
+//! | `ledger` | What each node has, and which job holds what of it |
+//! | `links` | What has been heard from each agent |
+//! | `witnesses` | The agents without whose word no silent node's job is given away |
+//! | `scheduler` | The order of the waiting jobs, and which of them the nodes could run |
+//! | `checkpoints` | The rounds of running jobs, and which nodes keep which copies |
+//!
+//! The other modules are rules that span those parts: `commands`, `attempts` (start, stop, end),
+//! `statuses` (what agents report), `orders`, `placement` and `steps`.
 
-mod agents;
+mod attempts;
 mod checkpoints;
 mod commands;
+mod effects;
 mod error;
-mod obstacles;
+mod ledger;
+mod links;
+mod orders;
+mod outcome;
 mod placement;
 mod queue;
 mod record;
+mod scheduler;
+mod statuses;
 mod steps;
+mod table;
 #[cfg(test)]
 mod tests;
-mod usage;
+mod view;
+mod witnesses;
 
-pub use checkpoints::{Checkpoints, DEFAULT_CHECKPOINT_TIMEOUT};
+pub use checkpoints::Checkpoints;
+pub use effects::{Effects, Event};
 pub use error::{Error, Result};
-pub use queue::{Changes, Event, Queue};
-pub use record::{Holder, Payload, Record};
+pub use ledger::{has_agent, show_usage};
+pub use queue::{Input, Queue, Stored, Timing};
+pub use record::{HeldBy, Payload, Record};
 pub use steps::Plan;
-pub use usage::{has_agent, show_usage, shows_usage};
+pub use witnesses::Witnesses;

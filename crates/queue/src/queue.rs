@@ -1,319 +1,514 @@
-//! The queue's state, and the steps of a job's life.
+//! The queue as its caller sees it: inputs, effects, and questions that change nothing.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    time::Duration,
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use wikigate_core::{
+    hostlist::Name,
+    inventory::Snapshot,
+    job::{Command, Forecast, Job, JobId, Phase, Resources, TaskList},
+    time::UnixSeconds,
 };
-
-use wikigate_core::{hostlist::Name, inventory::Snapshot, job::Allocation, time::UnixSeconds};
-use wikigate_wire::link::ToAgent;
+use wikigate_wire::{
+    EndReport, Endpoint, Identity,
+    checkpoint::StepName,
+    launch::{Attempt, StepRequest},
+    link::{End, Hello, Orders, Status},
+};
 
 use crate::{
-    Error, Record, Result,
-    agents::Agent,
-    checkpoints::{DEFAULT_CHECKPOINT_TIMEOUT, Hearing, Holdings, Saving},
-    record::{Host, Outcome, Run, Stage, State, random_secret},
+    Effects, Error, Event, HeldBy, Payload, Plan, Record, Result, Witnesses, attempts,
+    checkpoints::{self, Channels, Replicas},
+    commands,
+    ledger::Ledger,
+    links::{LINKED_WITHIN, Links},
+    orders,
+    outcome::Outcome,
+    placement,
+    record::State,
+    scheduler::Scheduler,
+    statuses, steps,
+    table::JobTable,
+    view,
 };
 
-const MAX_JOBS: usize = 100_000;
-const MAX_JOBS_PER_USER: usize = 10_000;
-/// How long a job that is over stays in the listings. The history keeps its end for longer.
-const KEPT_SECONDS: i64 = 600;
+/// A `wikigate run` that waits for its job asks every few seconds. After this long, it has died.
+const RUN_ASKS_WITHIN: Duration = Duration::from_secs(15);
+/// The most jobs that one pass looks at and starts, so that no request waits long for it.
+const REVIEWS_PER_PASS: usize = 1000;
+const STARTS_PER_PASS: usize = 256;
+
+/// Everything that can change the queue, apart from [`Queue::submit`].
+pub enum Input {
+    /// `by` says whose hold a `Hold` is, and whose a `Release` may lift.
+    Command {
+        job: JobId,
+        command: Command,
+        by: HeldBy,
+    },
+    Link(Hello, Identity),
+    /// The agent's jobs stay its own until its lease is over.
+    Unlink(Name),
+    /// Whether the gateway could connect to a linked agent.
+    Reachable(Name, bool),
+    Status(Name, Status),
+    JobEnded(Box<EndReport>),
+    /// The `wikigate run` of a job without a script is still waiting for it.
+    RunWaits(JobId),
+    /// Ranks have been permitted. `twin` names their command if it is running already.
+    StepPermitted {
+        job: JobId,
+        twin: Option<StepName>,
+    },
+    ScriptUnreadable(JobId),
+    Nodes(Arc<Snapshot>),
+    /// Due about twice a second, with the time for which the caller has been awake since the last.
+    Tick(Duration),
+}
+
+/// The settings that the queue follows.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// How often agents send their status.
+    pub interval: Duration,
+    /// How long ranks have to save once a round has begun, and a copy to be found after a restart.
+    pub checkpoint_timeout: Duration,
+    /// There is no scheduler, so the queue starts jobs by itself.
+    pub starts_in_order: bool,
+}
+
+/// All that a queue keeps in the database, apart from the scripts.
+#[derive(Default)]
+pub struct Stored {
+    pub records: Vec<Record>,
+    pub last_number: u32,
+    pub witnesses: Witnesses,
+}
 
 pub struct Queue {
-    pub(crate) records: BTreeMap<u32, Record>,
-    last_id: u32,
-    pub(crate) pending: BTreeSet<u32>,
-    unfinished_by_user: HashMap<String, usize>,
-    /// The jobs that may still have processes on each node.
-    pub(crate) occupants: HashMap<Name, BTreeSet<u32>>,
-    /// How many nodes each active job still occupies.
-    nodes_left: HashMap<u32, usize>,
-    pub(crate) agents: HashMap<Name, Agent>,
-    pub(crate) interval: Duration,
-    /// How long this queue has been awake. Agents' silence is measured by it.
-    pub(crate) uptime: Duration,
-    /// When the gateway last seemed to be the one that was cut off.
-    pub(crate) isolated_at: Duration,
-    pub(crate) checkpoint_timeout: Duration,
-    pub(crate) hearings: BTreeMap<u32, Hearing>,
-    pub(crate) holdings: BTreeMap<u32, Holdings>,
-    pub(crate) changes: Changes,
+    parts: Parts,
+    stored_witnesses: Witnesses,
+    /// For each job that still needs its `wikigate run`, by when that must ask again.
+    run_deadlines: BTreeMap<JobId, Duration>,
 }
 
-/// What has happened since the caller last asked.
-#[derive(Default)]
-pub struct Changes {
-    /// The jobs to store and publish again. One that has no record now must be removed.
-    pub jobs: BTreeSet<u32>,
-    /// The jobs that only need publishing.
-    pub views: BTreeSet<u32>,
-    /// The nodes whose use has changed.
-    pub usage: BTreeSet<Name>,
-    /// The nodes whose agents must be sent their orders.
-    pub orders: BTreeSet<Name>,
-    /// The jobs whose scripts must be sent, after the orders.
-    pub scripts: BTreeSet<u32>,
-    pub messages: Vec<(Name, ToAgent)>,
-    pub events: Vec<Event>,
-}
-
-/// Something that the queue did by itself, for the history.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Event {
-    pub action: &'static str,
-    pub job: u32,
-    pub nodes: String,
-    pub reason: Option<String>,
+/// What the rules work on.
+pub(crate) struct Parts {
+    pub timing: Timing,
+    /// How long the agents have been listened to. Their silence is measured by it.
+    pub uptime: Duration,
+    pub nodes: Arc<Snapshot>,
+    pub jobs: JobTable,
+    pub ledger: Ledger,
+    pub links: Links,
+    pub witnesses: Witnesses,
+    pub scheduler: Scheduler,
+    pub channels: Channels,
+    pub replicas: Replicas,
+    pub effects: Effects,
 }
 
 impl Queue {
-    /// `interval` is how often agents send their status.
-    pub fn new(records: Vec<Record>, last_id: u32, interval: Duration) -> Self {
+    pub fn new(stored: Stored, timing: Timing, nodes: Arc<Snapshot>) -> Self {
         let mut queue = Self {
-            records: BTreeMap::new(),
-            last_id,
-            pending: BTreeSet::new(),
-            unfinished_by_user: HashMap::new(),
-            occupants: HashMap::new(),
-            nodes_left: HashMap::new(),
-            agents: HashMap::new(),
-            interval,
-            uptime: Duration::ZERO,
-            isolated_at: Duration::ZERO,
-            checkpoint_timeout: DEFAULT_CHECKPOINT_TIMEOUT,
-            hearings: BTreeMap::new(),
-            holdings: BTreeMap::new(),
-            changes: Changes::default(),
+            parts: Parts {
+                timing,
+                uptime: Duration::ZERO,
+                nodes: Arc::default(),
+                jobs: JobTable::new(stored.last_number),
+                ledger: Ledger::default(),
+                links: Links::default(),
+                witnesses: stored.witnesses.clone(),
+                scheduler: Scheduler::default(),
+                channels: Channels::default(),
+                replicas: Replicas::default(),
+                effects: Effects::default(),
+            },
+            stored_witnesses: stored.witnesses,
+            run_deadlines: BTreeMap::new(),
         };
-        records.into_iter().for_each(|record| queue.insert(record));
+
+        for record in stored.records {
+            let id = record.id();
+            if matches!(
+                record.state,
+                State::Over {
+                    is_recorded: false,
+                    ..
+                }
+            ) {
+                attempts::record_end(&mut queue.parts, &record);
+            }
+            queue.parts.jobs.load(record);
+            queue.parts.index(id);
+        }
+        queue.parts.follow_inventory(nodes);
+        queue.listen_anew();
         queue
     }
 
-    pub fn record(&self, id: u32) -> Result<&Record> {
-        self.records.get(&id).ok_or(Error::NoSuchJob(id))
-    }
+    /// Forgets all that was heard, after a time in which another replica may have heard the agents.
+    pub fn listen_anew(&mut self) {
+        let parts = &mut self.parts;
+        parts.uptime = Duration::ZERO;
+        parts.links = Links::default();
+        parts.channels.restart_clocks();
 
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
-        self.records.values()
-    }
-
-    pub fn last_id(&self) -> u32 {
-        self.last_id
-    }
-
-    pub fn take_changes(&mut self) -> Changes {
-        std::mem::take(&mut self.changes)
-    }
-
-    /// Gives the job its id.
-    pub fn submit(
-        &mut self,
-        mut record: Record,
-        nodes: &Snapshot,
-        now: UnixSeconds,
-    ) -> Result<u32> {
-        if self.pending.len() + self.nodes_left.len() >= MAX_JOBS {
-            return Err(Error::Full {
-                limit: MAX_JOBS,
-                whose: "in all",
-            });
-        }
-        if self.unfinished_by_user.get(&record.user) >= Some(&MAX_JOBS_PER_USER) {
-            return Err(Error::Full {
-                limit: MAX_JOBS_PER_USER,
-                whose: "of one user",
-            });
-        }
-        self.check_possible(&record, nodes, now)?;
-
-        let id = self.last_id.checked_add(1);
-        let id = id.ok_or_else(|| Error::Invalid("the queue has run out of job ids".into()))?;
-        self.last_id = id;
-        record.id = id;
-        record.submitted_at = now;
-        record.obstacle = self.obstacle(&record, nodes, now);
-
-        self.insert(record);
-        self.changes.jobs.insert(id);
-        Ok(id)
-    }
-
-    /// Call it about once a second, with the time for which the caller was awake since the last
-    /// call.
-    pub fn tick(&mut self, awake: Duration, nodes: &Snapshot, now: UnixSeconds) {
-        self.uptime += awake;
-        self.give_up_silent_nodes(now);
-        self.evict_from_down_nodes(nodes);
-        self.review_obstacles(nodes, now);
-        self.review_checkpoints();
-
-        let is_stale = |_: &u32, record: &mut Record| match record.state {
-            State::Over { ended_at, .. } => now.0.saturating_sub(ended_at.0) > KEPT_SECONDS,
-            State::Pending | State::Active(_) => false,
-        };
-        let removed = self.records.extract_if(.., is_stale);
-        self.changes.jobs.extend(removed.map(|(id, _)| id));
-    }
-
-    fn insert(&mut self, record: Record) {
-        match &record.state {
-            State::Pending => drop(self.pending.insert(record.id)),
-            State::Active(run) => self.occupy(record.id, &run.allocation),
-            State::Over { .. } => {}
-        }
-        if !record.phase().is_over() {
-            *self
-                .unfinished_by_user
-                .entry(record.user.clone())
-                .or_default() += 1;
+        for node in Vec::from_iter(parts.ledger.names().cloned()) {
+            parts.ledger.set_agent(&node, None, true);
         }
 
-        let id = record.id;
-        self.records.insert(id, record);
-        self.watch_checkpoints(id);
+        // A `run` may take a while to notice that the gateway is back.
+        let awaits_run = |record: &&Record| !record.has_script && record.phase() == Phase::Pending;
+        let waiting = parts.jobs.records().filter(awaits_run);
+        self.run_deadlines = waiting
+            .map(|record| (record.id(), 4 * RUN_ASKS_WITHIN))
+            .collect();
     }
 
-    /// The record, which is stored again afterwards.
-    pub(crate) fn edit(&mut self, id: u32) -> Result<&mut Record> {
-        self.changes.jobs.insert(id);
-        self.records.get_mut(&id).ok_or(Error::NoSuchJob(id))
-    }
-
-    pub(crate) fn begin(
-        &mut self,
-        id: u32,
-        allocation: Allocation,
-        hosts: Vec<Host>,
-        now: UnixSeconds,
-    ) -> Result<()> {
-        let secret = random_secret()?;
-        self.pending.remove(&id);
-        self.occupy(id, &allocation);
-        self.changes.scripts.insert(id);
-
-        let run = Run {
-            stage: Stage::Running,
-            allocation,
-            hosts,
-            started_at: now,
-            interval: self.interval,
-            secret,
-            saving: Saving::default(),
-        };
-        self.edit(id)?.state = State::Active(Box::new(run));
-        self.watch_checkpoints(id);
+    /// After an error, the queue is as it was.
+    pub fn apply(&mut self, input: Input, now: UnixSeconds) -> Result<()> {
+        let parts = &mut self.parts;
+        match input {
+            Input::Command { job, command, by } => {
+                commands::carry_out(parts, job, &command, by, now)?
+            }
+            Input::Link(hello, identity) => statuses::link(parts, hello, identity)?,
+            Input::Unlink(node) => {
+                parts.links.close(&node, parts.uptime);
+                parts.note_link(&node);
+            }
+            Input::Reachable(node, is_reachable) => {
+                parts.links.set_reachable(&node, is_reachable);
+                if !is_reachable || parts.links.ready(&node).is_some() {
+                    parts.note_link(&node);
+                }
+            }
+            Input::Status(node, status) => statuses::hear(parts, &node, status, now),
+            Input::JobEnded(report) => statuses::hear_supervisor(parts, *report, now),
+            Input::RunWaits(job) => {
+                if let Some(deadline) = self.run_deadlines.get_mut(&job) {
+                    *deadline = parts.uptime + RUN_ASKS_WITHIN;
+                }
+            }
+            Input::StepPermitted { job, twin } => {
+                self.run_deadlines.remove(&job);
+                checkpoints::note_twin(parts, job, twin);
+            }
+            Input::ScriptUnreadable(job) => {
+                let end = End::Failed("its stored script cannot be read".into());
+                attempts::stop(parts, job, Outcome::Ended(end), now);
+            }
+            Input::Nodes(nodes) => parts.follow_inventory(nodes),
+            Input::Tick(awake) => self.tick(awake, now),
+        }
         Ok(())
     }
 
-    fn occupy(&mut self, id: u32, allocation: &Allocation) {
-        self.nodes_left.insert(id, allocation.len());
-        for node in allocation.nodes() {
-            self.occupants.entry(node.clone()).or_default().insert(id);
-            self.changes.usage.insert(node.clone());
-            self.changes.orders.insert(node.clone());
+    /// Does what the inputs since the last call have made possible, and returns the effects of it
+    /// all. [`Self::commit`] or [`Self::roll_back`] must follow before any effect is sent.
+    pub fn settle(&mut self, now: UnixSeconds) -> Effects {
+        let parts = &mut self.parts;
+        checkpoints::follow(parts, now);
+
+        // A job that starts now must not depend on a panel that lacks the agents just linked.
+        if !parts.effects.readiness.is_empty() {
+            statuses::seat_witnesses(parts);
+        }
+
+        parts.scheduler.take_news(parts.ledger.take_news(), now);
+        for _ in 0..REVIEWS_PER_PASS {
+            let Some(id) = parts.scheduler.next_to_review() else {
+                break;
+            };
+            parts.review(id, now);
+        }
+
+        // A node that is about to be drained must not get the next job first.
+        let is_in_service = |node| parts.ledger.is_in_service(node);
+        if parts.timing.starts_in_order && !parts.effects.drains.keys().any(is_in_service) {
+            parts.start_in_order(now);
+        }
+
+        let mut effects = std::mem::take(&mut parts.effects);
+        effects.jobs = parts.jobs.changed().collect();
+        effects.has_new_head =
+            parts.jobs.has_new_last_number() || parts.witnesses != self.stored_witnesses;
+        effects
+    }
+
+    /// Whether [`Self::settle`] has more to do without any input.
+    pub fn has_work(&self) -> bool {
+        let scheduler = &self.parts.scheduler;
+        let may_start = self.parts.timing.starts_in_order && scheduler.next_to_start().is_some();
+        may_start || scheduler.next_to_review().is_some()
+    }
+
+    /// The effects have been stored.
+    pub fn commit(&mut self) {
+        self.parts.jobs.commit();
+        if self.stored_witnesses != self.parts.witnesses {
+            self.stored_witnesses = self.parts.witnesses.clone();
         }
     }
 
-    /// Changes the stage of an active job, and tells its nodes.
-    pub(crate) fn set_stage(&mut self, id: u32, stage: Stage) {
-        let Some(Record {
-            state: State::Active(run),
-            ..
-        }) = self.records.get_mut(&id)
-        else {
-            return;
-        };
+    /// The effects could not be stored, so the jobs go back to what is. Agents repeat their news.
+    pub fn roll_back(&mut self) {
+        let parts = &mut self.parts;
+        parts.witnesses = self.stored_witnesses.clone();
 
-        run.stage = stage;
-        self.changes.jobs.insert(id);
-        self.changes.usage.extend(run.allocation.nodes().cloned());
-        self.changes.orders.extend(run.allocation.nodes().cloned());
+        for (id, undone) in parts.jobs.roll_back() {
+            let places = undone
+                .iter()
+                .filter_map(|record| record.run())
+                .flat_map(|run| run.places());
+            for (share, _) in places {
+                parts.ledger.free(id, &share.node);
+            }
+            parts.index(id);
+        }
+
+        // The caller sends the orders that are due. More of them would only ask for another write.
+        parts.effects.orders.clear();
     }
 
-    /// Notes that nothing of a stopping job can run on this node any more.
-    pub(crate) fn vacate(&mut self, id: u32, node: &Name, now: UnixSeconds) {
-        let Some(occupants) = self
-            .occupants
-            .get_mut(node)
-            .filter(|occupants| occupants.contains(&id))
-        else {
-            return;
-        };
-        occupants.remove(&id);
-        if occupants.is_empty() {
-            self.occupants.remove(node);
-        }
-        self.changes.usage.insert(node.clone());
-        self.changes.orders.insert(node.clone());
-
-        let nodes_left = self.nodes_left.entry(id).or_insert(1);
-        *nodes_left -= 1;
-        if *nodes_left == 0 {
-            self.nodes_left.remove(&id);
-            self.end_attempt(id, now);
-        }
+    pub fn record(&self, id: JobId) -> Result<&Record> {
+        self.parts.jobs.get(id)
     }
 
-    fn end_attempt(&mut self, id: u32, now: UnixSeconds) {
-        let Some(record) = self.records.get_mut(&id) else {
-            return;
-        };
-        let Some(Run {
-            stage: Stage::Stopping(outcome),
-            allocation,
-            ..
-        }) = record.run()
-        else {
-            return;
-        };
-        let outcome = outcome.clone();
-        let starts_again = record.restartable && outcome.requeues();
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.parts.jobs.records()
+    }
 
-        self.changes.events.push(Event {
-            action: if starts_again {
-                "return-job"
-            } else {
-                "end-job"
-            },
-            job: id,
-            nodes: allocation.hostlist(),
-            reason: outcome.reason(),
+    /// The job as schedulers and people see it.
+    pub fn job(&self, record: &Record) -> Job {
+        view::job(record, self.parts.scheduler.obstacle(record.id()))
+    }
+
+    pub fn last_number(&self) -> u32 {
+        self.parts.jobs.last_number()
+    }
+
+    pub fn witnesses(&self) -> &Witnesses {
+        &self.parts.witnesses
+    }
+
+    pub fn needs_payload(&self, number: u32) -> bool {
+        self.parts.jobs.needs_payload(number)
+    }
+
+    pub fn usage(&self, node: &Name) -> Resources {
+        self.parts.ledger.usage(node)
+    }
+
+    /// Whether the node's agent can be given a job now.
+    pub fn is_ready(&self, node: &Name) -> bool {
+        self.parts.links.ready(node).is_some()
+    }
+
+    /// `None` until the node's agent has sent a status on its present link.
+    pub fn orders(
+        &self,
+        node: &Name,
+        locate: impl Fn(&Name) -> Option<Endpoint>,
+    ) -> Option<Orders> {
+        orders::for_node(&self.parts, node, locate)
+    }
+
+    pub fn forecast(
+        &self,
+        id: JobId,
+        not_before: Option<UnixSeconds>,
+        is_offered: impl Fn(&Name) -> bool,
+        now: UnixSeconds,
+    ) -> Result<Forecast> {
+        placement::forecast(&self.parts, id, not_before, is_offered, now)
+    }
+
+    /// Refuses unless the secret is that of an attempt that has its nodes now.
+    pub fn check_secret(&self, attempt: Attempt, secret: &str) -> Result<()> {
+        steps::check_secret(self.record(attempt.job_id()).ok(), attempt, secret)
+    }
+
+    /// Whether the job has a script that should be running, and is not known to be.
+    pub fn awaits_script(&self, id: JobId) -> bool {
+        self.record(id).is_ok_and(steps::awaits_script)
+    }
+
+    pub fn plan_script(&self, id: JobId, payload: Payload) -> Result<Plan> {
+        steps::plan_script(self.record(id)?, payload)
+    }
+
+    /// Refuses while an agent of the step is away. It may only be restarting, which must not cost
+    /// the job its attempt.
+    pub fn plan_ranks(&self, id: JobId, request: StepRequest) -> Result<Plan> {
+        let plan = steps::plan_ranks(self.record(id)?, request)?;
+        if let Some(node) = plan.nodes().find(|node| !self.parts.links.is_heard(node)) {
+            return Err(Error::NotLinked(node.clone()));
+        }
+        Ok(plan)
+    }
+
+    /// Gives the job its id.
+    pub fn submit(&mut self, mut record: Record, now: UnixSeconds) -> Result<JobId> {
+        let parts = &mut self.parts;
+        placement::check_possible(&record, &parts.ledger, now)?;
+        record.number = parts.jobs.admit(&record.user)?;
+        record.submitted_at = now;
+
+        let id = record.id();
+        if !record.has_script {
+            self.run_deadlines
+                .insert(id, parts.uptime + RUN_ASKS_WITHIN);
+        }
+        parts.put(record, now);
+        Ok(id)
+    }
+
+    fn tick(&mut self, awake: Duration, now: UnixSeconds) {
+        let parts = &mut self.parts;
+        let was_expecting_links = parts.uptime < LINKED_WITHIN;
+        parts.uptime += awake;
+
+        let mut changed = parts.links.take_overdue(parts.uptime);
+        if was_expecting_links && parts.uptime >= LINKED_WITHIN {
+            let absent = parts
+                .ledger
+                .names()
+                .filter(|node| parts.links.ready(node).is_none());
+            changed.extend(absent.cloned());
+        }
+        for node in changed {
+            parts.note_link(&node);
+        }
+
+        statuses::seat_witnesses(parts);
+        statuses::forget_unused_panels(parts);
+        statuses::give_up_silent_nodes(parts, now);
+        parts.evict_from_down_nodes(now);
+        parts.channels.wake_all();
+        parts.jobs.remove_expired(now);
+        self.cancel_abandoned_jobs(now);
+    }
+
+    fn cancel_abandoned_jobs(&mut self, now: UnixSeconds) {
+        let parts = &mut self.parts;
+
+        // A deadline stays until the job's end is stored, in case that is rolled back.
+        self.run_deadlines.retain(|&id, deadline| {
+            let is_live = parts
+                .jobs
+                .get(id)
+                .is_ok_and(|record| !record.phase().is_over());
+            is_live
+                && (*deadline >= parts.uptime
+                    || commands::cancel(parts, id, Outcome::Abandoned, now).is_ok())
         });
-        if !starts_again {
-            return self.finish(id, outcome, now);
-        }
+    }
+}
 
-        record.state = State::Pending;
-        record.restarts = record.restarts.saturating_add(1);
-        record.obstacle = None;
-        self.pending.insert(id);
-        self.changes.jobs.insert(id);
-        self.watch_checkpoints(id);
+impl Parts {
+    /// Replaces a job's record, where the job holds the same nodes as before.
+    pub fn put(&mut self, record: Record, now: UnixSeconds) {
+        let id = record.id();
+        self.jobs.put(record);
+        self.scheduler.reconsider(id);
+        self.review(id, now);
+        checkpoints::watch(self, id);
     }
 
-    /// Ends a job that occupies no node.
-    pub(crate) fn finish(&mut self, id: u32, outcome: Outcome, now: UnixSeconds) {
-        let Some(record) = self.records.get_mut(&id) else {
-            return;
+    /// Tells the ledger whether a node's agent can be given jobs.
+    pub fn note_link(&mut self, node: &Name) {
+        let users = self.links.get(node).map(|link| &link.users);
+        self.ledger
+            .set_agent(node, users, self.links.is_available(node));
+        self.effects.readiness.insert(node.clone());
+    }
+
+    /// Enters a job as it is stored in every part.
+    fn index(&mut self, id: JobId) {
+        self.scheduler.reconsider(id);
+        attempts::claim_nodes(self, id);
+        checkpoints::watch(self, id);
+    }
+
+    /// Works out whether the nodes in service could run a job, if it waits for them.
+    fn review(&mut self, id: JobId, now: UnixSeconds) {
+        let is_waiting =
+            |record: &&Record| record.phase() == Phase::Pending && record.held_by.is_none();
+        let Some(record) = self.jobs.get(id).ok().filter(is_waiting) else {
+            return self.scheduler.remove(id);
         };
 
-        record.state = State::Over {
-            outcome,
-            allocation: record
-                .run()
-                .map(|run| run.allocation.clone())
-                .unwrap_or_default(),
-            started_at: record.run().map(|run| run.started_at),
-            ended_at: now,
-        };
-        self.pending.remove(&id);
-        self.changes.jobs.insert(id);
-        if let Some(count) = self.unfinished_by_user.get_mut(&record.user) {
-            *count = count.saturating_sub(1);
+        let before = self.scheduler.obstacle(id);
+        self.scheduler
+            .set_verdict(record, placement::judge(record, &self.ledger, now));
+        if self.scheduler.obstacle(id) != before {
+            self.effects.views.insert(id);
         }
+    }
 
-        record.checkpoints.whole.clear();
-        self.watch_checkpoints(id);
+    /// Starts jobs in the order in which they came, up to the first that finds no room.
+    fn start_in_order(&mut self, now: UnixSeconds) {
+        for _ in 0..STARTS_PER_PASS {
+            let Some(id) = self.scheduler.next_to_start() else {
+                return;
+            };
+            if commands::start(self, id, &TaskList::default(), now).is_err() {
+                return self.scheduler.note_no_room(id);
+            }
+
+            let nodes = self.jobs.run(id).map(|run| run.allocation.hostlist());
+            self.effects.events.push(Event {
+                action: "start-job",
+                job: id,
+                nodes: nodes.unwrap_or_default(),
+                reason: None,
+            });
+        }
+    }
+
+    fn follow_inventory(&mut self, nodes: Arc<Snapshot>) {
+        let before = std::mem::replace(&mut self.nodes, nodes.clone());
+        let changed: Vec<Name> = match nodes.changes_since(&before) {
+            Some(changes) => changes
+                .filter(|(_, old, new)| !Arc::ptr_eq(&old.info, &new.info))
+                .map(|(_, _, new)| new.name.clone())
+                .collect(),
+            None => {
+                let is_new = |name, info| {
+                    before
+                        .get(name)
+                        .is_none_or(|old| !Arc::ptr_eq(&old.info, info))
+                };
+                let new = nodes.nodes().filter(|node| is_new(&node.name, &node.info));
+                let removed = before
+                    .nodes()
+                    .filter(|node| nodes.get(&node.name).is_none());
+                new.chain(removed).map(|node| node.name.clone()).collect()
+            }
+        };
+
+        for name in changed {
+            // A crash, an import or a resume may have left a node with another use than it has.
+            if self
+                .ledger
+                .describe(&name, nodes.get(&name).map(|node| &node.info))
+            {
+                self.effects.usage.insert(name);
+            }
+        }
+    }
+
+    /// Stops the jobs on nodes that an operator has marked down or removed.
+    fn evict_from_down_nodes(&mut self, now: UnixSeconds) {
+        let down = self
+            .ledger
+            .occupied()
+            .filter(|node| self.ledger.is_down(node));
+        for node in Vec::from_iter(down.cloned()) {
+            for id in self.ledger.jobs_on(&node) {
+                attempts::stop(self, id, Outcome::NodeLost(node.clone()), now);
+            }
+        }
     }
 }

@@ -1,28 +1,28 @@
 //! What is stored about a job. The JSON of every type here is a store format.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use wikigate_core::{
     hostlist::Name,
-    job::{self, Allocation, Hold, Job, JobId, Phase, Request},
+    job::{Allocation, Hold, JobId, Phase, Request, Share},
     time::UnixSeconds,
 };
 use wikigate_wire::{
-    Identity,
+    Fault, Identity,
     launch::{Attempt, Context, Incarnation, Script},
-    link::End,
+    link::Usage,
 };
 
-use crate::{
-    Checkpoints, Error, Result,
-    checkpoints::{Purpose, Saving},
-};
+use crate::{Checkpoints, Error, Result, checkpoints::AttemptCheckpoints, outcome::Outcome};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    pub id: u32,
+    /// The tasks of an array have one number, and share its request and its [`Payload`].
+    #[serde(rename = "id")]
+    pub number: u32,
+    pub task: Option<u32>,
     pub name: String,
     pub user: String,
     pub group: String,
@@ -36,14 +36,13 @@ pub struct Record {
     pub restarts: u32,
     pub request: Arc<Request>,
     pub time_limit_seconds: Option<u64>,
-    pub holder: Option<Holder>,
+    #[serde(rename = "holder")]
+    pub held_by: Option<HeldBy>,
     pub submitted_at: UnixSeconds,
     pub not_before: Option<UnixSeconds>,
     pub state: State,
     pub checkpoints: Checkpoints,
-    /// Why the pending job cannot start, apart from its holder.
-    #[serde(skip)]
-    pub obstacle: Option<Hold>,
+    pub setbacks: Setbacks,
 }
 
 /// What a job's script needs. It is kept apart from the record, and is shown to nobody.
@@ -53,10 +52,28 @@ pub struct Payload {
     pub context: Context,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Holder {
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HeldBy {
     Owner,
     Administrator,
+    /// For this cause. The owner may release it.
+    Gateway(String),
+}
+
+/// What faults have done to the job's earlier attempts.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setbacks {
+    /// How many attempts never got as far as the script.
+    pub failed_launches: u32,
+    /// How many nodes the job has excluded after an unclear fault.
+    pub avoided_nodes: u32,
+    /// How many attempts were interrupted since the job was last saved or released.
+    pub interruptions: u32,
+    /// The nodes to drain once the job has started on another.
+    pub suspects: Vec<Fault>,
+    /// The last attempt, if its first node was given up. That node may yet report its end.
+    pub unconfirmed: Option<Box<Run>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -69,6 +86,11 @@ pub enum State {
         allocation: Allocation,
         started_at: Option<UnixSeconds>,
         ended_at: UnixSeconds,
+        #[serde(default)]
+        usage: Option<Usage>,
+        /// It is false only for a job that ended under release 0.2, which kept no records.
+        #[serde(default)]
+        is_recorded: bool,
     },
 }
 
@@ -83,8 +105,30 @@ pub struct Run {
     /// The nodes' leases are counted in this interval, even if the setting changes.
     pub interval: Duration,
     pub secret: String,
+    #[serde(default, rename = "saving")]
+    pub checkpoints: AttemptCheckpoints,
     #[serde(default)]
-    pub saving: Saving,
+    pub partition: String,
+    /// The newest panel of witnesses at the start. Its nodes know no older one.
+    #[serde(default)]
+    pub panel: u64,
+    #[serde(default)]
+    pub launch: LaunchState,
+    /// Without a suspension that is still going on.
+    #[serde(default)]
+    pub suspended_seconds: u64,
+    /// When the job's work ended, once a node has said so.
+    #[serde(default)]
+    pub ended_at: Option<UnixSeconds>,
+}
+
+/// Whether the script has been started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum LaunchState {
+    #[default]
+    Unknown,
+    Started,
+    NeverStarted,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -93,38 +137,45 @@ pub struct Host {
     pub identity: Identity,
     pub incarnation: Incarnation,
     pub gpus: Vec<u32>,
+    #[serde(default)]
+    pub cpus: Vec<Range<u32>>,
+    /// Nothing of the attempt can run on this node any more.
+    #[serde(default)]
+    pub is_vacated: bool,
+    #[serde(default)]
+    pub usage: Option<Usage>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
+    /// A scheduler has started it in the place of these attempts, which are on their way out.
+    Starting {
+        after: Vec<Attempt>,
+    },
     Running,
-    Suspended { since: UnixSeconds },
+    Suspended {
+        since: UnixSeconds,
+    },
     Stopping(Outcome),
 }
 
-/// Why an attempt ends.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
-    Ended(End),
-    Cancelled,
-    Requeued,
-    NodeLost(Name),
-    /// Its ranks cannot all be given their saved states.
-    NotRestored(String),
-}
-
 impl Record {
-    pub fn attempt(&self) -> Attempt {
-        Attempt {
-            job: self.id,
-            number: self.restarts,
+    pub fn id(&self) -> JobId {
+        JobId {
+            number: self.number,
+            task: self.task,
         }
+    }
+
+    pub fn attempt(&self) -> Attempt {
+        Attempt::new(self.id(), self.restarts)
     }
 
     pub fn phase(&self) -> Phase {
         match &self.state {
             State::Pending => Phase::Pending,
             State::Active(run) => match run.stage {
+                Stage::Starting { .. } => Phase::Starting,
                 Stage::Running => Phase::Running,
                 Stage::Suspended { .. } => Phase::Suspended,
                 Stage::Stopping(_) => Phase::Completing,
@@ -133,84 +184,15 @@ impl Record {
         }
     }
 
-    /// The job as schedulers and people see it.
-    pub fn job(&self) -> Job {
-        let mut job = Job {
-            id: JobId {
-                number: self.id,
-                task: None,
-            },
-            name: self.name.clone(),
-            user: self.user.clone(),
-            group: self.group.clone(),
-            account: self.account.clone(),
-            comment: self.comment.clone(),
-            wckey: self.wckey.clone(),
-            directory: self.directory.clone(),
-            interactive: !self.has_script,
-            restartable: self.restartable,
-            restarts: self.restarts.into(),
-            checkpoints: self.checkpoints_shown(),
-            limit_minutes: self.time_limit_seconds.map(|seconds| seconds.div_ceil(60)),
-            request: self.request.clone(),
-            phase: self.phase(),
-            submitted_at: self.submitted_at,
-            not_before: self.not_before,
-            ..Job::default()
-        };
-
-        match &self.state {
-            State::Pending => job.hold = self.hold(),
-            State::Active(run) => {
-                job.allocation = run.allocation.clone();
-                job.started_at = Some(run.started_at);
-                match &run.stage {
-                    Stage::Running if run.saving.purpose().is_some_and(Purpose::stops) => {
-                        job.reason = Some("it is being saved, to be requeued".into());
-                    }
-                    Stage::Running => {}
-                    Stage::Suspended { since } => job.suspended_at = Some(*since),
-                    Stage::Stopping(outcome) => {
-                        let waits = "it ends once each of its nodes has answered or is lost";
-                        job.reason = Some(match outcome.reason() {
-                            Some(reason) => format!("{reason}, and {waits}"),
-                            None => waits.into(),
-                        });
-                    }
-                }
-            }
-            State::Over {
-                outcome,
-                allocation,
-                started_at,
-                ended_at,
-            } => {
-                job.allocation = allocation.clone();
-                job.started_at = *started_at;
-                job.ended_at = Some(*ended_at);
-                job.reason = outcome.reason();
-                job.exit_code = outcome.exit_code();
-            }
-        }
-        job
-    }
-
-    fn checkpoints_shown(&self) -> Option<Box<job::Checkpoints>> {
-        let purpose = self.run().and_then(|run| run.saving.purpose());
-        let shown = job::Checkpoints {
-            last: self.checkpoints.last,
-            is_ordered: purpose > Some(Purpose::Routine),
-            failure: self.checkpoints.failure.clone(),
-        };
-        (shown != job::Checkpoints::default()).then(|| Box::new(shown))
-    }
-
     pub(crate) fn hold(&self) -> Option<Hold> {
-        match self.holder {
-            Some(Holder::Owner) => Some(Hold::Owner),
-            Some(Holder::Administrator) => Some(Hold::Administrator),
-            None => self.obstacle.clone(),
-        }
+        Some(match self.held_by.as_ref()? {
+            HeldBy::Owner => Hold::Owner,
+            HeldBy::Administrator => Hold::Administrator,
+            HeldBy::Gateway(why) => Hold::Fault(format!(
+                "{why}; it is held until `wikigate release {}`",
+                self.id()
+            )),
+        })
     }
 
     pub(crate) fn run(&self) -> Option<&Run> {
@@ -220,11 +202,18 @@ impl Record {
         }
     }
 
+    pub(crate) fn run_mut(&mut self) -> Option<&mut Run> {
+        match &mut self.state {
+            State::Active(run) => Some(run),
+            State::Pending | State::Over { .. } => None,
+        }
+    }
+
     pub(crate) fn require(&self, phases: &[Phase], wanted: &'static str) -> Result<()> {
         let phase = self.phase();
         if !phases.contains(&phase) {
             return Err(Error::WrongPhase {
-                job: self.id,
+                job: self.id(),
                 phase,
                 wanted,
             });
@@ -239,43 +228,36 @@ impl Run {
             .binary_search_by(|share| share.node.cmp(node))
             .ok()
     }
-}
 
-impl Outcome {
-    /// `None` for a job that simply succeeded.
-    pub fn reason(&self) -> Option<String> {
-        Some(match self {
-            Self::Ended(End::Exited(0)) => return None,
-            Self::Ended(End::Exited(status)) => format!("it exited with status {status}"),
-            Self::Ended(End::TimedOut) => "it reached its time limit".into(),
-            Self::Ended(End::Failed(why)) | Self::NotRestored(why) => why.clone(),
-            Self::Cancelled => "it was cancelled".into(),
-            Self::Requeued => "it was requeued".into(),
-            Self::NodeLost(node) => format!("its node {node} was lost"),
-        })
+    /// `None` unless the attempt may still have processes on the node.
+    pub fn place_on(&self, node: &Name) -> Option<(&Share, &Host)> {
+        let position = self.position(node)?;
+        let host = self.hosts.get(position).filter(|host| !host.is_vacated)?;
+        Some((self.allocation.get(position)?, host))
     }
 
-    /// Whether a job that may be restarted goes back into the queue.
-    pub(crate) fn requeues(&self) -> bool {
-        matches!(
-            self,
-            Self::Requeued | Self::NodeLost(_) | Self::NotRestored(_)
-        )
+    /// The nodes on which the attempt may still have processes.
+    pub fn places(&self) -> impl Iterator<Item = (&Share, &Host)> {
+        let all = self.allocation.iter().zip(&self.hosts);
+        all.filter(|(_, host)| !host.is_vacated)
     }
 
-    pub(crate) fn phase(&self) -> Phase {
-        match self {
-            Self::Ended(End::Exited(_) | End::Failed(_)) => Phase::Completed,
-            _ => Phase::Removed,
-        }
-    }
-
-    fn exit_code(&self) -> Option<u64> {
-        match self {
-            Self::Ended(End::Exited(status)) => Some((*status).into()),
-            Self::Ended(End::Failed(_)) => Some(1),
+    /// Why the attempt is stopping, if it is.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.stage {
+            Stage::Stopping(outcome) => Some(outcome),
             _ => None,
         }
+    }
+
+    /// Whether its nodes will be free soon, whatever else happens.
+    pub fn is_leaving(&self) -> bool {
+        self.outcome().is_some() || self.checkpoints.will_requeue()
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        let measured = self.hosts.iter().filter_map(|host| host.usage);
+        measured.reduce(Usage::plus)
     }
 }
 

@@ -6,14 +6,13 @@ use wikigate_core::{
 };
 use wikigate_pmi::Mapping;
 use wikigate_wire::{
-    self as wire, Encoded, Endpoint, NodeKey, Sealed, is_same_secret,
+    self as wire, Encoded, Endpoint, Generation, NodeKey, Sealed, is_same_secret,
     launch::{Attempt, Context, Hop, Launch, Placement, StepRequest, Ticket, Work},
-    link::End,
 };
 
 use crate::{
-    Error, Payload, Queue, Record, Result,
-    record::{Host, Outcome, Run},
+    Error, Payload, Record, Result,
+    record::{Host, LaunchState, Run},
 };
 
 /// The most ranks of one step on one node.
@@ -26,105 +25,96 @@ pub struct Plan {
     nodes: Vec<(Name, Host, u32)>,
 }
 
-impl Queue {
-    /// Refuses unless the secret is that of an attempt that has its nodes now.
-    pub fn check_secret(&self, attempt: Attempt, secret: &str) -> Result<()> {
-        let record = self
-            .records
-            .get(&attempt.job)
-            .filter(|record| record.attempt() == attempt);
-
-        match record.and_then(Record::run) {
-            Some(run) if is_same_secret(&run.secret, secret) => Ok(()),
-            _ => Err(Error::Invalid(
-                "the job that this command runs in has ended".into(),
-            )),
-        }
-    }
-
-    /// Whether the job has a script that should be running.
-    pub fn awaits_script(&self, id: u32) -> bool {
-        self.running(id).is_ok_and(|(record, _)| record.has_script)
-    }
-
-    /// Ends a running job that cannot be launched.
-    pub fn fail(&mut self, id: u32, why: String) {
-        self.stop(id, Outcome::Ended(End::Failed(why)));
-    }
-
-    pub fn plan_script(&self, id: u32, mut payload: Payload) -> Result<Plan> {
-        let (record, run) = self.running(id)?;
-        let first = run.allocation.nodes().zip(&run.hosts).take(1);
-        let nodes: Vec<_> = first
-            .map(|(node, host)| (node.clone(), host.clone(), 0))
-            .collect();
-
-        for (node, ..) in &nodes {
-            payload.script.output = file_name(&payload.script.output, record, node)?;
-            payload.script.error = file_name(&payload.script.error, record, node)?;
-        }
-        Ok(Plan {
-            launch: launch(
-                record,
-                run,
-                0,
-                payload.context,
-                Work::Script(payload.script),
-            ),
-            nodes,
-        })
-    }
-
-    pub fn plan_ranks(&mut self, id: u32, request: StepRequest) -> Result<Plan> {
-        if let Some(name) = request.ranks.name.filter(|_| request.ranks.has_twin) {
-            self.note_twins(id, name);
-        }
-
-        let (record, run) = self.running(id)?;
-        let counts = lay_out(record, run, &request)?;
-        let mapping: Mapping = counts.iter().map(|(_, count)| *count as u32).collect();
-
-        let mut ranks = request.ranks;
-        ranks.ends_job &= !record.has_script;
-        ranks.hostlist = fold(counts.iter().map(|(node, _)| node));
-        if let [program] = &mut ranks.programs[..] {
-            program.ranks = mapping.size();
-        }
-
-        let mut nodes = Vec::with_capacity(counts.len());
-        let mut first_rank = 0;
-        for (node, count) in counts {
-            let host = run
-                .position(&node)
-                .and_then(|position| run.hosts.get(position));
-            nodes.extend(host.map(|host| (node, host.clone(), first_rank)));
-            first_rank += count as u32;
-        }
-
-        let step = getrandom::u64()?.max(1);
-        Ok(Plan {
-            launch: launch(
-                record,
-                run,
-                step,
-                request.context,
-                Work::Ranks(ranks, mapping),
-            ),
-            nodes,
-        })
-    }
-
-    fn running(&self, id: u32) -> Result<(&Record, &Run)> {
-        let record = self.record(id)?;
-        record.require(&[Phase::Running, Phase::Suspended], "running")?;
-        Ok((record, record.run().ok_or(Error::NoSuchJob(id))?))
+pub(crate) fn check_secret(record: Option<&Record>, attempt: Attempt, secret: &str) -> Result<()> {
+    let record = record.filter(|record| record.attempt() == attempt);
+    match record.and_then(Record::run) {
+        Some(run) if is_same_secret(&run.secret, secret) => Ok(()),
+        _ => Err(Error::Invalid(
+            "the job that this command runs in has ended".into(),
+        )),
     }
 }
 
+pub(crate) fn awaits_script(record: &Record) -> bool {
+    record.has_script && running(record).is_ok_and(|run| run.launch != LaunchState::Started)
+}
+
+pub(crate) fn plan_script(record: &Record, mut payload: Payload) -> Result<Plan> {
+    let run = running(record)?;
+    let first = run.allocation.nodes().zip(&run.hosts).take(1);
+    let nodes: Vec<_> = first
+        .map(|(node, host)| (node.clone(), host.clone(), 0))
+        .collect();
+
+    for (node, ..) in &nodes {
+        payload.script.output = file_name(&payload.script.output, record, node)?;
+        payload.script.error = file_name(&payload.script.error, record, node)?;
+    }
+    Ok(Plan {
+        launch: launch(
+            record,
+            run,
+            0,
+            payload.context,
+            Work::Script(payload.script),
+        ),
+        nodes,
+    })
+}
+
+pub(crate) fn plan_ranks(record: &Record, request: StepRequest) -> Result<Plan> {
+    let run = running(record)?;
+    let counts = lay_out(record, run, &request)?;
+    let mapping: Mapping = counts.iter().map(|(_, count)| *count as u32).collect();
+
+    let mut ranks = request.ranks;
+    ranks.ends_job &= !record.has_script;
+    ranks.hostlist = fold(counts.iter().map(|(node, _)| node));
+    if let [program] = &mut ranks.programs[..] {
+        program.ranks = mapping.size();
+    }
+
+    let mut nodes = Vec::with_capacity(counts.len());
+    let mut first_rank = 0;
+    for (node, count) in counts {
+        let host = run
+            .position(&node)
+            .and_then(|position| run.hosts.get(position));
+        nodes.extend(host.map(|host| (node, host.clone(), first_rank)));
+        first_rank += count as u32;
+    }
+
+    let step = getrandom::u64()?.max(1);
+    Ok(Plan {
+        launch: launch(
+            record,
+            run,
+            step,
+            request.context,
+            Work::Ranks(ranks, mapping),
+        ),
+        nodes,
+    })
+}
+
+fn running(record: &Record) -> Result<&Run> {
+    if record.phase() == Phase::Completing {
+        return Err(Error::Stopping(record.id()));
+    }
+
+    record.require(&[Phase::Running, Phase::Suspended], "running")?;
+    record.run().ok_or(Error::NoSuchJob(record.id()))
+}
+
 impl Plan {
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Name> {
+        self.nodes.iter().map(|(node, ..)| node)
+    }
+
     /// Makes each node's ticket with the key that `agent_of` gives for it.
     pub fn seal(
         self,
+        generation: Generation,
         agent_of: impl Fn(&Name) -> Option<(Endpoint, NodeKey)>,
     ) -> Result<(Encoded<Launch>, Vec<Hop>)> {
         let unencodable = |error: wire::Error| Error::Invalid(error.to_string());
@@ -139,6 +129,7 @@ impl Plan {
                 incarnation: host.incarnation,
                 position,
                 gpus: host.gpus,
+                generation,
             };
             let ticket = Sealed::new(&ticket, &key).map_err(unencodable)?;
             hops.push(Hop {
@@ -170,13 +161,14 @@ fn launch(record: &Record, run: &Run, step: u64, context: Context, work: Work) -
         secret: run.secret.clone(),
         context,
         work,
+        is_first_run: record.restarts == record.setbacks.failed_launches,
     }
 }
 
 /// How many ranks go on each node. They follow the job's own layout as closely as they can.
 fn lay_out(record: &Record, run: &Run, request: &StepRequest) -> Result<Vec<(Name, u64)>> {
     let invalid = |why: String| Err(Error::Invalid(why));
-    let job = record.id;
+    let job = record.id();
     let asked: u64 = request
         .ranks
         .programs
@@ -276,7 +268,7 @@ pub(crate) fn file_name(pattern: &str, record: &Record, first_node: &str) -> Res
 
         match characters.next() {
             Some('%') => name.push('%'),
-            Some('j') => name += &record.id.to_string(),
+            Some('j') => name += &record.id().to_string(),
             Some('x') => name += &record.name,
             Some('u') => name += &record.user,
             Some('N') => name += first_node,

@@ -27,20 +27,26 @@ pub struct Peer {
 
 impl Connection {
     pub async fn to_gateway(connector: &Connector, address: impl ToSocketAddrs) -> Result<Self> {
-        Self::open(connector, address, &Role::Gateway).await
+        let stream = TcpStream::connect(address).await?;
+        Self::open(connector, stream, &Role::Gateway).await
     }
 
     pub async fn to_agent(connector: &Connector, agent: &Endpoint) -> Result<Self> {
-        let identity = agent.identity.clone();
-        Self::open(connector, agent.address, &Role::Enrolled { identity }).await
+        let stream = TcpStream::connect(agent.address).await?;
+        Self::to_agent_over(connector, stream, agent).await
     }
 
-    async fn open(
+    /// For a caller that has connected to the agent's address itself.
+    pub async fn to_agent_over(
         connector: &Connector,
-        address: impl ToSocketAddrs,
-        expected: &Role,
+        stream: TcpStream,
+        agent: &Endpoint,
     ) -> Result<Self> {
-        let stream = TcpStream::connect(address).await?;
+        let identity = agent.identity.clone();
+        Self::open(connector, stream, &Role::Enrolled { identity }).await
+    }
+
+    async fn open(connector: &Connector, stream: TcpStream, expected: &Role) -> Result<Self> {
         wikigate_host::net::tune(&stream);
 
         let stream = connector.handshake(stream, expected).await?;
@@ -182,6 +188,7 @@ mod tests {
         let later = Version {
             protocol: 99,
             release: "7.0.0".into(),
+            hands_over: true,
         };
         sender.send(&later).await.unwrap();
 

@@ -1,6 +1,6 @@
 //! How an agent joins the fleet once, and checks in whenever the fleet has changed.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
@@ -36,6 +36,9 @@ pub struct Application {
 pub struct CheckIn {
     pub name: Name,
     pub port: u16,
+    /// The address that the agent listens on, unless it listens on all.
+    #[serde(default)]
+    pub address: Option<IpAddr>,
     /// Every report that the agent makes from now on has a higher one.
     pub sequence: Sequence,
 }

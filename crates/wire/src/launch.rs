@@ -4,15 +4,20 @@
 //! goes to the job's first node on that node's [link](crate::link). Ranks are started by
 //! `wikigate run`, which is the root of their tree: it sends a [`Start`] to the first node of each
 //! branch. The connections then carry [`Up`] and [`Down`] messages until the step is over.
+//!
+//! An agent does not keep such a connection. It sends [`Up::HandOver`], and gives the socket to the
+//! step's supervisor, so that the step outlives the agent.
 
 use std::{fmt, num::NonZeroU32};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use wikigate_core::hostlist::Name;
+use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_pmi::{self as pmi, Mapping, Pair, Program, Rank};
 
-use crate::{Credentials, Encoded, Endpoint, Sealable, Sealed, checkpoint::StepName};
+use crate::{
+    Credentials, Encoded, Endpoint, Fault, Generation, Sealable, Sealed, checkpoint::StepName,
+};
 
 /// The grant in the certificate with which `wikigate run` reaches agents.
 pub const STEP_GRANT: &str = "step";
@@ -23,17 +28,38 @@ pub const MAX_STEP_MESSAGE_BYTES: usize = pmi::MAX_STORE_BYTES + (1 << 20);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Attempt {
     pub job: u32,
+    /// The task, if the job is one of an array.
+    #[serde(default)]
+    pub task: Option<u32>,
     /// From 0, so it is also the number of restarts.
     pub number: u32,
 }
 
-impl fmt::Display for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.job, self.number)
+impl Attempt {
+    pub fn new(job: JobId, number: u32) -> Self {
+        Self {
+            job: job.number,
+            task: job.task,
+            number,
+        }
+    }
+
+    pub fn job_id(self) -> JobId {
+        JobId {
+            number: self.job,
+            task: self.task,
+        }
     }
 }
 
-/// A random number that an agent draws when it starts. It has forgotten all earlier tickets then.
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.job_id(), self.number)
+    }
+}
+
+/// A random number that an agent keeps for as long as it knows all that it has started. It draws a
+/// new one after a reboot, or if its state folder is lost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Incarnation(pub u64);
@@ -53,6 +79,9 @@ pub struct Launch {
     pub secret: String,
     pub context: Context,
     pub work: Work,
+    /// No earlier attempt got as far as its script, so the output files hold nothing of this job.
+    #[serde(default)]
+    pub is_first_run: bool,
 }
 
 /// Nodes in natural order, with a count for each. It stays small for any regular layout.
@@ -121,6 +150,9 @@ pub struct Ticket {
     /// The node's position among those of the step.
     pub position: u32,
     pub gpus: Vec<u32>,
+    /// The nodes below may refuse a membership certificate that is older than this.
+    #[serde(default)]
+    pub generation: Generation,
 }
 
 impl Sealable for Ticket {
@@ -136,6 +168,9 @@ pub struct Start {
     pub below: Vec<Hop>,
     /// The most branches that one member of the tree opens.
     pub width: NonZeroU32,
+    /// The caller understands [`Up::HandOver`] and [`Up::Interrupted`], which release 0.2 does not.
+    #[serde(default)]
+    pub allows_hand_over: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -204,6 +239,21 @@ pub enum Up {
     Failed {
         status: u8,
         message: String,
+        /// Set unless the failure is plainly the job's own.
+        #[serde(default)]
+        fault: Option<Fault>,
+    },
+    /// The ranks are being stopped from outside, so their status says nothing about the job.
+    Interrupted(Fault),
+    /// The agent's only message. Both ends then begin TLS anew on the same socket.
+    HandOver,
+    /// From a shim to its supervisor only: the user's programs have been started.
+    Started,
+    /// From a shim to its supervisor only: the script has ended.
+    ScriptEnded {
+        status: u8,
+        /// It had been sent SIGTERM by then.
+        was_terminated: bool,
     },
     /// Every process of this branch is gone. It is the last message.
     Done,
@@ -229,6 +279,8 @@ pub enum Down {
     Notice(String),
     /// The exit status of a job that has no script. It follows [`Up::Done`].
     JobEnded(u8),
+    /// In place of [`Self::JobEnded`], if a node failed the step.
+    JobFailed(Fault),
 }
 
 impl Launch {
@@ -249,6 +301,15 @@ impl Up {
         Self::Failed {
             status: 1,
             message: message.to_string(),
+            fault: None,
+        }
+    }
+
+    pub fn fault(fault: Fault) -> Self {
+        Self::Failed {
+            status: 1,
+            message: fault.to_string(),
+            fault: Some(fault),
         }
     }
 }

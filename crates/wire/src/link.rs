@@ -3,18 +3,21 @@
 //! Each side repeats its whole state: the agent sends a [`Status`] at every interval and after each
 //! change, and the gateway sends [`Orders`] in answer and after each change of its own. So nothing
 //! is lost with a connection, or with the gateway.
+//!
+//! Orders renew the agent's lease. Without them, the agent may renew it by asking a [`Panel`].
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use wikigate_core::hostlist::Name;
+use wikigate_core::{hostlist::Name, time::UnixMicros};
 
 use crate::{
+    Endpoint, Fault,
     checkpoint::{ChannelOrder, ChannelReport, CheckpointAccess},
     launch::{Attempt, Incarnation, Start},
 };
 
-/// An agent pauses its jobs this many intervals after it sent the last status that was answered.
+/// An agent pauses its jobs this many intervals after it last asked for a renewal that it got.
 pub const LEASE_INTERVALS: u32 = 10;
 
 /// The request that opens a link.
@@ -23,33 +26,78 @@ pub struct Hello {
     pub name: Name,
     pub incarnation: Incarnation,
     pub users: Users,
+    /// The highest job number that the node has seen, which a restored gateway may not know.
+    #[serde(default)]
+    pub last_job: u32,
 }
 
 /// Whose jobs an agent runs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Users {
     All,
     AllButRoot,
     Only(String),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Status {
-    /// When this was sent, by the agent's own clock.
+    /// When this was sent, by the agent's own uptime.
     pub sent_at: Duration,
     pub attempts: Vec<Progress>,
+    /// The agent's wall clock at that moment, which may be wrong.
+    #[serde(default)]
+    pub clock: Option<UnixMicros>,
+    /// An agent of release 0.2 has none. It never renews a lease through witnesses, nor vouches.
+    #[serde(default)]
+    pub testimony: Option<Testimony>,
+}
+
+/// What the gateway needs to know before it gives a silent node's jobs away.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Testimony {
+    /// The number of the panel that the agent would ask.
+    pub panel: u64,
+    /// How often the agent has told anybody, or itself, that it has no gateway.
+    pub vouches: u64,
+    /// The `sent_at` of the last orders on this link.
+    pub heard: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub attempt: Attempt,
-    /// Why the job is over, if this node is the one to know.
-    pub end: Option<End>,
     /// No process of the attempt is left on this node, and none will start.
     pub is_stopped: bool,
     /// There is just time left to save the job before its limit.
     pub is_near_limit: bool,
     pub channels: Vec<ChannelReport>,
+    #[serde(flatten)]
+    pub findings: Findings,
+}
+
+/// What a node has seen of an attempt. Its JSON form is a store format of the agent.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Findings {
+    /// Why the job is over, if this node is the one to know. A script that was stopped has none.
+    pub end: Option<End>,
+    /// When that was, or else when the last step here ended, by the agent's wall clock.
+    pub ended_at: Option<UnixMicros>,
+    /// Set if that end is not the job's own doing. It may have come through the user's hands.
+    pub fault: Option<Fault>,
+    /// What the agent itself has found wrong with its node.
+    pub node_fault: Option<Fault>,
+    /// A program of the job has been started here.
+    pub has_started: bool,
+    pub usage: Option<Usage>,
+}
+
+/// What processes have used. Its JSON form is a store format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_time: Duration,
+    /// The most that one step held on one node.
+    pub peak_memory_mb: u64,
 }
 
 /// Its JSON form is a store format.
@@ -72,7 +120,7 @@ pub enum ToAgent {
     Notice(Attempt, String),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Orders {
     /// The `sent_at` of the last status that the gateway heard. The lease counts from then.
     pub heard: Duration,
@@ -81,6 +129,30 @@ pub struct Orders {
     pub attempts: Vec<Order>,
     /// Any other checkpoint on the node must be removed.
     pub checkpoints: Vec<CheckpointAccess>,
+    /// By a clock of the gateway's, which means something on this link only.
+    #[serde(default)]
+    pub sent_at: Duration,
+    /// It is empty for a node without jobs.
+    #[serde(default)]
+    pub panel: Panel,
+}
+
+/// The agents to ask when the gateway is silent. If a majority have no gateway either, then no
+/// gateway can be giving this node's jobs away, and its lease is renewed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Panel {
+    pub number: u64,
+    pub witnesses: Vec<(Name, Endpoint)>,
+}
+
+/// A job's part of one node.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeShare {
+    /// The CPUs' numbers, from 0 to the node's count.
+    pub cpus: Vec<Range<u32>>,
+    /// It is 0 if the job has set none aside.
+    pub memory_mb: u64,
+    pub gpus: Vec<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,6 +164,10 @@ pub struct Order {
     /// The job has no script, and this is the node that its `wikigate run` must reach first.
     pub awaits_command: bool,
     pub channels: Vec<ChannelOrder>,
+    #[serde(default)]
+    pub user: String,
+    #[serde(default)]
+    pub share: NodeShare,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -100,6 +176,56 @@ pub enum Action {
     Suspend,
     /// With a line for the job's standard error, unless the job ended by itself.
     Stop(Option<String>),
+}
+
+impl Panel {
+    /// How many of so many witnesses must vouch for a renewal.
+    pub fn majority(witnesses: usize) -> usize {
+        witnesses / 2 + 1
+    }
+}
+
+impl Usage {
+    /// The use of two steps or nodes together.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            cpu_time: self.cpu_time.saturating_add(other.cpu_time),
+            peak_memory_mb: self.peak_memory_mb.max(other.peak_memory_mb),
+        }
+    }
+}
+
+impl Findings {
+    /// Adds what was found later. The first end counts: a script that is stopped for its time
+    /// limit also exits.
+    pub fn add(&mut self, later: Self) {
+        if self.end.is_none() {
+            let is_latest = later.end.is_some() || later.ended_at > self.ended_at;
+            if is_latest {
+                self.ended_at = later.ended_at;
+            }
+            self.end = later.end;
+            self.fault = later.fault;
+        }
+
+        self.node_fault = self.node_fault.take().or(later.node_fault);
+        self.has_started |= later.has_started;
+        self.usage = self
+            .usage
+            .into_iter()
+            .chain(later.usage)
+            .reduce(Usage::plus);
+    }
+
+    /// The attempt is over because of a fault.
+    pub fn failed(fault: Fault, now: UnixMicros) -> Self {
+        Self {
+            end: Some(End::Failed(fault.to_string())),
+            ended_at: Some(now),
+            fault: Some(fault),
+            ..Self::default()
+        }
+    }
 }
 
 impl Users {

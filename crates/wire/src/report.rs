@@ -14,6 +14,9 @@ pub struct Report {
     pub hardware: Hardware,
     pub load: f64,
     pub free_memory_mb: u32,
+    /// What the node's health check said, if it failed.
+    #[serde(default)]
+    pub health_failure: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

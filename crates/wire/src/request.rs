@@ -1,14 +1,14 @@
 //! The first message of a connection. Variants are told apart by name, so a name is never reused.
 
 use serde::{Deserialize, Serialize};
-use wikigate_core::hostlist::Name;
+use wikigate_core::{hostlist::Name, time::UnixMicros};
 
 use crate::{
     broadcast::Offer,
     checkpoint::{ChannelCall, Transfer},
     enrolment::{Application, CheckIn},
     launch::{Attempt, Start},
-    link::Hello,
+    link::{Findings, Hello},
     report::{Epoch, SealedReport},
 };
 
@@ -30,6 +30,17 @@ pub enum GatewayRequest {
     JobStep { attempt: Attempt, secret: String },
     /// The answer is the [`Endpoint`](crate::Endpoint) of that node's agent, if it has one.
     Locate { sender: Name, node: Name },
+    /// From a supervisor whose job has ended while its agent is away. The answer is empty.
+    JobEnded(Box<EndReport>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EndReport {
+    pub node: Name,
+    pub attempt: Attempt,
+    pub findings: Findings,
+    /// The node's wall clock when this was sent.
+    pub clock: UnixMicros,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,4 +57,6 @@ pub enum AgentRequest {
     Channel(ChannelCall),
     /// Gives or fetches a part of a checkpoint.
     Checkpoint(Transfer),
+    /// Asks a [witness](crate::link::Panel). The answer is true if it has no gateway either.
+    Vouch,
 }

@@ -12,6 +12,9 @@ pub const PROTOCOL: u32 = 2;
 pub struct Version {
     pub protocol: u32,
     pub release: String,
+    /// As an agent, it answers a step with [`HandOver`](crate::launch::Up::HandOver) or a refusal.
+    #[serde(default)]
+    pub hands_over: bool,
 }
 
 impl Version {
@@ -19,6 +22,7 @@ impl Version {
         Self {
             protocol: PROTOCOL,
             release: env!("CARGO_PKG_VERSION").into(),
+            hands_over: true,
         }
     }
 
@@ -27,6 +31,7 @@ impl Version {
         Self {
             protocol: 1,
             release: "0.1".into(),
+            hands_over: false,
         }
     }
 

@@ -2,18 +2,26 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tracing::debug;
-use wikigate_core::hostlist::Name;
+use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_host::now;
+use wikigate_queue::Input;
 use wikigate_wire::{
-    self as wire, Connection, Peer, Receiver, Refusal,
-    launch::{Attempt, Permit, StepRequest},
-    link::{Hello, LEASE_INTERVALS, Status, ToAgent},
+    self as wire, Connection, EndReport, Peer, Receiver, Refusal,
+    launch::{Attempt, Permit, STEP_GRANT, StepRequest},
+    link::{Hello, LEASE_INTERVALS, Status},
     within,
 };
 
-use super::{Queue, driver::Session};
+use super::{
+    QueueBackend, nodes,
+    request::{LinkHandle, Request},
+};
 use crate::service::{Error, Result, fleet::JobCall};
 
 /// Messages that may wait for one agent: enough for a script and orders for each CPU of a large
@@ -22,150 +30,276 @@ const LINK_QUEUE: usize = 4096;
 /// During a checkpoint, a status holds a hash for each rank.
 const MAX_STATUS_BYTES: usize = 8 << 20;
 const MAX_STEP_REQUEST_BYTES: usize = 4 << 20;
-const STEP_WITHIN: Duration = Duration::from_secs(20);
+const CALL_WITHIN: Duration = Duration::from_secs(20);
+/// The certificate is only for opening a step's connections. This allows for clocks that differ.
+const PERMIT_SECONDS: i64 = 3600;
+/// A node is drained only if so many calls to it fail in a row, a second apart.
+const FAILED_CALLS: u32 = 3;
 
-impl Queue {
-    pub(super) async fn take_calls(self: &Arc<Self>) {
-        let mut calls = self.fleet.job_calls();
-        let mut serving = JoinSet::new();
-        while let Some((connection, call)) = calls.recv().await {
-            while serving.try_join_next().is_some() {}
+pub(super) async fn serve(backend: Arc<QueueBackend>) {
+    let mut calls = backend.fleet.job_calls();
+    let mut serving = JoinSet::new();
+    while let Some((connection, call)) = calls.recv().await {
+        while serving.try_join_next().is_some() {}
 
-            let queue = self.clone();
-            serving.spawn(async move {
-                let served = match call {
-                    JobCall::Link(hello) => queue.serve_link(connection, hello).await,
-                    JobCall::Step { attempt, secret } => {
-                        within(STEP_WITHIN, queue.serve_step(connection, attempt, secret)).await
-                    }
-                };
-                if let Err(error) = served {
-                    debug!(%error, "a connection to the queue ended");
+        let backend = backend.clone();
+        serving.spawn(async move {
+            // A link lasts, so it must not carry the room that the other calls need.
+            let served = match call {
+                JobCall::Link(hello) => serve_link(&backend, connection, hello).await,
+                JobCall::Step { attempt, secret } => {
+                    Box::pin(within(
+                        CALL_WITHIN,
+                        serve_step(&backend, connection, attempt, secret),
+                    ))
+                    .await
                 }
-            });
-        }
-    }
-
-    async fn serve_link(&self, mut connection: Connection, hello: Hello) -> wire::Result<()> {
-        let node = hello.name.clone();
-        let (link, mut outgoing) = mpsc::channel(LINK_QUEUE);
-        let own_link = link.downgrade();
-
-        let opening = async {
-            let endpoint = self.fleet.authenticate(&node, &connection.peer)?;
-            let opened = self.ask(move |session| {
-                let node = hello.name.clone();
-                session.rules.link(hello, endpoint.identity, now())?;
-                session.links.insert(node, link);
-                Ok(())
-            });
-            Ok(opened.await??)
-        };
-        let opened = opening.await.map_err(refusal);
-        connection.answer(opened.clone()).await?;
-        opened?;
-
-        // The messages end when the session does, or when a newer link replaces this one.
-        let sending = async {
-            while let Some(message) = outgoing.recv().await {
-                connection.sender.send(&message).await?;
+                JobCall::Ended(report) => {
+                    Box::pin(within(CALL_WITHIN, take_end(&backend, connection, report))).await
+                }
+            };
+            if let Err(error) = served {
+                debug!(%error, "a connection to the queue ended");
             }
-            Ok(())
-        };
-        let hearing =
-            self.hear_statuses(&node, &connection.peer, &mut connection.receiver, &own_link);
-        let ended = tokio::select! {
-            ended = sending => ended,
-            Err(error) = hearing => Err(error),
-        };
+        });
+    }
+}
 
-        self.if_still_linked(node, own_link, |session, node| {
-            session.links.remove(node);
-            session.rules.unlink(node);
+/// One agent's link.
+struct Link<'a> {
+    backend: &'a QueueBackend,
+    node: Name,
+    handle: LinkHandle,
+    /// By how many minutes the node's clock is ahead, if that is too much. It is `None` until the
+    /// first status.
+    wrong_clock: watch::Sender<Option<Option<i64>>>,
+}
+
+async fn serve_link(
+    backend: &QueueBackend,
+    mut connection: Connection,
+    hello: Hello,
+) -> wire::Result<()> {
+    let (sender, mut outgoing) = mpsc::channel(LINK_QUEUE);
+    let link = Link {
+        backend,
+        node: hello.name.clone(),
+        handle: sender.downgrade(),
+        wrong_clock: watch::Sender::default(),
+    };
+
+    let opening = async {
+        let identity = backend
+            .fleet
+            .authenticate(&link.node, &connection.peer)?
+            .identity;
+        Ok(backend
+            .requests
+            .ask(|answer| Request::Link {
+                hello,
+                identity,
+                sender,
+                answer,
+            })
+            .await??)
+    };
+    let opened = Box::pin(opening).await.map_err(refusal);
+    connection.answer(opened.clone()).await?;
+    opened?;
+
+    // The messages end when the session drops the link, or when a newer one replaces it.
+    let sending = async {
+        while let Some(message) = outgoing.recv().await {
+            connection.sender.send(&message).await?;
+        }
+        Ok(())
+    };
+    let ended = tokio::select! {
+        ended = sending => ended,
+        Err(error) = link.hear(&connection.peer, &mut connection.receiver) => Err(error),
+        never = link.watch_reach() => match never {},
+    };
+
+    backend
+        .requests
+        .tell(Request::Unlink {
+            link: link.handle,
+            node: link.node,
         })
         .await;
-        ended
-    }
+    ended
+}
 
-    async fn hear_statuses(
-        &self,
-        node: &Name,
-        peer: &Peer,
-        receiver: &mut Receiver,
-        link: &mpsc::WeakSender<ToAgent>,
-    ) -> wire::Result<Infallible> {
-        let patience = self
+impl Link<'_> {
+    async fn hear(&self, peer: &Peer, receiver: &mut Receiver) -> wire::Result<Infallible> {
+        let backend = self.backend;
+        let silence = backend
             .settings
             .report_interval
             .0
             .saturating_mul(LEASE_INTERVALS);
         loop {
-            let status: Status = within(patience, receiver.receive(MAX_STATUS_BYTES)).await?;
+            let status: Status = within(silence, receiver.receive(MAX_STATUS_BYTES)).await?;
             // A revoked agent must get no new lease.
-            self.fleet
-                .authenticate(node, peer)
-                .map_err(|error| refusal(error.into()))?;
+            let known = backend.fleet.authenticate(&self.node, peer);
+            known.map_err(|error| refusal(error.into()))?;
 
-            let hear =
-                move |session: &mut Session, node: &Name| session.rules.hear(node, status, now());
-            self.if_still_linked(node.clone(), link.clone(), hear).await;
+            let ahead = status
+                .clock
+                .map(|clock| clock.seconds().seconds_since(now()));
+            let minutes = ahead
+                .filter(|&ahead| ahead > PERMIT_SECONDS / 2)
+                .map(|ahead| (ahead + 30) / 60);
+            self.wrong_clock
+                .send_if_modified(|known| known.replace(minutes) != Some(minutes));
+
+            self.tell(Input::Status(self.node.clone(), status)).await;
         }
     }
 
-    /// Only the session holds a link's sender, so the link counts for as long as that exists.
-    async fn if_still_linked(
-        &self,
-        node: Name,
-        link: mpsc::WeakSender<ToAgent>,
-        act: impl FnOnce(&mut Session, &Name) + Send + 'static,
-    ) {
-        self.tell(Box::new(move |session| {
-            if link.strong_count() > 0 {
-                act(session, &node);
+    /// The node gets jobs only once its agent has been called as a step will call it. It is out of
+    /// service, with the cause, for as long as that fails.
+    async fn watch_reach(&self) -> Infallible {
+        let mut wrong_clock = self.wrong_clock.subscribe();
+        drop(wrong_clock.wait_for(Option::is_some).await);
+
+        let mut failures = 0;
+        loop {
+            let minutes = wrong_clock.borrow_and_update().flatten();
+            let failure = match minutes {
+                Some(minutes) => Some(format!(
+                    "its clock is {minutes} minutes ahead of the gateway's"
+                )),
+                None => Box::pin(self.call_back()).await.err(),
+            };
+            failures = if failure.is_some() { failures + 1 } else { 0 };
+            self.tell(Input::Reachable(self.node.clone(), failure.is_none()))
+                .await;
+
+            if (1..FAILED_CALLS).contains(&failures) {
+                sleep(Duration::from_secs(1)).await;
+                continue;
             }
-            Box::new(|| ())
-        }))
-        .await;
+
+            let shown = Box::pin(nodes::show_reach(
+                &self.backend.handles.nodes,
+                &self.node,
+                failure,
+            ))
+            .await;
+            if failures == 0 && shown.is_ok() {
+                // `self` holds the sending end, so this cannot fail.
+                let _ = wrong_clock.changed().await;
+            } else {
+                let _same_clock = timeout(
+                    self.backend.settings.report_interval.0,
+                    wrong_clock.changed(),
+                )
+                .await;
+            }
+        }
     }
 
-    /// The caller has no certificate, so it may send a large request only after its secret.
-    async fn serve_step(
-        &self,
-        mut connection: Connection,
-        attempt: Attempt,
-        secret: String,
-    ) -> wire::Result<()> {
-        let known = self
-            .check_secret(attempt, secret.clone())
+    async fn call_back(&self) -> Result<(), String> {
+        let fleet = &self.backend.fleet;
+        let (endpoint, _) = fleet
+            .member(&self.node)
+            .map_err(|error| error.to_string())?;
+
+        within(CALL_WITHIN / 4, fleet.connect(&endpoint))
             .await
-            .map_err(refusal);
-        connection.answer(known.clone()).await?;
-        known?;
-
-        let request = connection.receiver.receive(MAX_STEP_REQUEST_BYTES).await?;
-        let permit = self.permit_inside(attempt, secret, request).await;
-        connection.answer(permit.map_err(refusal)).await
+            .map(drop)
+            .map_err(|error| {
+                format!(
+                    "its agent does not answer at {} ({error}): check its --listen",
+                    endpoint.address
+                )
+            })
     }
 
-    async fn check_secret(&self, attempt: Attempt, secret: String) -> Result<()> {
-        Ok(self
-            .ask(move |session| session.rules.check_secret(attempt, &secret))
+    async fn tell(&self, input: Input) {
+        let link = self.handle.clone();
+        self.backend
+            .requests
+            .tell(Request::FromLink { link, input })
+            .await;
+    }
+}
+
+async fn take_end(
+    backend: &QueueBackend,
+    mut connection: Connection,
+    report: Box<EndReport>,
+) -> wire::Result<()> {
+    let taking = async {
+        backend.fleet.authenticate(&report.node, &connection.peer)?;
+        let input = Input::JobEnded(report);
+        Ok(backend
+            .requests
+            .ask(|answer| Request::Change {
+                input,
+                entry: None,
+                answer,
+            })
             .await??)
-    }
+    };
+    let taken = taking.await.map_err(refusal);
+    connection.answer(taken).await
+}
 
-    async fn permit_inside(
-        &self,
-        attempt: Attempt,
-        secret: String,
-        request: StepRequest,
-    ) -> Result<Permit> {
-        let plan = self.ask(move |session| {
-            // The job may have been requeued and started again since the first check.
-            session.rules.check_secret(attempt, &secret)?;
-            session.rules.plan_ranks(attempt.job, request)
-        });
-        self.permit(plan.await??)
-    }
+/// The caller has no certificate, so it may send a large request only after its secret.
+async fn serve_step(
+    backend: &QueueBackend,
+    mut connection: Connection,
+    attempt: Attempt,
+    secret: String,
+) -> wire::Result<()> {
+    let checking = async {
+        let secret = secret.clone();
+        Ok(backend
+            .requests
+            .ask(|answer| Request::CheckSecret {
+                attempt,
+                secret,
+                answer,
+            })
+            .await??)
+    };
+    let known = checking.await.map_err(refusal);
+    connection.answer(known.clone()).await?;
+    known?;
+
+    let request = connection.receiver.receive(MAX_STEP_REQUEST_BYTES).await?;
+    let permit = permit(backend, attempt.job_id(), Some((attempt, secret)), request).await;
+    connection.answer(permit.map_err(refusal)).await
+}
+
+pub(super) async fn permit(
+    backend: &QueueBackend,
+    job: JobId,
+    proof: Option<(Attempt, String)>,
+    request: StepRequest,
+) -> Result<Permit> {
+    let request = Box::new(request);
+    let plan = backend
+        .requests
+        .ask(|answer| Request::Step {
+            job,
+            proof,
+            request,
+            answer,
+        })
+        .await??;
+
+    let fleet = &backend.fleet;
+    let (launch, hops) = plan.seal(fleet.generation(), |node| fleet.member(node).ok())?;
+    Ok(Permit {
+        launch,
+        hops,
+        width: backend.settings.tree_width,
+        credentials: fleet
+            .client_credentials(STEP_GRANT.into(), now().plus_seconds(PERMIT_SECONDS))?,
+    })
 }
 
 fn refusal(error: Error) -> Refusal {

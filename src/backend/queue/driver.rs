@@ -1,310 +1,374 @@
 //! The one task that owns the queue. Nothing is sent, published or answered before it is stored.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
 use tokio::{
     sync::mpsc,
+    task::block_in_place,
     time::{sleep, timeout},
 };
-use tracing::warn;
-use wikigate_core::{actor::Actor, hostlist::Name, inventory::Snapshot};
+use tracing::{debug, info, warn};
+use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_host::{lock, now};
-use wikigate_queue::{
-    self as rules, Changes, Event, Payload, Record, has_agent, show_usage, shows_usage,
-};
+use wikigate_queue::{Effects, Input, Queue, Timing};
 use wikigate_wire::{launch::Start, link::ToAgent};
 
-use super::{BATCH, Queue};
-use crate::{
-    api::Entry,
-    service::{Error, Result, database::Cause},
+use super::{
+    QueueBackend, nodes,
+    request::{BATCH, Request},
+    session::{NotStored, Session, restored},
 };
+use crate::service::{Error, Result};
 
 const TICK: Duration = Duration::from_millis(500);
+/// The pause after a failure, and while this replica stands by.
+const TRY_AGAIN: Duration = Duration::from_millis(100);
 /// Without a scheduler, nodes' use is written no more often than this, since it is only for show.
 const SHOW_USAGE_EVERY: Duration = Duration::from_millis(100);
 
-/// Acts on the queue, and returns what sends the answer. An answer that is dropped is a failure.
-pub(super) type Request = Box<dyn FnOnce(&mut Session) -> Box<dyn FnOnce() + Send> + Send>;
-
-/// The queue as it was loaded in one term. Any failure ends the session, and closes its links.
-pub(super) struct Session {
-    pub rules: rules::Queue,
-    /// The inventory as of this batch.
-    pub nodes: Arc<Snapshot>,
-    pub links: HashMap<Name, mpsc::Sender<ToAgent>>,
-    /// The scripts and the entries of the history that the next commit must store.
-    pub payloads: BTreeMap<u32, Payload>,
-    pub entries: Vec<Entry>,
-    stored_last_id: u32,
+struct Driver<'a> {
+    backend: &'a QueueBackend,
+    session: Session,
+    /// The term of the lease in which the links were opened.
+    term: u64,
+    /// Those that have been received and not yet applied.
+    requests: Vec<Request>,
     ticked_at: Instant,
     usage_shown_at: Instant,
     unshown_usage: BTreeSet<Name>,
+    /// The scripts that could not be read from the database when they were due.
+    unsent_scripts: BTreeSet<JobId>,
+    is_refused: bool,
 }
 
-impl Queue {
-    pub(super) async fn drive(&self) {
-        let mut inbox = self.inbox.lock().await;
-        loop {
-            let began = Instant::now();
-            // The fleet has the same lease, and names its term once it knows the agents' keys.
-            let outcome = match self.fleet.term() {
-                Some(term) => self
-                    .serve_term(term, &mut inbox)
+/// Never returns. The queue stays in memory through a failure, and is read again only if the
+/// database has changed under it.
+pub(super) async fn drive(backend: &QueueBackend) {
+    let mut inbox = backend.inbox.lock().await;
+    let mut driver = None;
+    loop {
+        let began = Instant::now();
+
+        // The fleet has the same lease, and names its term once it knows the agents' keys.
+        if let Some(term) = backend.fleet.term() {
+            let serving = async {
+                resume(backend, &mut driver, term)
+                    .await?
+                    .serve(&mut inbox)
                     .await
-                    .map(|never| match never {}),
-                None => Ok(()),
             };
-            lock(&self.health).note("the queue", began, &outcome);
-            lock(&self.ready_nodes).clear();
-
-            while inbox.try_recv().is_ok() {}
-            sleep(TICK / 5).await;
+            let failed = serving.await;
+            lock(&backend.health).note("the queue", began, &failed);
+        } else if backend.handles.journal.term().is_none() {
+            driver.iter_mut().for_each(Driver::close_links);
+            lock(&backend.health).note("the queue", began, &Ok(()));
         }
-    }
 
-    async fn serve_term(
-        &self,
-        term: u64,
-        inbox: &mut mpsc::Receiver<Request>,
-    ) -> Result<Infallible> {
-        let mut session = self.load(term).await?;
-        let mut requests = Vec::new();
-        loop {
-            // An agent's lease must not be renewed once another replica may give its jobs away.
-            if self.handles.journal.require_term()? != term {
-                return Err(Error::Unavailable(
-                    "this replica's lease was interrupted".into(),
-                ));
-            }
-            let began = Instant::now();
-            session.nodes = self.handles.nodes.snapshot();
-
-            let answers: Vec<_> = requests
-                .drain(..)
-                .map(|request: Request| request(&mut session))
-                .collect();
-            if session.ticked_at.elapsed() >= TICK {
-                self.tick(&mut session);
-            }
-            session.rules.follow_checkpoints(&session.nodes, now());
-            if !self.has_scheduler {
-                session.rules.start_in_order(&session.nodes, now());
-            }
-
-            let changes = session.rules.take_changes();
-            self.store(&mut session, &changes).await?;
-            self.send(&mut session, &changes).await?;
-            self.publish(&mut session, changes).await?;
-            lock(&self.health).note("the queue", began, &Ok(()));
-            answers.into_iter().for_each(|answer| answer());
-
-            let is_behind = !session.unshown_usage.is_empty();
-            let wait = if is_behind {
-                SHOW_USAGE_EVERY / 4
-            } else {
-                TICK
+        // A link on which anything but a status is lost would never be set right.
+        while let Ok(request) = inbox.try_recv() {
+            let is_about_link = match &request {
+                Request::FromLink { input, .. } => !matches!(input, Input::Status(..)),
+                other => matches!(other, Request::Unlink { .. }),
             };
-            let _no_request = timeout(wait, inbox.recv_many(&mut requests, BATCH)).await;
+            if let Some(driver) = driver.as_mut().filter(|_| is_about_link) {
+                driver.session.apply(request);
+            }
         }
+        sleep(TRY_AGAIN).await;
     }
+}
 
-    async fn load(&self, term: u64) -> Result<Session> {
-        let (records, last_id) = self.handles.journal.write().await?.queue().await?;
-        let jobs = records.iter().map(Record::job).map(Arc::new);
-        self.handles.board.publish_all(jobs, term);
+async fn resume<'a, 'b>(
+    backend: &'a QueueBackend,
+    slot: &'b mut Option<Driver<'a>>,
+    term: u64,
+) -> Result<&'b mut Driver<'a>> {
+    // A write comes after any commit of an earlier active replica, and after one that seemed lost.
+    let mut writing = backend.handles.journal.write().await?;
+    let version = writing.queue_version().await?;
 
-        let rules = rules::Queue::new(records, last_id, self.settings.report_interval.0);
-        Ok(Session {
-            rules: rules.with_checkpoint_timeout(self.settings.checkpoint_timeout.0),
-            nodes: self.handles.nodes.snapshot(),
-            links: HashMap::default(),
-            payloads: BTreeMap::new(),
-            entries: Vec::new(),
-            stored_last_id: last_id,
+    let kept = slot
+        .take()
+        .filter(|driver| driver.session.version == version);
+    let is_published = kept.as_ref().is_some_and(|driver| driver.term == term);
+    let mut driver = match kept {
+        Some(driver) => driver,
+        None => {
+            let stored = writing.queue().await?;
+            let timing = Timing {
+                interval: backend.settings.report_interval.0,
+                checkpoint_timeout: backend.settings.checkpoint_timeout.0,
+                starts_in_order: !backend.has_scheduler,
+            };
+            let queue =
+                block_in_place(|| Queue::new(stored, timing, backend.handles.nodes.snapshot()));
+            Driver::new(backend, Session::new(queue, version), term)
+        }
+    };
+    drop(writing);
+
+    if !is_published {
+        driver.term = term;
+        driver.close_links();
+        driver.session.queue.listen_anew();
+
+        let queue = &driver.session.queue;
+        let jobs = queue.records().map(|record| Arc::new(queue.job(record)));
+        block_in_place(|| backend.handles.board.publish_all(jobs, term));
+    }
+    Ok(slot.insert(driver))
+}
+
+impl<'a> Driver<'a> {
+    fn new(backend: &'a QueueBackend, session: Session, term: u64) -> Self {
+        Self {
+            backend,
+            session,
+            term,
+            requests: Vec::new(),
             ticked_at: Instant::now(),
             usage_shown_at: Instant::now(),
             unshown_usage: BTreeSet::new(),
-        })
-    }
-
-    fn tick(&self, session: &mut Session) {
-        // While this process was stopped or waited for its database, it could not hear agents.
-        let awake = session.ticked_at.elapsed().min(2 * TICK);
-        session.ticked_at = Instant::now();
-        session.rules.tick(awake, &session.nodes, now());
-        lock(&self.ready_nodes).retain(|node| session.rules.is_ready(node));
-
-        // A crash, an import, a restore or a resume may have left a node with another use than it
-        // has.
-        for node in session.nodes.nodes().filter(|node| has_agent(&node.info)) {
-            if !shows_usage(&node.info, &session.rules.usage(&node.name)) {
-                session.unshown_usage.insert(node.name.clone());
-            }
+            unsent_scripts: BTreeSet::new(),
+            is_refused: false,
         }
     }
 
-    async fn store(&self, session: &mut Session, changes: &Changes) -> Result<()> {
-        session.entries.extend(changes.events.iter().map(entry_of));
-        if changes.jobs.is_empty() && session.entries.is_empty() {
-            return Ok(());
-        }
+    fn close_links(&mut self) {
+        self.requests.clear();
+        self.session.links.clear();
+        lock(&self.backend.ready_nodes).clear();
+    }
 
-        let mut writing = self.handles.journal.write().await?;
-        for (id, payload) in &session.payloads {
-            writing.put_payload(*id, payload).await?;
-        }
-        for &id in &changes.jobs {
-            let Ok(record) = session.rules.record(id) else {
-                writing.remove_job(id).await?;
-                continue;
+    async fn serve(&mut self, inbox: &mut mpsc::Receiver<Request>) -> Result<Infallible> {
+        loop {
+            let began = Instant::now();
+            self.apply_requests().await?;
+            let is_stored = self.carry_out().await?;
+            lock(&self.backend.health).note("the queue", began, &Ok(()));
+
+            let wait = match self.session.queue.has_work() {
+                true if is_stored => Duration::ZERO,
+                _ if is_stored && !self.unshown_usage.is_empty() => SHOW_USAGE_EVERY / 4,
+                _ => TICK,
             };
-            writing.put_job(record).await?;
-            if record.has_script && record.phase().is_over() {
-                writing.remove_payload(id).await?;
-            }
+            let _no_request = timeout(wait, inbox.recv_many(&mut self.requests, BATCH)).await;
         }
-
-        if session.stored_last_id != session.rules.last_id() {
-            session.stored_last_id = session.rules.last_id();
-            writing.set_last_job_id(session.stored_last_id).await?;
-        }
-        for entry in std::mem::take(&mut session.entries) {
-            writing.record(entry).await?;
-        }
-        Ok(writing.commit().await?)
     }
 
-    async fn send(&self, session: &mut Session, changes: &Changes) -> Result<()> {
-        for node in &changes.orders {
-            if let Some(orders) = session.rules.orders(node) {
-                session.send(node, ToAgent::Orders(orders));
-                lock(&self.ready_nodes).insert(node.clone());
-            }
-        }
-        for &id in &changes.scripts {
-            self.send_script(session, id).await?;
-        }
-        for (node, message) in &changes.messages {
-            session.send(node, message.clone());
+    async fn apply_requests(&mut self) -> Result<()> {
+        let handles = &self.backend.handles;
+        self.require_term()?;
+
+        // After a restore, agents link that the queue in memory would tell to kill their jobs.
+        let is_tick_due = self.ticked_at.elapsed() >= TICK;
+        let has_new_link = self
+            .requests
+            .iter()
+            .any(|request| matches!(request, Request::Link { .. }));
+        if (is_tick_due || has_new_link)
+            && handles.journal.store().queue_version().await? != self.session.version
+        {
+            return Err(restored());
         }
 
-        session.payloads.clear();
+        self.session.tell(Input::Nodes(handles.nodes.snapshot()));
+        for request in self.requests.drain(..) {
+            self.session.apply(request);
+        }
+        if is_tick_due {
+            // While this process was stopped or waited for its database, it could not hear agents.
+            let awake = self.ticked_at.elapsed().min(2 * TICK);
+            self.ticked_at = Instant::now();
+            self.session.tell(Input::Tick(awake));
+        }
         Ok(())
     }
 
-    async fn send_script(&self, session: &mut Session, id: u32) -> Result<()> {
-        if !session.rules.awaits_script(id) {
+    /// Returns whether the effects were stored. If not, they are undone, and agents still get their
+    /// orders, so that a full disk pauses no job.
+    async fn carry_out(&mut self) -> Result<bool> {
+        let mut effects = self.session.queue.settle(now());
+        let stored = self.store(&mut effects).await;
+        self.note_readiness(&effects);
+
+        let (NotStored::Refused(error) | NotStored::Diverged(error)) = match &stored {
+            Err(failure) => failure,
+            Ok(()) => {
+                let sent = self.send(&effects).await;
+                self.publish(effects).await;
+                self.session.answer(None);
+                return sent.map(|()| true);
+            }
+        };
+
+        if !std::mem::replace(&mut self.is_refused, true) {
+            warn!("the queue cannot store its changes: {error}");
+        }
+        self.session.answer(Some(&error.to_string()));
+        if let Err(NotStored::Diverged(error)) = stored {
+            return Err(error);
+        }
+
+        effects.messages.clear();
+        self.send(&effects).await?;
+        self.publish(effects).await;
+        Ok(false)
+    }
+
+    async fn store(&mut self, effects: &mut Effects) -> Result<(), NotStored> {
+        let handles = &self.backend.handles;
+
+        // A node is drained first, since its fault is forgotten once the job's end is stored.
+        if let Err(error) = nodes::drain(&handles.nodes, &effects.drains).await {
+            self.session.roll_back();
+            return Err(NotStored::Refused(error));
+        }
+
+        self.session.store(&handles.journal, effects).await?;
+        if effects.has_anything_to_store() && std::mem::take(&mut self.is_refused) {
+            info!("the queue stores its changes again");
+        }
+        for &id in &effects.scripts {
+            let job = handles.board.job(id);
+            if job.is_none_or(|job| !job.phase.is_active()) {
+                handles.board.note_started(id);
+            }
+        }
+
+        if self.session.withdraw_unawaited() {
+            let withdrawals = self.session.queue.settle(now());
+            match self.session.store(&handles.journal, &withdrawals).await {
+                Ok(()) => effects.extend(withdrawals),
+                // The rest is stored, and must be answered so. A difference shows at the next tick.
+                Err(NotStored::Refused(error) | NotStored::Diverged(error)) => {
+                    warn!("a job whose client has hung up is not withdrawn: {error}");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_readiness(&self, effects: &Effects) {
+        for node in &effects.readiness {
+            let mut ready = lock(&self.backend.ready_nodes);
+            match self.session.queue.is_ready(node) {
+                true => ready.insert(node.clone()),
+                false => ready.remove(node),
+            };
+        }
+    }
+
+    async fn send(&mut self, effects: &Effects) -> Result<()> {
+        self.require_term()?;
+
+        let fleet = &self.backend.fleet;
+        let locate = |name: &Name| Some(fleet.member(name).ok()?.0);
+        for node in &effects.orders {
+            if let Some(orders) = self.session.queue.orders(node, locate) {
+                self.session.send(node, ToAgent::Orders(orders));
+            }
+        }
+
+        self.unsent_scripts.extend(&effects.scripts);
+        while let Some(&id) = self.unsent_scripts.first() {
+            self.send_script(id).await?;
+            self.unsent_scripts.remove(&id);
+        }
+
+        for (node, message) in &effects.messages {
+            self.session.send(node, message.clone());
+        }
+        // The agent links again at once, and is called back then.
+        for node in &effects.probes {
+            self.session.unlink(node);
+        }
+        Ok(())
+    }
+
+    async fn send_script(&mut self, id: JobId) -> Result<()> {
+        if !self.session.queue.awaits_script(id) {
             return Ok(());
         }
 
-        let mut payload = session.payloads.remove(&id);
-        if payload.is_none() {
-            let json = self.handles.journal.store().payload_json(id).await?;
-            payload = json.and_then(|json| serde_json::from_str(&json).ok());
-        }
-        let Some(payload) = payload else {
-            session
-                .rules
-                .fail(id, "its stored script cannot be read".into());
+        let QueueBackend {
+            handles,
+            fleet,
+            settings,
+            ..
+        } = self.backend;
+        let json = handles.journal.store().payload_json(id.number).await?;
+        let Some(payload) = json.and_then(|json| serde_json::from_str(&json).ok()) else {
+            self.session.tell(Input::ScriptUnreadable(id));
             return Ok(());
         };
 
-        let plan = session.rules.plan_script(id, payload);
-        match plan.and_then(|plan| plan.seal(|node| self.fleet.member(node).ok())) {
+        let plan = self.session.queue.plan_script(id, payload);
+        match plan.and_then(|plan| plan.seal(fleet.generation(), |node| fleet.member(node).ok())) {
             Ok((launch, hops)) => {
                 for hop in hops {
                     let start = Start {
                         launch: launch.clone(),
                         ticket: hop.ticket,
                         below: Vec::new(),
-                        width: self.settings.tree_width,
+                        width: settings.tree_width,
+                        allows_hand_over: false,
                     };
-                    session.send(&hop.name, ToAgent::Script(start));
+                    self.session.send(&hop.name, ToAgent::Script(start));
                 }
             }
             // The agent has just been revoked, so its node will be given up.
-            Err(error) => warn!(job = id, %error, "a script was not sent"),
+            Err(error) => warn!(job = %id, %error, "a script was not sent"),
         }
         Ok(())
     }
 
     /// Nodes come first, so that a scheduler that hears of a job's end finds its nodes free.
-    async fn publish(&self, session: &mut Session, changes: Changes) -> Result<()> {
-        session.unshown_usage.extend(changes.usage);
-        let is_due = self.has_scheduler || session.usage_shown_at.elapsed() >= SHOW_USAGE_EVERY;
-        if is_due && !session.unshown_usage.is_empty() {
-            self.show_usage(session).await?;
+    async fn publish(&mut self, effects: Effects) {
+        let queue = &self.session.queue;
+        let handles = &self.backend.handles;
+
+        self.unshown_usage.extend(effects.usage);
+        let is_due =
+            self.backend.has_scheduler || self.usage_shown_at.elapsed() >= SHOW_USAGE_EVERY;
+        if is_due && !self.unshown_usage.is_empty() {
+            let usage = self
+                .unshown_usage
+                .iter()
+                .map(|name| (name.clone(), queue.usage(name)));
+            match nodes::show_usage(&handles.nodes, usage.collect()).await {
+                Ok(()) => self.unshown_usage.clear(),
+                Err(error) => debug!("the nodes' use is not shown yet: {error}"),
+            }
+            self.usage_shown_at = Instant::now();
         }
 
-        let changed: BTreeSet<u32> = changes.jobs.into_iter().chain(changes.views).collect();
         let mut jobs = Vec::new();
         let mut removed = Vec::new();
-        for &id in &changed {
-            match session.rules.record(id) {
-                Ok(record) => jobs.push(Arc::new(record.job())),
-                Err(_) => removed.push(id.into()),
+        for &id in effects.jobs.union(&effects.views) {
+            match queue.record(id) {
+                Ok(record) => jobs.push(Arc::new(queue.job(record))),
+                Err(_) => removed.push(id),
             }
         }
-
-        self.handles.board.publish(jobs, &removed);
-        if !changed.is_empty() {
-            self.published.send_replace(());
-        }
-        Ok(())
-    }
-
-    async fn show_usage(&self, session: &mut Session) -> Result<()> {
-        let names = std::mem::take(&mut session.unshown_usage).into_iter();
-        let usage: Vec<_> = names
-            .map(|name| (session.rules.usage(&name), name))
-            .collect();
-
-        let cause = Cause::new(&Actor::Gateway, "allocate");
-        let shown = self.handles.nodes.publish(cause, move |planner| {
-            let snapshot = planner.snapshot();
-            for (rule, (used, name)) in usage.iter().enumerate() {
-                if snapshot.get(name).is_some_and(|node| has_agent(&node.info)) {
-                    planner.set(name, None, rule, |info, _| show_usage(info, used));
-                }
-            }
-            Ok(())
-        });
-        shown.await?;
-
-        session.usage_shown_at = Instant::now();
-        Ok(())
-    }
-}
-
-impl Session {
-    /// An agent that does not keep up loses its link. It is told everything again on its next one.
-    fn send(&mut self, node: &Name, message: ToAgent) {
-        let was_sent = self
-            .links
-            .get(node)
-            .map(|link| link.try_send(message).is_ok());
-        if was_sent == Some(false) {
-            self.links.remove(node);
-            self.rules.unlink(node);
+        if !jobs.is_empty() || !removed.is_empty() {
+            handles.board.publish(jobs, &removed);
+            self.backend.published.send_replace(());
         }
     }
-}
 
-fn entry_of(event: &Event) -> Entry {
-    let cause = Cause {
-        reason: event.reason.clone(),
-        ..Cause::new(&Actor::Gateway, event.action)
-    };
-    Entry {
-        job: Some(event.job.to_string()),
-        nodes: Some(event.nodes.clone()),
-        ..cause.entry()
+    /// An agent's lease must not be renewed once another replica may give its jobs away.
+    fn require_term(&self) -> Result<()> {
+        match self.backend.handles.journal.require_term()? == self.term {
+            true => Ok(()),
+            false => Err(Error::Unavailable(
+                "this replica's lease was interrupted".into(),
+            )),
+        }
     }
 }

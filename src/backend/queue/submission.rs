@@ -8,7 +8,7 @@ use wikigate_core::{
     inventory::{Gres, Snapshot},
     job::{Constraint, Memory, Request},
 };
-use wikigate_queue::{Checkpoints, Holder, Payload, Record};
+use wikigate_queue::{Checkpoints, HeldBy, Payload, Record};
 use wikigate_wire::launch::{Context, Script};
 
 use crate::{
@@ -95,6 +95,10 @@ fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Rec
         return Err(Flaw::UselessCheckpoints);
     }
 
+    let account = submission
+        .account
+        .as_deref()
+        .map(|name| text("account", name, MAX_NAME_BYTES));
     Ok(Record {
         checkpoints: Checkpoints::every(interval),
         name: text(
@@ -103,12 +107,13 @@ fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Rec
             MAX_NAME_BYTES,
         )?,
         user,
+        account: account.transpose()?.unwrap_or_default(),
         directory: text("directory", &submission.directory, MAX_PATH_BYTES)?,
         has_script,
         restartable,
         request: Arc::new(request(submission, nodes)?),
         time_limit_seconds: positive("time_limit_seconds", submission.time_limit_seconds)?,
-        holder: submission.hold.then_some(Holder::Owner),
+        held_by: submission.hold.then_some(HeldBy::Owner),
         ..Record::default()
     })
 }

@@ -1,6 +1,7 @@
 use anyhow::Result;
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
 
+use crate::cli::times::{parse_end_time, parse_time};
 use crate::cli::{
     Remote,
     output::{self, TableOrJson},
@@ -94,22 +95,4 @@ fn print(entry: &Entry) -> Result<()> {
         output::line(format!("    {}", output::change(change)))?;
     }
     Ok(())
-}
-
-/// A date without a time means the end of that day.
-fn parse_end_time(text: &str) -> Result<Timestamp, &'static str> {
-    parse_time(&format!("{text} 23:59:59")).or_else(|_| parse_time(text))
-}
-
-fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    if let Ok(time) = text.parse::<Timestamp>() {
-        return Ok(time);
-    }
-
-    let time = match (text.parse::<DateTime>(), humantime::parse_duration(text)) {
-        (Ok(local), _) => TimeZone::system().to_timestamp(local),
-        (_, Ok(age)) => Timestamp::now().saturating_sub(age),
-        _ => return Err("expected a date, a date and time, or an age such as 2h"),
-    };
-    time.map_err(|_| "this time is out of range")
 }

@@ -20,6 +20,8 @@ pub(super) fn run(remote: &Remote) -> Result<()> {
         output::line(output::printable(&format!(
             "Slurm is followed by {replica}"
         )))?;
+    } else if let Some(replica) = status.active_replica {
+        output::line(output::printable(&format!("the queue is with {replica}")))?;
     }
     if let Some(cause) = status.stale {
         output::line(output::printable(&format!("stale: {cause}")))?;

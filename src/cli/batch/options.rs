@@ -38,6 +38,9 @@ pub(super) struct Resources {
     /// The job's name [default: that of the script or program]
     #[arg(short = 'J', long, value_name = "NAME")]
     job_name: Option<String>,
+    /// The account that reports charge the job to
+    #[arg(short = 'A', long, value_name = "NAME")]
+    account: Option<String>,
     /// Nodes not to use
     #[arg(short = 'x', long, value_name = "HOSTLIST")]
     exclude: Option<String>,
@@ -87,6 +90,7 @@ impl Resources {
     pub fn submission(&self, layout: &Layout, default_name: &str) -> Submission {
         Submission {
             name: Some(self.job_name.as_deref().unwrap_or(default_name).to_owned()),
+            account: self.account.clone(),
             tasks: layout.ntasks,
             min_nodes: layout.nodes.map(|(least, _)| least),
             max_nodes: layout.nodes.map(|(_, most)| most),
@@ -110,6 +114,7 @@ impl Resources {
             ("--time", self.time.is_some()),
             ("--partition", self.partition.is_some()),
             ("--job-name", self.job_name.is_some()),
+            ("--account", self.account.is_some()),
             ("--exclude", self.exclude.is_some()),
             ("--constraint", self.constraint.is_some()),
             ("--mem", self.mem.is_some()),

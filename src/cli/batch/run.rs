@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use reqwest::{Method, StatusCode};
+use tokio::time::{Instant, sleep_until};
 use wikigate_agent::launch::root::{self, JOB_ACCESS_VARIABLE, Signals};
 use wikigate_pmi::Program;
 use wikigate_wire::{
@@ -21,7 +22,11 @@ use super::{
     options::{Layout, Resources},
     step_name,
 };
-use crate::{api::Submission, cli::Remote, client::Client};
+use crate::{
+    api::Submission,
+    cli::{Remote, output::printable},
+    client::{Client, RequestError},
+};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const ASK_AGAIN: Duration = Duration::from_secs(1);
@@ -74,11 +79,25 @@ impl Run {
         let counted = job_folder
             .map(|folder| step_name::next(folder, &request.context.directory, &self.command))
             .transpose()
+            .inspect_err(|_| {
+                // Without the note, a node's full disk would be the job's failure. There is no other way to tell.
+                let _ = job_folder.map(|folder| root::note_fault(folder, None));
+            })
             .context("cannot count this command among the job's")?;
         if let Some(counted) = &counted {
             request.ranks.name = Some(counted.name);
             request.ranks.has_twin = counted.has_twin;
         }
+
+        let directory = &request.context.directory;
+        let options = root::Options {
+            label: self.label,
+            exists_here: Path::new(directory).is_dir()
+                && (self.bcast
+                    || which::which_in(&self.command[0], env::var_os("PATH"), directory).is_ok()),
+            executable,
+            job_folder: job_folder.map(Path::to_owned),
+        };
 
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
@@ -90,7 +109,7 @@ impl Run {
             None => self.submit(&request)?,
         };
 
-        let status = runtime.block_on(run_in(&job, request, executable, self.label, signals));
+        let status = runtime.block_on(run_in(&job, request, options, signals));
         // A read of the standard input may never return.
         runtime.shutdown_background();
         Ok(status?.into())
@@ -171,8 +190,7 @@ fn read_access(path: &Path) -> Result<JobAccess> {
 async fn run_in(
     job: &Job,
     request: StepRequest,
-    executable: Option<PathBuf>,
-    label: bool,
+    options: root::Options,
     mut signals: Signals,
 ) -> Result<u8> {
     let permit = tokio::select! {
@@ -186,7 +204,6 @@ async fn run_in(
         job.withdraw().await;
     }
 
-    let options = root::Options { label, executable };
     root::run(request, permit?, options, signals, async |request| {
         job.permit(request).await
     })
@@ -194,24 +211,22 @@ async fn run_in(
 }
 
 impl Job {
-    /// Waits for as long as the job waits to start, or as no gateway answers a running job.
+    /// Waits for as long as the job waits to start, or as no gateway answers.
     async fn permit(&self, request: &StepRequest) -> Result<Permit> {
-        let mut has_said_why = false;
+        let mut last_said = String::new();
         loop {
+            let asked_at = Instant::now();
             let why = match self.ask(request).await? {
                 Ok(permit) => return Ok(permit),
                 Err(why) => why,
             };
 
-            if !has_said_why {
-                eprintln!("wikigate: {why}");
-                has_said_why = true;
+            if why != last_said {
+                eprintln!("wikigate: {}", printable(&why));
+                last_said = why;
             }
-            // The gateway holds a waiting job's request for a while, so only the other kind needs a
-            // pause.
-            if matches!(self, Self::Surrounding(_)) {
-                tokio::time::sleep(ASK_AGAIN).await;
-            }
+            // The gateway holds a waiting job's request for longer than this.
+            sleep_until(asked_at + ASK_AGAIN).await;
         }
     }
 
@@ -236,14 +251,19 @@ impl Job {
 
         let client = client.clone();
         let request = client.request(Method::POST, &["v1", "jobs", id, "cancel"]);
-        // If this fails, the job has ended already, or will when its node tires of waiting.
+        // If this fails, the job has ended already, or the gateway will cancel it by itself.
         let _ = tokio::task::spawn_blocking(move || client.send(request).map(drop)).await;
     }
 }
 
 fn ask_as_user(client: &Client, id: &str, body: Vec<u8>) -> Result<Result<Permit, String>> {
     let request = client.request(Method::POST, &["v1", "jobs", id, "steps"]);
-    let response = client.send(request.body(body))?;
+    let response = match client.send(request.body(body)) {
+        Err(error) if error.downcast_ref().is_some_and(RequestError::may_pass) => {
+            return Ok(Err(format!("job {id} waits for the gateway: {error}")));
+        }
+        response => response?,
+    };
     if response.status() == StatusCode::ACCEPTED {
         return Ok(Err(format!(
             "job {id} waits to start: see `wikigate why {id}`"

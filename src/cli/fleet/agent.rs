@@ -31,7 +31,7 @@ pub struct Agent {
         default_value = "0.0.0.0:7323"
     )]
     listen: SocketAddr,
-    /// Where it keeps its keys
+    /// Where it keeps its keys, and what it knows of its jobs
     #[arg(
         long,
         env = "WIKIGATE_AGENT_STATE_DIR",
@@ -67,6 +67,15 @@ pub struct Agent {
     /// The most that jobs' checkpoints may take, in MB or with K, M, G or T [default: half of the disk]
     #[arg(long, env = "WIKIGATE_AGENT_CHECKPOINT_LIMIT", value_name = "SIZE", value_parser = megabytes)]
     checkpoint_limit: Option<u64>,
+    /// A program to run in each report interval; the node is drained for as long as it fails
+    #[arg(long, env = "WIKIGATE_AGENT_HEALTH_CHECK", value_name = "PROGRAM")]
+    health_check: Option<PathBuf>,
+    /// A program to run before each job; if it fails, the node is drained and the job requeued
+    #[arg(long, env = "WIKIGATE_AGENT_PROLOG", value_name = "PROGRAM")]
+    prolog: Option<PathBuf>,
+    /// A program to run after each job; if it fails, the node is drained
+    #[arg(long, env = "WIKIGATE_AGENT_EPILOG", value_name = "PROGRAM")]
+    epilog: Option<PathBuf>,
 }
 
 impl Agent {
@@ -105,6 +114,9 @@ impl Agent {
             disk_path: self.disk_path,
             run_jobs: self.run_jobs,
             allow_root: self.allow_root,
+            health_check: self.health_check,
+            prolog: self.prolog,
+            epilog: self.epilog,
             checkpoint_limit: self
                 .checkpoint_limit
                 .map(|megabytes| megabytes.saturating_mul(1 << 20)),

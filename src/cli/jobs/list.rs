@@ -1,13 +1,15 @@
 use anyhow::Result;
+use jiff::Timestamp;
 use wikigate_core::job::JobState;
 
-use super::duration;
+use super::{duration, outcome_name};
 use crate::{
     api::{JobPage, TimedJob},
     cli::{
         Remote,
         output::{self, TableOrJson, or_empty},
         table::Table,
+        times::parse_time,
     },
 };
 
@@ -31,17 +33,19 @@ pub struct Jobs {
     /// account, partition, QOS or state
     #[arg(short, long, value_name = "WORDS")]
     search: Option<String>,
-    /// Only jobs in one of these states; the others are completed and removed
-    #[arg(
-        short = 't',
-        long,
-        value_name = "STATE,...",
-        default_value = "idle,hold,running,suspended"
-    )]
-    state: String,
-    /// Include the jobs that have ended
+    /// Only jobs in one of these states; the others are completed and removed [default:
+    /// idle,hold,running,suspended]
+    #[arg(short = 't', long, value_name = "STATE,...")]
+    state: Option<String>,
+    /// Include the jobs that have just ended
     #[arg(short, long, conflicts_with = "state")]
     all: bool,
+    /// The jobs that have ended since: 2026-01-31, '2026-01-31 14:00', or an age such as 2h or 7d
+    #[arg(long, value_parser = parse_time)]
+    since: Option<Timestamp>,
+    /// The jobs that have ended as succeeded, failed, cancelled, timeout, out_of_memory or node_failure
+    #[arg(long, value_name = "OUTCOME,...")]
+    outcome: Option<String>,
     /// Only jobs with one of these names
     #[arg(short, long, value_name = "NAME,...")]
     name: Option<String>,
@@ -75,9 +79,13 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn run(self) -> Result<()> {
+        let wants_ended = self.all || self.since.is_some() || self.outcome.is_some();
+        let unfinished = (!wants_ended).then(|| "idle,hold,running,suspended".to_owned());
         let query = [
             ("search", self.search),
-            ("state", (!self.all).then_some(self.state)),
+            ("state", self.state.or(unfinished)),
+            ("since", self.since.map(|time| time.to_string())),
+            ("outcome", self.outcome),
             ("name", self.name),
             ("user", self.user),
             ("account", self.account),
@@ -108,6 +116,10 @@ fn row(timed: TimedJob) -> [String; 11] {
     let nodes_or_reason = job.nodes.or(job.reason.map(|reason| format!("({reason})")));
     let state = match (job.state, job.exit_code) {
         (JobState::Completed, Some(code @ 1..)) => format!("completed({code})"),
+        (JobState::Hold, _) if job.held_by.is_none() => "blocked".to_owned(),
+        (JobState::Removed, _) => job
+            .outcome
+            .map_or_else(|| "removed".to_owned(), outcome_name),
         (state, _) => state.title().to_ascii_lowercase(),
     };
 

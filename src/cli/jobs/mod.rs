@@ -3,10 +3,12 @@
 mod checkpoint;
 mod control;
 mod list;
+mod report;
 mod why;
 
 use anyhow::Result;
 pub(super) use control::send_to_each;
+use wikigate_core::job::JobOutcome;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -14,6 +16,8 @@ pub(super) enum Command {
     Jobs(Box<list::Jobs>),
     /// Say why a job waits, or where it runs, and what has been done to it
     Why(why::Why),
+    /// Add up CPU and GPU hours
+    Report(report::Report),
     /// End jobs for good
     Cancel(control::Control),
     /// Keep waiting jobs from starting
@@ -31,6 +35,7 @@ impl Command {
         match self {
             Self::Jobs(command) => command.run(),
             Self::Why(command) => command.run(),
+            Self::Report(command) => command.run(),
             Self::Cancel(command) => command.run("cancel", "cancelled"),
             Self::Hold(command) => command.run("hold", "held"),
             Self::Release(command) => command.run("release", "released"),
@@ -38,6 +43,12 @@ impl Command {
             Self::Checkpoint(command) => command.run(),
         }
     }
+}
+
+/// As the API spells it.
+fn outcome_name(outcome: JobOutcome) -> String {
+    let json = serde_json::to_value(outcome).unwrap_or_default();
+    json.as_str().unwrap_or_default().to_owned()
 }
 
 /// A length of time as squeue prints it: `5:07`, `2:05:07` or `3-02:05:07`.

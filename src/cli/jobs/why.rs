@@ -1,13 +1,15 @@
 use anyhow::Result;
-use wikigate_core::job::{JobId, JobState};
+use reqwest::StatusCode;
+use wikigate_core::job::{JobId, JobOutcome, JobState};
 
-use super::{checkpoint, duration};
+use super::{checkpoint, duration, outcome_name};
 use crate::{
-    api::{Entry, History, TimedJob},
+    api::{Attempt, Entry, History, JobDetail, TimedJob},
     cli::{
         Remote,
         output::{self, TableOrJson},
     },
+    client::RequestError,
 };
 
 const HISTORY_ENTRIES: &str = "20";
@@ -27,11 +29,12 @@ impl Why {
         let client = self.remote.client()?;
         let id = self.job.to_string();
 
-        let job: TimedJob = client.json(client.get(&["v1", "jobs", &id]))?;
+        let detail: JobDetail = client.json(client.get(&["v1", "jobs", &id]))?;
         if self.output == TableOrJson::Json {
-            return output::json(&job);
+            return output::json(&detail);
         }
 
+        let job = detail.job;
         output::line(output::printable(&verdict(&job)))?;
         for (name, value) in facts(&job) {
             if let Some(value) = value {
@@ -39,10 +42,22 @@ impl Why {
             }
         }
 
+        let attempts = detail.attempts.unwrap_or_default();
+        if attempts.iter().any(|attempt| attempt.requeued) {
+            output::line("Attempts:")?;
+            for attempt in &attempts {
+                output::line(output::printable(&attempt_line(attempt)))?;
+            }
+        }
+
         let request = client
             .get(&["v1", "history"])
             .query(&[("job", &*id), ("limit", HISTORY_ENTRIES)]);
-        let history: History = client.json(request)?;
+        let history: History = match client.json(request) {
+            // A user is shown the history of their own jobs only.
+            Err(error) if is_forbidden(&error) => return Ok(()),
+            history => history?,
+        };
         if !history.entries.is_empty() {
             output::line("History:")?;
         }
@@ -51,6 +66,16 @@ impl Why {
         }
         Ok(())
     }
+}
+
+fn is_forbidden(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(RequestError::Refused {
+            status: StatusCode::FORBIDDEN,
+            ..
+        })
+    )
 }
 
 fn verdict(timed: &TimedJob) -> String {
@@ -67,17 +92,23 @@ fn verdict(timed: &TimedJob) -> String {
         .unwrap_or_default();
 
     let state = match job.state {
+        JobState::Hold if job.held_by.is_none() => "is blocked",
         JobState::Idle | JobState::Hold => "is pending",
         JobState::Running => "is running",
         JobState::Suspended => "is suspended",
         JobState::Completed if job.exit_code > Some(0) => "has failed",
         JobState::Completed => "has completed",
-        JobState::Removed => "was cancelled or cut off",
+        JobState::Removed => match job.outcome {
+            Some(JobOutcome::Cancelled) => "was cancelled",
+            Some(JobOutcome::Timeout) => "has timed out",
+            Some(JobOutcome::NodeFailure) => "has lost a node",
+            _ => "was cancelled or cut off",
+        },
     };
     format!("Job {} {state}{nodes}{reason}", job.id)
 }
 
-fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 16] {
+fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 21] {
     let job = &timed.job;
     let time_limit = job
         .time_limit_minutes
@@ -90,6 +121,7 @@ fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 16] {
         ("Partition", Some(job.partition.clone())),
         ("QOS", job.qos.clone()),
         ("CPUs", Some(job.cpus.to_string())),
+        ("GPUs", (job.gpus > 0).then(|| job.gpus.to_string())),
         ("Constraint", job.features.clone()),
         ("Dependency", job.dependency.clone()),
         ("Submitted", Some(output::local_time(job.submitted_at))),
@@ -105,8 +137,33 @@ fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 16] {
             job.checkpoint.as_ref().map(checkpoint::describe),
         ),
         ("Not saved", job.checkpoint_failure.clone()),
+        ("Ended", job.ended_at.map(output::local_time)),
+        ("Outcome", job.outcome.map(outcome_name)),
         ("Exit code", job.exit_code.map(|code| code.to_string())),
+        (
+            "CPU time",
+            job.cpu_seconds.map(|seconds| format!("{seconds:.1} s")),
+        ),
+        (
+            "Peak memory",
+            job.peak_memory_mb
+                .map(|megabytes| format!("{megabytes} MB")),
+        ),
     ]
+}
+
+fn attempt_line(attempt: &Attempt) -> String {
+    let details = [
+        attempt.started_at.map(output::local_time),
+        attempt
+            .ended_at
+            .map(|time| format!("to {}", output::local_time(time))),
+        attempt.nodes.clone(),
+        attempt.outcome.map(outcome_name),
+        attempt.reason.clone(),
+    ];
+    let details: Vec<_> = details.into_iter().flatten().collect();
+    format!("  {}  {}", attempt.number, details.join("  "))
 }
 
 fn history_line(entry: &Entry) -> String {

@@ -9,8 +9,9 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 use wikigate_core::job::Command;
+use wikigate_host::now;
 
-use super::{dated_json, find, parse_id};
+use super::{dated_json, parse_id};
 use crate::{
     api::TimedJob,
     http::{App, problem::Result, query::Query, queue::OwnerOrOperator},
@@ -162,7 +163,10 @@ async fn run(app: &App, caller: OwnerOrOperator, id: &str, command: Command) -> 
 
     // The command has taken effect. An error now would invite a retry, and a second requeue would
     // end the job's next run.
-    let afterwards = jobs.jobs().ok().and_then(|list| find(&list, id).ok());
+    let afterwards = jobs
+        .jobs()
+        .ok()
+        .and_then(|list| Some(TimedJob::new(list.all.get(&id)?, &list, now())));
     match afterwards {
         Some(job) => dated_json(app, &job),
         None => Ok(StatusCode::NO_CONTENT.into_response()),

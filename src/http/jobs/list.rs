@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use axum::{body::Body, extract::State, response::Response};
 use futures_util::stream;
-use serde::Deserialize;
+use jiff::Timestamp;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use tokio::task::block_in_place;
 use utoipa::IntoParams;
 use wikigate_core::{
     hostlist::excerpt,
-    inventory::{Filter, Selection, Unknown},
-    job::{Job, JobList, JobState},
+    inventory::{Filter, Selection, Snapshot, Unknown},
+    job::{Job, JobList},
     time::UnixSeconds,
 };
 use wikigate_host::now;
@@ -55,6 +56,13 @@ pub(super) struct Filters {
     qos: Option<String>,
     /// Only jobs on one of these nodes: a hostlist or a selection.
     nodes: Option<String>,
+    /// Only jobs that have ended at this time or later. They are read from the records.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<Timestamp>,
+    /// Only jobs that have ended with one of these outcomes, between commas. They are read from
+    /// the records.
+    #[param(example = "failed,timeout")]
+    outcome: Option<String>,
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -101,7 +109,20 @@ pub(super) async fn list(
     let list = app.service.jobs.jobs()?;
     let now = now();
 
-    let (mut found, unknown) = block_in_place(|| search(&app, &list, filters))?;
+    let snapshot = app.service.inventory.snapshot();
+    let since = filters.since.map(UnixSeconds::from);
+    let (filter, unknown) = block_in_place(|| parse_filter(&app, &snapshot, filters))?;
+
+    let ended;
+    let mut found: Vec<_> = if since.is_some() || !filter.outcomes.is_empty() {
+        let records = &app.service.jobs.records;
+        ended = records
+            .ended_since(since.unwrap_or_default(), &list, |job| filter.admits(job))
+            .await?;
+        ended.iter().collect()
+    } else {
+        block_in_place(|| list.all.values().filter(|job| filter.admits(job)).collect())
+    };
     block_in_place(|| order.sort(&mut found, now));
 
     let total = found.len();
@@ -120,12 +141,11 @@ pub(super) async fn list(
     Ok(dated(&app, JSON, encoder.stream(&head, jobs)))
 }
 
-fn search<'a>(
+fn parse_filter<'a>(
     app: &App,
-    list: &'a JobList,
+    snapshot: &'a Snapshot,
     filters: Filters,
-) -> Result<(Vec<&'a Arc<Job>>, Unknown)> {
-    let snapshot = app.service.inventory.snapshot();
+) -> Result<(JobFilter<'a>, Unknown)> {
     let node_filter = match &filters.nodes {
         Some(text) => app
             .service
@@ -136,8 +156,8 @@ fn search<'a>(
     // Names are matched against the inventory, so a wide range costs no more
     // than the cluster's size.
     let nodes = filters.nodes.is_some().then(|| {
-        let selection = Selection::new(&snapshot, &node_filter);
-        selection.nodes(&snapshot).map(|node| &node.name).collect()
+        let selection = Selection::new(snapshot, &node_filter);
+        selection.nodes(snapshot).map(|node| &node.name).collect()
     });
 
     let search = filters
@@ -145,13 +165,10 @@ fn search<'a>(
         .as_deref()
         .map(str::parse::<Search>)
         .transpose();
-    let states = words("state", filters.state)?;
     let filter = JobFilter {
         search: search.map_err(Error::from)?.unwrap_or_default(),
-        states: states
-            .iter()
-            .map(|word| parse_state(word))
-            .collect::<Result<_>>()?,
+        states: parse_words("state", filters.state)?,
+        outcomes: parse_words("outcome", filters.outcome)?,
         names: words("name", filters.name)?,
         users: words("user", filters.user)?,
         accounts: words("account", filters.account)?,
@@ -164,14 +181,18 @@ fn search<'a>(
         partitions: filter.partitions.clone(),
         ..node_filter
     };
-    let found = list.all.values().filter(|job| filter.admits(job)).collect();
-    Ok((found, named.unknown(&snapshot)))
+    Ok((filter, named.unknown(snapshot)))
 }
 
-fn parse_state(word: &str) -> Result<JobState> {
-    let word = excerpt(word).to_lowercase();
-    serde_json::from_value(word.into())
-        .map_err(|error| Problem::bad_request(format!("state: {error}")))
+fn parse_words<T: DeserializeOwned>(
+    parameter: &'static str,
+    text: Option<String>,
+) -> Result<Vec<T>> {
+    let parse = |word: &String| {
+        serde_json::from_value(excerpt(word).to_lowercase().into())
+            .map_err(|error| Problem::bad_request(format!("{parameter}: {error}")))
+    };
+    words(parameter, text)?.iter().map(parse).collect()
 }
 
 fn parse_fields(text: Option<String>) -> Result<Vec<String>> {

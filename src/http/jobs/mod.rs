@@ -2,7 +2,10 @@
 
 mod commands;
 mod list;
+mod report;
 mod usage;
+
+use std::time::Duration;
 
 use axum::{
     body::Body,
@@ -11,8 +14,9 @@ use axum::{
     response::Response,
 };
 use serde::Serialize;
+use tokio::time::timeout;
 use utoipa_axum::{router::OpenApiRouter, routes};
-use wikigate_core::job::{JobId, JobList};
+use wikigate_core::job::{EndedAttempt, JobId, JobList};
 use wikigate_host::now;
 
 use super::{
@@ -22,19 +26,22 @@ use super::{
     query::Query,
     reply::{JSON, dated},
 };
-use crate::api::TimedJob;
+use crate::api::{Attempt, JobDetail, TimedJob};
+
+const RECORDS_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list::list))
         .routes(routes!(show))
+        .routes(routes!(report::report))
         .merge(commands::routes())
         .merge(usage::routes())
 }
 
 /// Show one job
 ///
-/// A job that waits always has a `reason`.
+/// A job that waits always has a `reason`. One that has ended is kept for as long as the history.
 #[utoipa::path(
     get,
     path = "/v1/jobs/{id}",
@@ -42,7 +49,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
     operation_id = "show_job",
     params(("id" = String, Path, example = "12_3")),
     security(("token" = ["read"]), ("token" = ["user"])),
-    responses((status = 200, description = "The job", body = TimedJob))
+    responses((status = 200, description = "The job", body = JobDetail))
 )]
 async fn show(
     State(app): State<App>,
@@ -50,26 +57,48 @@ async fn show(
     Path(id): Path<String>,
     _: Query,
 ) -> Result<Response> {
-    let list = app.service.jobs.jobs()?;
-    dated_json(&app, &find(&list, parse_id(&id)?)?)
+    let id = parse_id(&id)?;
+    let jobs = &app.service.jobs;
+    let list = jobs.jobs()?;
+    let shown = |attempts: Vec<EndedAttempt>| attempts.iter().map(Attempt::from).collect();
+
+    let detail = match list.all.get(&id) {
+        Some(job) if job.restarts == 0 && !job.phase.is_over() => JobDetail {
+            job: TimedJob::new(job, &list, now()),
+            attempts: Some(Vec::new()),
+        },
+        // A job that is listed is shown even while the database is away.
+        Some(job) => {
+            let attempts = timeout(RECORDS_WITHIN, jobs.records.attempts(id)).await;
+            JobDetail {
+                job: TimedJob::new(job, &list, now()),
+                attempts: attempts.ok().and_then(|read| read.ok()).map(shown),
+            }
+        }
+        None => {
+            let attempts = jobs.records.attempts(id).await?;
+            let last = attempts.last().ok_or_else(|| not_found(&list, id))?;
+            JobDetail {
+                job: TimedJob::new(&last.job, &list, now()),
+                attempts: Some(shown(attempts)),
+            }
+        }
+    };
+    dated_json(&app, &detail)
 }
 
 fn parse_id(text: &str) -> Result<JobId> {
     text.parse().map_err(Problem::bad_request)
 }
 
-fn find(list: &JobList, id: JobId) -> Result<TimedJob> {
-    if let Some(job) = list.all.get(&id) {
-        return Ok(TimedJob::new(job, list, now()));
-    }
-
+fn not_found(list: &JobList, id: JobId) -> Problem {
     // An array's tasks come right after its bare number.
     let next = list.all.values_from(id).next().map(|next| next.id);
     let detail = match next.filter(|next| id.task.is_none() && next.number == id.number) {
         Some(task) => format!("{id} is an array; name one of its tasks, such as {task}"),
-        None => format!("there is no job {id}; if it has ended, the history may still have it"),
+        None => format!("there is no job {id}, and no record of one"),
     };
-    Err(Problem::new(StatusCode::NOT_FOUND, detail))
+    Problem::new(StatusCode::NOT_FOUND, detail)
 }
 
 /// A reply that says how old its data is.

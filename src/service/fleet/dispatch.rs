@@ -6,7 +6,8 @@ use serde::Serialize;
 use tokio::{net::TcpStream, sync::mpsc, time::timeout};
 use tracing::warn;
 use wikigate_wire::{
-    self as wire, Connection, GatewayRequest, Refusal, launch::Attempt, link::Hello, within,
+    self as wire, Connection, EndReport, GatewayRequest, Refusal, launch::Attempt, link::Hello,
+    within,
 };
 
 use super::Fleet;
@@ -21,6 +22,7 @@ const WAITING_JOB_CALLS: usize = 64;
 pub enum JobCall {
     Link(Hello),
     Step { attempt: Attempt, secret: String },
+    Ended(Box<EndReport>),
 }
 
 impl Fleet {
@@ -69,6 +71,9 @@ impl Fleet {
                 self.answer(&mut connection, from, locating).await
             }
             GatewayRequest::Link(hello) => self.hand_over(connection, JobCall::Link(hello)).await,
+            GatewayRequest::JobEnded(report) => {
+                self.hand_over(connection, JobCall::Ended(report)).await
+            }
             GatewayRequest::JobStep { attempt, secret } => {
                 self.hand_over(connection, JobCall::Step { attempt, secret })
                     .await

@@ -153,7 +153,7 @@ impl Fleet {
         let name = check_in.name;
         let known = self.authenticate(&name, caller)?;
         let endpoint = Endpoint {
-            address: SocketAddr::new(from, check_in.port),
+            address: SocketAddr::new(check_in.address.unwrap_or(from), check_in.port),
             identity: known.identity.clone(),
         };
 

@@ -28,7 +28,7 @@ pub use error::FleetError;
 use tokio::sync::mpsc;
 use wikigate_core::{hostlist::Name, route::Topology};
 use wikigate_host::lock;
-use wikigate_wire::{Connection, Endpoint, NodeKey};
+use wikigate_wire::{Connection, Endpoint, Generation, NodeKey};
 
 use self::{roster::Roster, trust::Trust};
 use super::{Result, database::Database, inventory::Inventory, lease::Lease, metrics::Metrics};
@@ -117,6 +117,11 @@ impl Fleet {
         let member = member.ok_or_else(|| FleetError::NoAgent(name.clone()))?;
 
         Ok((member.endpoint.clone(), member.key))
+    }
+
+    /// The generation of the membership certificates that agents are given now.
+    pub fn generation(&self) -> Generation {
+        lock(&self.roster).generation()
     }
 
     pub fn topology(&self) -> &Topology {

@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 use wikigate_core::{
     actor::Actor,
     hostlist::Name,
-    inventory::{Gauges, Owner, Planner, Snapshot},
+    inventory::{Check, Gauges, Owner, Planner, Snapshot},
 };
 use wikigate_host::lock;
 use wikigate_wire::{
@@ -254,11 +254,14 @@ fn plan_reports(planner: &mut Planner<'_>, reports: &[(Name, Report)], roster_re
         }
 
         let next_rule = rules.len();
-        let rule = *rules.entry(&report.hardware).or_insert(next_rule);
+        let rule = *rules
+            .entry((&report.hardware, &report.health_failure))
+            .or_insert(next_rule);
         let gauges = Gauges::new(Some(report.load), Some(report.free_memory_mb.into()));
 
         planner.set(name, Some(gauges), rule, |info, _| {
             node::apply_report(info, &report.hardware, now);
+            info.show_check(Check::Health, report.health_failure.as_deref(), now);
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Reads the history, and removes the entries that are older than `history_days`.
+//! Reads the history, and removes the entries and the jobs' records that are older than `history_days`.
 
 mod trusted_time;
 
@@ -54,6 +54,7 @@ impl History {
         let trusted = store.advance_trusted_time(clock, advance).await?;
 
         let cutoff = trusted.min(clock).plus_seconds(-self.kept_seconds);
+        store.forget_attempts(cutoff).await?;
         Ok(store.forget_history(cutoff).await?)
     }
 }

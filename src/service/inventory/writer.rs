@@ -232,7 +232,7 @@ fn without_jobs(info: &Info) -> Info {
         gres_allocated: None,
         ..info.clone()
     };
-    if info.base == Base::Running {
+    if info.has_jobs() {
         info.base = Base::Idle;
     }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use foldhash::HashSet;
 use wikigate_core::{
     hostlist::Name,
-    job::{Job, JobId, JobState},
+    job::{Job, JobId, JobOutcome, JobState},
 };
 
 use super::QueryError;
@@ -17,6 +17,7 @@ pub(super) const MAX_WORDS: usize = 16;
 pub struct JobFilter<'a> {
     pub search: Search,
     pub states: Vec<JobState>,
+    pub outcomes: Vec<Option<JobOutcome>>,
     pub names: Vec<String>,
     pub users: Vec<String>,
     pub accounts: Vec<String>,
@@ -29,6 +30,7 @@ pub struct JobFilter<'a> {
 impl JobFilter<'_> {
     pub fn admits(&self, job: &Job) -> bool {
         allows(&self.states, &job.state())
+            && allows(&self.outcomes, &job.outcome)
             && allows(&self.names, &job.name)
             && allows(&self.users, &job.user)
             && allows(&self.accounts, &job.account)

@@ -10,10 +10,11 @@ use wikigate_core::{
     job::{Command, Forecast, Job, JobId},
     time::UnixSeconds,
 };
+use wikigate_wire::launch::{Permit, StepRequest};
 
 use super::{Board, JobError};
 use crate::{
-    api::{Entry, Outcome},
+    api::{Entry, Outcome, Submission},
     service::{
         Error, Result,
         database::{Cause, Database, Health},
@@ -68,8 +69,32 @@ pub trait Backend: Send + Sync {
         ))
     }
 
+    /// Whether the jobs are in the gateway's own database. Such a back end takes submissions, and records each
+    /// attempt in the transaction that ends it. The records of any other are made from the jobs that it publishes.
+    fn keeps_jobs(&self) -> bool {
+        false
+    }
+
+    /// Stores and publishes a new job.
+    async fn submit(
+        &self,
+        _actor: &Actor,
+        _user: String,
+        _submission: Submission,
+    ) -> Result<JobId> {
+        Err(no_submissions())
+    }
+
+    async fn permit_step(&self, _id: JobId, _request: StepRequest) -> Result<Option<Permit>> {
+        Err(no_submissions())
+    }
+
     /// A scheduler that holds the key has asked for jobs.
     fn note_scheduler(&self) {}
+}
+
+pub(super) fn no_submissions() -> Error {
+    Error::Conflict("the gateway runs without --queue".to_owned())
 }
 
 /// One command on one job.

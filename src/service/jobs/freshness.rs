@@ -17,6 +17,23 @@ impl Jobs {
         }
     }
 
+    /// Refuses unless this replica can list jobs and take commands for them now.
+    pub fn require_active(&self) -> Result<()> {
+        if self.has_backend() {
+            self.active_backend()?;
+        }
+        self.require_fresh()
+    }
+
+    /// Refuses while a queue is neither loaded here nor known to be with another replica.
+    pub fn require_ready(&self) -> Result<()> {
+        let stands_by = !self.is_active() && self.job_replica().is_some();
+        match self.takes_submissions() && !stands_by {
+            true => self.require_active(),
+            false => self.require_fresh(),
+        }
+    }
+
     /// How long ago the back end's state was known to be true, and why it may no longer be. `None` without a back end.
     pub(in crate::service) fn freshness(&self) -> Option<(Duration, Option<String>)> {
         let name = self.backend_name()?;

@@ -1,7 +1,7 @@
 //! Jobs, whichever back end runs them.
 //!
 //! This part has what is the same for every back end: the published list, one command at a time on a job, deadlines,
-//! history, and what each scheduler has been told. A [`Backend`] does the rest, through the [`Handles`] that it is given.
+//! history, the records of ended jobs, and what each scheduler has been told. A [`Backend`] does the rest, through the [`Handles`] that it is given.
 
 mod backend;
 mod board;
@@ -9,6 +9,7 @@ mod commands;
 mod error;
 mod freshness;
 mod metrics;
+mod records;
 mod schedulers;
 
 use std::{
@@ -19,13 +20,16 @@ use std::{
 pub use backend::{Backend, Handles, Journal, Nodes, Order};
 pub use board::{Board, News};
 pub use error::JobError;
+pub use records::{Records, ReportQuery};
 pub use schedulers::{CLI_AUTH, Client, Scheduler, Schedulers};
 use tokio::sync::watch;
 use wikigate_core::{
+    actor::Actor,
     hostlist::Name,
     inventory::{Filter, Node, NodeCommand, Owner},
     job::{JobId, JobList, Omission},
 };
+use wikigate_wire::launch::{Permit, StepRequest};
 
 use super::{
     Result,
@@ -33,10 +37,14 @@ use super::{
     inventory::Inventory,
     lease::Lease,
 };
-use crate::{api::Outcome, config::Settings};
+use crate::{
+    api::{Outcome, Submission},
+    config::Settings,
+};
 
 pub struct Jobs {
     pub schedulers: Schedulers,
+    pub records: Records,
     settings: Arc<Settings>,
     database: Arc<Database>,
     inventory: Arc<Inventory>,
@@ -61,6 +69,7 @@ impl Jobs {
         let slurm_lease = Lease::new("slurm", settings.slurm, &settings, &database.store)?;
         Ok(Arc::new(Self {
             schedulers: Schedulers::new(database.clone()),
+            records: Records::new(database.clone()),
             settings,
             database,
             inventory,
@@ -103,13 +112,25 @@ impl Jobs {
                 backend.clone().run().await;
             }
         };
+        let recording = async {
+            if let Some(attached) = self.attached.get().filter(|it| !it.backend.keeps_jobs()) {
+                let journal = Journal::new(self.database.clone(), attached.lease.clone());
+                records::observe(&self.board, journal).await;
+            }
+        };
         let retries = async {
             loop {
                 tokio::time::sleep(Duration::from_millis(500)).await;
                 self.board.end_pauses();
             }
         };
-        tokio::join!(lease, backend, retries, self.schedulers.store_changes());
+        tokio::join!(
+            lease,
+            backend,
+            recording,
+            retries,
+            self.schedulers.store_changes()
+        );
     }
 
     /// Lets another replica take over at once.
@@ -126,6 +147,35 @@ impl Jobs {
         Ok(self.board.jobs())
     }
 
+    /// Adds a job that runs as `user`, whose right to that the caller has checked.
+    pub async fn submit(
+        &self,
+        actor: &Actor,
+        user: String,
+        submission: Submission,
+    ) -> Result<JobId> {
+        self.submitting_backend()?
+            .submit(actor, user, submission)
+            .await
+    }
+
+    /// Allows one step of a job. `None` if the job has not started after a short wait.
+    pub async fn permit_step(&self, id: JobId, request: StepRequest) -> Result<Option<Permit>> {
+        self.submitting_backend()?.permit_step(id, request).await
+    }
+
+    /// Whether jobs are submitted here, and so have owners here.
+    pub fn takes_submissions(&self) -> bool {
+        self.backend().is_some_and(|backend| backend.keeps_jobs())
+    }
+
+    fn submitting_backend(&self) -> Result<&Arc<dyn Backend>> {
+        match self.takes_submissions() {
+            true => self.active_backend(),
+            false => Err(backend::no_submissions()),
+        }
+    }
+
     /// Whether jobs run behind this gateway, on this replica or on another.
     pub fn has_backend(&self) -> bool {
         self.owner().is_some()
@@ -134,6 +184,11 @@ impl Jobs {
     /// Whether this replica takes job commands.
     pub fn is_active(&self) -> bool {
         self.lease().is_mine()
+    }
+
+    /// The replica that has the jobs, with either back end.
+    pub fn job_replica(&self) -> Option<String> {
+        self.lease().holder(&self.database.replica)
     }
 
     /// The replica that follows Slurm.

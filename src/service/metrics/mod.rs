@@ -134,6 +134,12 @@ impl Services {
             ConstGauge::new(i64::from(is_database_up)),
         );
 
+        registry.register(
+            "active",
+            "Whether this replica has the jobs, with Slurm or with the queue",
+            ConstGauge::new(i64::from(self.jobs.is_active())),
+        );
+
         let clusters = Gauges::register(
             registry,
             "cluster_up",

@@ -1,6 +1,7 @@
 //! A backup is JSON lines: a header, the inventory, the rows of the other tables, and a hash of
 //! all that. It is a store format.
 
+mod queue;
 mod restore;
 mod revocations;
 mod save;
@@ -13,10 +14,11 @@ use serde_json::value::RawValue;
 use sqlx::{Row, any::AnyRow};
 use tempfile::SpooledTempFile;
 
-use super::{Error, Store, history};
+use self::queue::QueueHead;
+use super::{Error, Store, attempts, history};
 
-/// Format 2 has batches of deltas and packed history entries, which release 0.1 cannot read.
-const FORMAT: u32 = 2;
+/// Format 2 has batches of deltas and packed history entries. Format 3 adds the jobs.
+const FORMAT: u32 = 3;
 const SPOOL_MEMORY_BYTES: usize = 4 << 20;
 
 /// The tables that a backup copies row by row, apart from the history. Tables that describe running
@@ -28,9 +30,10 @@ const TABLES: &[Table] = &[
     Table::replaced("secrets", "name, secret"),
     Table::replaced("invitations", "hash, nodes, created_at, expires_at"),
     Table::replaced("agents", "name, identity, node_key, address, enrolled_at"),
+    attempts::TABLE,
 ];
 
-/// A table in a backup. Its columns must all be `TEXT NOT NULL` or `BIGINT NOT NULL`.
+/// A table in a backup. Its columns must all be `TEXT NOT NULL` or `BIGINT`.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Table {
     name: &'static str,
@@ -113,6 +116,8 @@ enum Line {
     /// A batch of deltas, as the database holds it.
     Batch(Box<RawValue>),
     Row(String, Vec<Cell>),
+    /// It comes before any row of jobs or of their records.
+    Queue(QueueHead),
     /// The hash of the lines before, without their line ends.
     End {
         blake3: String,
@@ -122,7 +127,7 @@ enum Line {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Cell {
-    Number(i64),
+    Number(Option<i64>),
     Text(String),
 }
 

@@ -11,7 +11,8 @@ use tempfile::SpooledTempFile;
 use wikigate_core::{hostlist::Hostlist, inventory::decode_batch};
 
 use super::{
-    BackupError, Cell, FORMAT, Line, Result, TABLES, Table, history, revocations::Revocations,
+    BackupError, Cell, FORMAT, Line, Result, TABLES, Table, history, queue,
+    revocations::Revocations,
 };
 use crate::store::{Store, Writing};
 
@@ -88,7 +89,8 @@ fn read_header(text: &str) -> Result<i64> {
 }
 
 impl Writing {
-    /// Replaces all that the database holds, except that what was revoked stays revoked.
+    /// Replaces all that the database holds, except that what was revoked stays revoked, and that
+    /// the queue never goes back to an earlier state of itself.
     pub async fn restore(&mut self, backup: VerifiedBackup) -> Result<()> {
         let revocations = Revocations::read(self).await?;
         self.empty_tables().await?;
@@ -141,15 +143,21 @@ impl Writing {
     async fn store_lines(&mut self, lines: SpooledTempFile) -> Result<()> {
         let mut rows = PendingRows::new(&history::TABLE);
 
+        let mut takes_jobs = false;
+
         // The header was line 1.
         for (number, text) in (2..).zip(BufReader::new(lines).lines()) {
             let text = text?;
             match serde_json::from_str(&text) {
                 Ok(Line::Nodes(delta)) => self.store_batch(number, format!("[{delta}]")).await?,
                 Ok(Line::Batch(batch)) => self.store_batch(number, batch.to_string()).await?,
+                Ok(Line::Queue(head)) => takes_jobs = head.restore(self).await?,
                 Ok(Line::Row(name, cells)) => {
                     let table =
                         find_table(&name, &cells).ok_or(BackupError::UnknownTable(number))?;
+                    if queue::TABLES.contains(table) && !takes_jobs {
+                        continue;
+                    }
                     if !rows.has_room_for(table) {
                         self.insert_rows(mem::replace(&mut rows, PendingRows::new(table)))
                             .await?;
@@ -215,7 +223,7 @@ impl Writing {
 }
 
 fn find_table(name: &str, row: &[Cell]) -> Option<&'static Table> {
-    let mut tables = TABLES.iter().chain([&history::TABLE]);
+    let mut tables = TABLES.iter().chain(queue::TABLES).chain([&history::TABLE]);
     tables.find(|table| table.name == name && table.width() == row.len())
 }
 

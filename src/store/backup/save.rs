@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use sqlx::{AssertSqlSafe, Row};
 use tempfile::SpooledTempFile;
 
-use super::{BackupError, FORMAT, Line, Result, TABLES, Table, cells, history};
+use super::{BackupError, FORMAT, Line, QueueHead, Result, TABLES, Table, cells, history, queue};
 use crate::store::{Session, Store, head};
 
 const PIECE_BYTES: usize = 64 << 10;
@@ -84,7 +84,10 @@ impl Store {
             }
         }
 
-        for table in TABLES {
+        let queue_head = QueueHead::read(&mut transaction).await?;
+        writer.line(&Line::Queue(queue_head), &mut out)?;
+
+        for table in TABLES.iter().chain(queue::TABLES) {
             let statement = format!("SELECT {} FROM {}", table.columns, table.name);
             let mut rows = sqlx::query(AssertSqlSafe(statement)).fetch(&mut *transaction);
             while let Some(row) = rows.try_next().await? {

@@ -42,6 +42,7 @@ fn check_in(name: &str, port: u16) -> GatewayRequest {
     GatewayRequest::CheckIn(CheckIn {
         name: name.parse().unwrap(),
         port,
+        address: None,
         sequence: Sequence::at(wikigate_host::now_micros()),
     })
 }

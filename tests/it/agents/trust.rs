@@ -18,6 +18,7 @@ use crate::support::{
 /// A report that would drain a node, and give it the architecture `forged`.
 fn harmful_report(node: &str, author: &Enrolment, sequence: Sequence) -> SealedReport {
     let report = Report {
+        health_failure: None,
         sequence,
         hardware: Hardware {
             cpus: 0,

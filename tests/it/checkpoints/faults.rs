@@ -220,3 +220,15 @@ fn a_second_checkpoint_does_not_fit(site: &Site, state_bytes: usize, cause: &str
     assert_has(site.output_of(&id), "restoring checkpoint 1");
     assert_eq!(result_of(site, &id), ring_result(2, STEPS));
 }
+
+#[test]
+fn a_broken_connection_between_two_live_nodes_requeues_the_job_with_its_checkpoint() {
+    let (mut site, id) = site_with_ring(2, &["-N2"]);
+    save(&site, &id);
+
+    // The node is back at once, so the gateway never gives it up.
+    site.start_agent("n2", RUNS_JOBS);
+
+    assert!(await_starts(&site, &id, 2)[1] > 0);
+    assert_eq!(site.gateway.hostlist("state=drained,draining"), "");
+}

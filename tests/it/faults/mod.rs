@@ -1,7 +1,7 @@
 //! Crashes, silent links, full disks and stalled clients.
 
 mod crashes;
-mod disk;
+pub mod disk;
 mod silent_link;
 mod stalls;
 

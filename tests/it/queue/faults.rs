@@ -1,12 +1,16 @@
-use std::{fs, process::Command};
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Stdio},
+};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{TICKER, await_paused, await_ticking};
+use super::{AWAIT_GO, TICKER, await_ticking};
 use crate::support::{
     Process, Setup, assert_has,
     gateway::BINARY,
-    queue::{RUNS_JOBS, Site, is_alive},
+    queue::{RUNS_JOBS, Site, is_alive, sorted_lines, stdout},
     run, spare_port, wait_for, wait_until,
 };
 
@@ -107,48 +111,63 @@ fn a_job_runs_once_whenever_the_gateway_is_killed() {
 }
 
 #[test]
-fn a_job_succeeds_in_the_end_whenever_its_first_agent_is_killed() {
-    let mut site = Site::start(Setup::new(), 2);
+fn a_job_runs_once_whenever_an_agent_is_killed() {
+    // As on a real node, an agent comes back on the port that it had.
+    let agents = ["n1", "n2"].map(|node| (node, format!("127.0.0.1:{}", spare_port())));
 
-    for moment in MOMENTS {
-        let attempts = attempts_after(&mut site, moment, |site| site.start_agent("n1", RUNS_JOBS));
-        let has_run = !matches!(moment, Moment::Queued | Moment::Stored);
-        assert_eq!(attempts == "0\n1\n", has_run, "{moment:?}: {attempts}");
-    }
-}
+    for (victim, address) in &agents {
+        let mut site = Site::without_agents(Setup::new(), 2);
+        for (node, address) in &agents {
+            site.start_agent_at(node, address, RUNS_JOBS);
+        }
+        site.await_nodes(2);
 
-#[test]
-fn a_job_succeeds_in_the_end_whenever_another_of_its_agents_is_killed() {
-    let mut site = Site::start(Setup::new(), 2);
-
-    for moment in MOMENTS {
-        let attempts = attempts_after(&mut site, moment, |site| site.start_agent("n2", RUNS_JOBS));
-        if matches!(moment, Moment::RanksOnTheWay | Moment::RanksRun) {
-            assert_eq!(attempts, "0\n1\n", "{moment:?}");
+        for moment in MOMENTS {
+            let restart = |site: &mut Site| site.start_agent_at(victim, address, RUNS_JOBS);
+            assert_eq!(
+                attempts_after(&mut site, moment, restart),
+                "0\n",
+                "{victim}, {moment:?}"
+            );
         }
     }
 }
 
 #[test]
-fn jobs_outlive_a_long_outage_and_their_ends_are_recorded_afterwards() {
-    let mut site = Site::start(Setup::new(), 1);
-    let long = site.submit(&[], &format!("{TICKER}; tick ticks"));
-    let short = site.submit(
-        &[],
-        "touch started; until [ -e go ]; do sleep 0.02; done; exit 4",
-    );
-    site.await_file("ticks");
-    site.await_file("started");
+fn ranks_and_their_output_outlive_every_agent_of_their_tree() {
+    let mut site = Site::start(Setup::new().set("tree_width", 1), 3);
+    let script = format!("touch at-$PMI_RANK; {AWAIT_GO}; echo rank $PMI_RANK");
+    let running = site
+        .run(&["-N3"], &script)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    (0..3).for_each(|rank| site.await_file(&format!("at-{rank}")));
 
-    site.gateway.process.kill();
+    for node in ["n1", "n2", "n3"] {
+        site.start_agent(node, RUNS_JOBS);
+    }
     site.touch("go");
-    await_paused(&site, "ticks");
-    site.gateway.restart();
 
-    await_ticking(&site, "ticks");
-    assert_eq!(site.await_state(&short, "completed")["exit_code"], 4);
-    assert_eq!(site.job(&long)["state"], "running");
-    assert!(site.gateway.history("action=return-job").is_empty());
+    let output = running.wait_with_output().unwrap();
+    assert!(output.status.success());
+    assert_eq!(
+        sorted_lines(&stdout(&output)),
+        ["rank 0", "rank 1", "rank 2"]
+    );
+}
+
+#[test]
+fn a_job_that_ends_while_its_agent_stays_away_does_not_run_again() {
+    let mut site = Site::start(Setup::new(), 2);
+    let id = site.submit(&[], &format!("echo once >>marks; {AWAIT_GO}"));
+    site.await_file("marks");
+
+    site.agents.remove("n1");
+    site.touch("go");
+
+    assert_eq!(site.await_state(&id, "completed")["outcome"], "succeeded");
+    assert_eq!(site.read("marks"), "once\n");
 }
 
 #[test]
@@ -171,16 +190,17 @@ fn a_hung_agents_job_is_paused_before_it_starts_elsewhere_and_never_runs_again()
 }
 
 #[test]
-fn ranks_die_with_their_agent_and_a_job_that_may_not_be_requeued_ends() {
-    let mut site = Site::start(Setup::new(), 1);
+fn a_job_that_may_not_be_requeued_ends_with_its_node_and_is_killed_when_that_is_back() {
+    let mut site = Site::start(Setup::new(), 2);
     let id = site.submit(&["--no-requeue"], "setsid sleep 600 & echo $! >pid; wait");
     let daemon = site.pid_in("pid");
 
     site.agents.remove("n1");
-    wait_until("the job's processes to die", || !is_alive(daemon));
-
-    site.await_state(&id, "removed");
+    assert_eq!(site.await_state(&id, "removed")["outcome"], "node_failure");
     assert_has(site.cli(&["why", &id]), "its node n1 was lost");
+
+    site.start_agent("n1", RUNS_JOBS);
+    wait_until("the job's processes to die", || !is_alive(daemon));
 }
 
 fn live_child_of(parent: u32) -> Option<u32> {
@@ -209,19 +229,23 @@ fn a_job_runs_though_the_processes_that_waited_for_it_were_killed() {
 }
 
 #[test]
-fn a_job_does_not_outlive_its_supervisor() {
-    let site = Site::start(Setup::new(), 1);
-    let id = site.submit(
-        &[],
-        "cut -d' ' -f4 /proc/$PPID/stat >supervisor; echo $$ >pid; exec sleep 600",
-    );
-    let script = site.pid_in("pid");
-    let supervisor = Pid::from_raw(site.pid_in("supervisor").cast_signed()).unwrap();
+fn a_job_whose_supervisor_is_killed_leaves_nothing_behind_and_is_requeued() {
+    for signal in [Signal::KILL, Signal::TERM] {
+        let site = Site::start(Setup::new(), 1);
+        let id = site.submit(
+            &[],
+            "[ $WIKIGATE_JOB_RESTARTS = 1 ] && exit; dirname $0 >folder; \
+             cut -d' ' -f4 /proc/$PPID/stat >supervisor; echo $$ >pid; exec sleep 600",
+        );
+        let script = site.pid_in("pid");
+        let supervisor = Pid::from_raw(site.pid_in("supervisor").cast_signed()).unwrap();
 
-    kill_process(supervisor, Signal::KILL).unwrap();
+        kill_process(supervisor, signal).unwrap();
 
-    site.await_state(&id, "completed");
-    wait_until("the script's end", || !is_alive(script));
+        assert_eq!(site.await_state(&id, "completed")["restarts"], 1);
+        wait_until("the script's end", || !is_alive(script));
+        assert!(!Path::new(site.read("folder").trim()).exists());
+    }
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! `serve --queue`, with real agents and real processes.
 
+mod bad_nodes;
 mod faults;
 mod mpi;
+mod outages;
+mod records;
 mod run;
 mod scheduler;
 mod submit;
 mod trust;
+mod upgrade;
 
 use std::time::Duration;
 
@@ -13,6 +17,9 @@ use crate::support::{queue::Site, wait_until};
 
 /// A shell loop that adds a line to the file `$1` many times a second.
 const TICKER: &str = "tick() { while :; do echo >>$1; sleep 0.02; done; }";
+
+/// A shell command that waits until the file `go` exists.
+const AWAIT_GO: &str = "until [ -e go ]; do sleep 0.02; done";
 
 /// Waits until a ticker has stood still for a while.
 #[track_caller]

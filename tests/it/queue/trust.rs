@@ -103,12 +103,7 @@ fn a_users_token_acts_only_on_that_users_jobs_and_nobody_is_shown_a_script() {
     post(&token, "/v1/nodes/n1/drain", json!({"reason": "x"})).assert_refused(403, "operate");
 
     assert_eq!(site.gateway.get_as(&token, "/v1/jobs").status, 200);
-    for path in [
-        "/v1/jobs",
-        &format!("/v1/jobs/{id}"),
-        "/v1/history",
-        "/v1/backup",
-    ] {
+    for path in ["/v1/jobs", &format!("/v1/jobs/{id}"), "/v1/history"] {
         let reply = site.gateway.get(path);
         assert!(
             reply.status == 200 && !reply.text.contains("secret-"),
@@ -155,6 +150,7 @@ fn refusal_of(permit: &Permit, node: usize, launch: &Encoded<Launch>, ticket_of:
         ticket: permit.hops[ticket_of].ticket.clone(),
         below: Vec::new(),
         width: permit.width,
+        allows_hand_over: false,
     };
 
     tokio::runtime::Runtime::new().unwrap().block_on(async {
@@ -229,6 +225,14 @@ fn a_ticket_starts_one_launch_on_one_node_once() {
     assert_has(refusal_of(&permit, 1, &permit.launch, 1), "started before");
 
     let same_port = permit.hops[1].endpoint.address.to_string();
+    site.start_agent_at("n2", &same_port, RUNS_JOBS);
+    wait_until("the new agent", || {
+        std::net::TcpStream::connect(&same_port).is_ok()
+    });
+    assert_has(refusal_of(&permit, 1, &permit.launch, 1), "started before");
+
+    site.agents.remove("n2");
+    std::fs::remove_dir_all(site.path("n2/jobs")).unwrap();
     site.start_agent_at("n2", &same_port, RUNS_JOBS);
     wait_until("the requeue", || {
         !site.gateway.history("action=return-job").is_empty()
@@ -330,7 +334,7 @@ fn an_agent_that_is_not_root_runs_its_own_users_jobs_without_a_cgroup() {
     site.gateway.ask(&format!("CMD=RESUMEJOB ARG={id}"));
     super::await_ticking(&site, "ticks");
 
-    site.agents.remove("n1");
+    site.cli(&["cancel", &id]);
     wait_until("the daemon's end", || !crate::support::queue::is_alive(pid));
     assert_has(site.gateway.setup.log(), "under a subreaper");
 }

@@ -55,10 +55,34 @@ impl Site {
 
     /// Kills any agent of that name first.
     pub fn start_agent_at(&mut self, name: &str, listen: &str, flags: &[&str]) {
+        self.spawn_agent(Command::new(BINARY), name, listen, flags);
+    }
+
+    /// `command` is the binary, with any variables for the agent.
+    pub fn spawn_agent(&mut self, mut command: Command, name: &str, listen: &str, flags: &[&str]) {
         self.agents.remove(name);
-        let mut command = Command::new(BINARY);
         let agent = Process::spawn(self.agent_arguments(&mut command, name, listen).args(flags));
         self.agents.insert(name.to_owned(), agent);
+    }
+
+    /// Writes a shell script, and returns its path.
+    pub fn program(&self, name: &str, commands: &str) -> String {
+        // Another test's fork could hold a file that this process has written open, and busy.
+        let draft = self.gateway.setup.write(
+            "draft",
+            format!("#!/bin/sh\ncd {:?}\n{commands}\n", self.path("")),
+        );
+        super::run(Command::new("install").arg(draft).arg(self.path(name)));
+        self.path(name).display().to_string()
+    }
+
+    /// Returns the node's reason.
+    #[track_caller]
+    pub fn await_node(&self, name: &str, state: &str) -> String {
+        wait_for(&format!("{name} to be {state}"), || {
+            let node = self.gateway.node(name);
+            (node["state"] == state).then(|| node["reason"].as_str().unwrap_or_default().to_owned())
+        })
     }
 
     pub fn agent_arguments<'a>(

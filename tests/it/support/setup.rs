@@ -128,9 +128,17 @@ impl Setup {
 
     /// Gives the database the tables of release 0.1, and none of the later ones.
     pub fn create_tables_of_0_1(&self) {
+        self.migrate_to(4);
+    }
+
+    pub fn create_tables_of_0_2(&self) {
+        self.migrate_to(9);
+    }
+
+    fn migrate_to(&self, version: i64) {
         self.with_connection(async |connection| {
             sqlx::migrate!()
-                .run_direct(Some(4), connection, false)
+                .run_direct(Some(version), connection, false)
                 .await
                 .unwrap();
         });

@@ -6,6 +6,7 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
+use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
     self as wire, GatewayRequest, MAX_REQUEST_BYTES, Receiver, Sender,
     launch::Down,
@@ -48,10 +49,15 @@ impl Launcher {
         self: &Arc<Self>,
         interval: &watch::Sender<Duration>,
     ) -> wire::Result<Infallible> {
+        // The gateway calls back before it gives this node jobs, so it must know the address.
+        self.membership.checked_in().await;
+        self.witness.note_new_link();
+
         let hello = GatewayRequest::Link(Hello {
             name: self.membership.name().clone(),
             incarnation: self.incarnation,
             users: self.users.clone(),
+            last_job: lock(&self.attempts).last_job,
         });
         let (mut connection, ()) = self.membership.open_to_gateway(&hello).await?;
 
@@ -72,6 +78,8 @@ impl Launcher {
             let status = Status {
                 sent_at: uptime(),
                 attempts: progress.borrow_and_update().clone(),
+                clock: Some(now_micros()),
+                testimony: Some(self.witness.testimony()),
             };
             sender.send(&status).await?;
 
@@ -129,6 +137,10 @@ impl Launcher {
                 }
             }
         }
-        self.change(|attempts| attempts.obey(orders, uptime()));
+
+        self.witness.note_orders(&orders);
+        for attempt in self.change(|attempts| attempts.obey(orders, uptime(), now_micros())) {
+            self.forget(attempt);
+        }
     }
 }

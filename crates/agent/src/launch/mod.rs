@@ -1,31 +1,38 @@
 //! Runs the jobs of a gateway's own queue.
 //!
-//! Each step that has a share on this node gets three layers of processes below the agent:
+//! Each step that has a share on this node gets three layers of processes:
 //!
 //! ```text
-//! agent ── supervisor ── shim ── the script, or the ranks
-//!          as the agent  as the job's user, in the step's cgroup
+//! agent ┄┄ supervisor ── shim ── the script, or the ranks
+//!          as the agent  as the job's user, in the step's container
 //! ```
 //!
-//! The supervisor pauses and kills. The shim starts the user's programs, reads their output and
-//! serves them PMI, so nothing that they write is parsed with the agent's rights. Both are this
-//! same binary, started with a [`Role`]. Only the rank `channel` goes straight to the agent.
+//! The agent admits a step and tells it how long it may run. The supervisor does the rest, and
+//! outlives the agent: it pauses and kills, passes the step down its tree, and writes down how it
+//! ended. The shim starts the user's programs, reads their output and serves them PMI, so nothing
+//! that they write is parsed with the agent's rights. Both are this same binary, started with a
+//! [`Role`]. Only the rank `channel` goes straight to the agent.
 
 mod account;
 mod attempts;
-mod cgroup;
 mod channel;
 mod checkpoints;
 mod clock;
+mod container;
+mod control;
+mod fault_note;
+mod hooks;
 mod link;
-mod local;
 mod processes;
 pub mod root;
 mod shim;
 mod spare;
+mod state;
 mod step;
+mod supervision;
 mod supervisor;
 mod tree;
+mod witness;
 
 use std::{
     fs::File,
@@ -38,15 +45,24 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, task::spawn_blocking};
+use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
-use wikigate_host::lock;
+use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
-    launch::Incarnation,
+    launch::{Attempt, Incarnation},
     link::{Progress, Users},
 };
 
-use self::{attempts::Attempts, cgroup::Cgroups, channel::Channels, checkpoints::Store};
+use self::{
+    attempts::{Attempts, Hook},
+    channel::Channels,
+    checkpoints::Store,
+    clock::uptime,
+    container::Cgroups,
+    spare::Spare,
+    state::JobsFolder,
+    witness::Witness,
+};
 use crate::{Options, membership::Membership};
 
 /// The first argument of a supervisor or a shim. The second is its [`Role`].
@@ -58,103 +74,184 @@ pub(crate) struct Launcher {
     incarnation: Incarnation,
     users: Users,
     gateways: Vec<String>,
-    authority: String,
     membership: Arc<Membership>,
-    supervisors_lock: PathBuf,
-    spare: Mutex<Option<spare::Idle>>,
+    hooks: Vec<(Hook, PathBuf)>,
+    folder: JobsFolder,
+    spare: Spare,
     cgroups: Option<Cgroups>,
     attempts: Mutex<Attempts>,
     channels: Mutex<Channels>,
     /// An empty file, which is opened for each rank's [gate](wikigate_rank::gate).
     gate_file: PathBuf,
     pub(crate) checkpoints: Arc<Store>,
+    pub(crate) witness: Witness,
     /// What the gateway must be told about the attempts.
     progress: watch::Sender<Vec<Progress>>,
+    /// Changes whenever the attempts may have.
+    changes: watch::Sender<()>,
+    _lock: File,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Role {
-    Supervisor(supervisor::Options),
+    Supervisor,
     Shim,
 }
 
 impl Launcher {
-    /// Waits until no process of an earlier agent's jobs is left. The gateway takes a new
-    /// incarnation as proof of that, and starts those jobs elsewhere.
-    pub(crate) async fn start(
-        options: &Options,
-        authority: String,
-        membership: Arc<Membership>,
-    ) -> Result<Arc<Self>> {
+    /// Takes over the jobs of the last agent that had this state folder.
+    pub(crate) async fn start(options: &Options, membership: Arc<Membership>) -> Result<Arc<Self>> {
         let state_dir = options.state_dir.canonicalize()?;
-        let supervisors_lock = state_dir.join("supervisors.lock");
-
-        let path = supervisors_lock.clone();
-        spawn_blocking(move || await_earlier_supervisors(&path)).await??;
+        let path = state_dir.join("supervisors.lock");
+        let lock = spawn_blocking(move || await_earlier_agent(&path)).await??;
 
         let checkpoints = Store::open(&state_dir, options.checkpoint_limit)?;
         let gate_file = state_dir.join("channel.gate");
         File::create(&gate_file)
             .with_context(|| format!("cannot create {}", gate_file.display()))?;
 
-        let cgroups = spawn_blocking(move || Cgroups::find(&state_dir)).await?;
-        if let Err(error) = &cgroups {
-            tracing::info!("jobs run under a subreaper, without a cgroup: {error:#}");
-        }
+        let folder = JobsFolder::open(&state_dir)?;
+        let (incarnation, is_same_boot) = folder.incarnation()?;
+        let hooks = hooks::programs(options);
+        let kinds = hooks.iter().map(|(hook, _)| *hook).collect();
+        let attempts = Attempts::load(folder.load(), is_same_boot, kinds);
 
-        Ok(Arc::new(Self {
-            incarnation: Incarnation(getrandom::u64()?),
+        let found = folder.attempts()?;
+        let known = found.clone();
+        let cgroups = spawn_blocking(move || find_cgroups(&state_dir, &known)).await?;
+
+        let launcher = Arc::new(Self {
+            incarnation,
             users: account::runnable_users(options.allow_root)?,
             gateways: options.gateways.clone(),
-            authority,
             membership,
-            supervisors_lock,
-            spare: Mutex::default(),
-            cgroups: cgroups.ok(),
-            attempts: Mutex::default(),
+            hooks,
+            folder,
+            spare: Spare::default(),
+            cgroups,
+            attempts: Mutex::new(attempts),
             channels: Mutex::default(),
             gate_file,
             checkpoints,
+            witness: Witness::default(),
             progress: watch::Sender::default(),
-        }))
+            changes: watch::Sender::default(),
+            _lock: lock,
+        });
+        supervision::adopt(&launcher, &found)?;
+        Ok(launcher)
     }
 
-    /// Keeps a link to the gateway until `stop`, and then kills all jobs. The gateway is not told
-    /// of their ends, so it requeues them.
+    /// Keeps a link to the gateway until `stop`. The jobs go on after that.
     pub(crate) async fn run(self: Arc<Self>, stop: CancellationToken) {
-        self.prepare_spare();
+        self.spare.prepare();
 
         let ticking = async {
             loop {
-                tokio::time::sleep(TICK).await;
-                self.change(|attempts| attempts.tick(clock::uptime()));
+                self.change(|attempts| attempts.tick(uptime(), now_micros()));
+                sleep(TICK).await;
             }
         };
-        stop.run_until_cancelled(async { tokio::join!(self.stay_linked(), ticking) })
-            .await;
+        let working = async {
+            tokio::join!(
+                ticking,
+                self.stay_linked(),
+                self.keep_lease(),
+                self.run_hooks()
+            )
+        };
+        stop.run_until_cancelled(working).await;
+    }
 
-        self.change(std::mem::take);
+    async fn keep_lease(&self) {
+        loop {
+            sleep(TICK).await;
+            let asked_at = uptime();
+            let (panel, interval) = match &*lock(&self.attempts) {
+                attempts if attempts.needs_witnesses(asked_at) => {
+                    (attempts.panel().clone(), attempts.interval())
+                }
+                _ => continue,
+            };
+
+            if self.witness.ask(&panel, interval, &self.membership).await {
+                self.change(|attempts| {
+                    attempts.renew(panel.number, asked_at, uptime(), now_micros())
+                });
+            } else {
+                sleep(interval / 2).await;
+            }
+        }
+    }
+
+    async fn run_hooks(self: &Arc<Self>) {
+        let mut changes = self.changes.subscribe();
+        loop {
+            let due = lock(&self.attempts).take_due_hooks();
+            for (hook, order) in due {
+                tokio::spawn(hooks::run(self.clone(), hook, order));
+            }
+            // `self` holds the sending end, so this cannot fail.
+            let _ = changes.changed().await;
+        }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Attempts) -> T) -> T {
         let mut attempts = lock(&self.attempts);
         let result = change(&mut attempts);
 
+        // With an older file the next agent has an earlier end of the lease, which is safe.
+        let mut has_new_panel = false;
+        if std::mem::take(&mut attempts.is_unsaved) {
+            match self.folder.save(&attempts.to_save()) {
+                Ok(()) => has_new_panel = self.witness.note_saved_panel(attempts.panel().number),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot write down the jobs for the next agent")
+                }
+            }
+        }
+
         let progress = attempts.progress();
-        if *self.progress.borrow() != progress {
+        if has_new_panel || *self.progress.borrow() != progress {
             self.progress.send_replace(progress);
         }
+        self.changes.send_replace(());
         result
+    }
+
+    /// Removes what is left of an attempt whose end the gateway has stored.
+    fn forget(&self, attempt: Attempt) {
+        if let Err(error) = self.folder.remove(attempt) {
+            tracing::warn!(%error, "the files of job {attempt} are not removed");
+        }
+        if let Some(cgroups) = &self.cgroups {
+            // The attempt may have had no step here, or a process that cannot be killed.
+            let _ = cgroups.of_job(attempt).remove();
+        }
     }
 }
 
-fn await_earlier_supervisors(path: &Path) -> Result<()> {
+/// The supervisors of release 0.2 hold this lock too. They end with their agent.
+fn await_earlier_agent(path: &Path) -> Result<File> {
     let lock = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
     if lock.try_lock().is_err() {
-        tracing::info!("waiting for the processes of earlier jobs to end");
+        tracing::info!("waiting for the last agent with this state folder to end");
         lock.lock()?;
     }
-    Ok(())
+    Ok(lock)
+}
+
+fn find_cgroups(state_dir: &Path, known: &[Attempt]) -> Option<Cgroups> {
+    let cgroups = Cgroups::find(state_dir)
+        .inspect_err(|error| {
+            tracing::info!("jobs run under a subreaper, without a cgroup: {error:#}")
+        })
+        .ok()?;
+
+    if let Err(error) = cgroups.remove_all_but(known) {
+        tracing::warn!(%error, "processes of an earlier job cannot be killed");
+    }
+    Some(cgroups)
 }
 
 /// Runs this process as a supervisor or a shim, if an agent has started it as one. A binary that
@@ -165,7 +262,7 @@ pub fn play_role() -> Option<Result<()>> {
 
     Some(
         match serde_json::from_slice(arguments.next()?.as_encoded_bytes()) {
-            Ok(Role::Supervisor(options)) => supervisor::main(options),
+            Ok(Role::Supervisor) => supervisor::main(),
             Ok(Role::Shim) => shim::main(),
             Err(error) => Err(error.into()),
         },
@@ -183,7 +280,6 @@ impl Role {
 
         // The agent's environment may hold an enrolment token.
         command.env_clear();
-        command.envs(std::env::var_os("TMPDIR").map(|folder| ("TMPDIR", folder)));
         Ok(command)
     }
 }

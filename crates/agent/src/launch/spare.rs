@@ -1,57 +1,54 @@
 //! Keeps a supervisor and its shim waiting, so that a step does not wait for two programs to load.
 
-use std::{os::fd::OwnedFd, process::Stdio};
+use std::{os::fd::OwnedFd, process::Stdio, sync::Mutex};
 
 use anyhow::{Context, Result};
 use tokio::{net::UnixStream, process::Child};
 use wikigate_host::lock;
 
-use super::{Launcher, Role, supervisor};
+use super::Role;
 
-/// A supervisor that has no task yet. It ends when this is dropped.
-pub(super) struct Idle {
-    pub supervisor: Child,
-    /// It leads to the shim.
-    pub socket: UnixStream,
+#[derive(Default)]
+pub(super) struct Spare(Mutex<Option<Idle>>);
+
+/// A supervisor that has no task yet. It ends when its input is closed.
+struct Idle {
+    supervisor: Child,
+    input: UnixStream,
 }
 
-impl Launcher {
+impl Spare {
     /// Call it when no launch would be slowed by it.
-    pub(super) fn prepare_spare(&self) {
-        let mut spare = lock(&self.spare);
+    pub fn prepare(&self) {
+        let mut spare = lock(&self.0);
         if spare.is_some() {
             return;
         }
 
-        match self.start_idle() {
+        match start() {
             Ok(idle) => *spare = Some(idle),
             Err(error) => tracing::warn!("no supervisor waits for the next step: {error:#}"),
         }
     }
 
-    /// Gives the spare if it is still alive, and otherwise a new supervisor.
-    pub(super) fn take_idle(&self) -> Result<Idle> {
+    /// The input of the spare if that is still alive, and otherwise of a new supervisor.
+    pub fn take(&self) -> Result<UnixStream> {
         let is_alive = |idle: &mut Idle| matches!(idle.supervisor.try_wait(), Ok(None));
-        let mut spare = lock(&self.spare).take();
+        let mut spare = lock(&self.0).take();
 
-        spare
-            .take_if(is_alive)
-            .map_or_else(|| self.start_idle(), Ok)
+        let idle = spare.take_if(is_alive).map_or_else(start, Ok)?;
+        Ok(idle.input)
     }
+}
 
-    fn start_idle(&self) -> Result<Idle> {
-        let role = Role::Supervisor(supervisor::Options {
-            agent: std::process::id().cast_signed(),
-            lock: self.supervisors_lock.clone(),
-        });
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
+fn start() -> Result<Idle> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
 
-        let mut command = tokio::process::Command::from(role.command()?);
-        command.stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
-        Ok(Idle {
-            supervisor: command.spawn().context("cannot start a supervisor")?,
-            socket: UnixStream::from_std(ours)?,
-        })
-    }
+    let mut command = tokio::process::Command::from(Role::Supervisor.command()?);
+    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+    Ok(Idle {
+        supervisor: command.spawn().context("cannot start a supervisor")?,
+        input: UnixStream::from_std(ours)?,
+    })
 }

@@ -1,106 +1,121 @@
-//! An agent's part in a step: it checks its ticket, runs its own share, and forwards the rest.
+//! The start of a step on this node: the agent checks its ticket, and gives it to a supervisor.
 
-use std::{mem::replace, sync::Arc, time::Duration};
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
 
-use anyhow::{Result, bail, ensure};
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use anyhow::{Context, Result, bail, ensure};
+use tokio::{
+    net::UnixStream,
+    time::{Instant, timeout, timeout_at},
+};
+use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
-    Connection,
-    launch::{Down, Launch, MAX_STEP_MESSAGE_BYTES, Start, Ticket, Up, Work},
-    link::End,
+    self as wire, Blame, Connection, Fault, Receiver, Sender,
+    launch::{Launch, MAX_STEP_MESSAGE_BYTES, Start, Ticket, Up, Work},
+    link::Findings,
 };
 
 use super::{
     Launcher,
-    attempts::{Admission, Directive, NotAdmitted},
-    channel::Channel,
-    local::GRACE,
-    tree::{Builder, Inbox, Outbox},
+    account::Account,
+    attempts::{Admission, NotAdmitted},
+    control::{self, Task},
+    state::Workspace,
+    supervision,
 };
 
 /// How long a launch waits for the gateway's orders, which reach this node by another way.
 const ORDERS_WITHIN: Duration = Duration::from_secs(20);
 /// How long a parent gets to read how a step ended.
-const LAST_WORDS_WITHIN: Duration = Duration::from_secs(2);
+pub(super) const LAST_WORDS_WITHIN: Duration = Duration::from_secs(2);
+
+/// A step that this node may run.
+struct Admitted {
+    start: Start,
+    launch: Launch,
+    ticket: Ticket,
+    admission: Admission,
+}
+
+/// The way from a supervisor to the member of the tree above it.
+struct Parent {
+    socket: OwnedFd,
+    role: Option<String>,
+}
 
 impl Launcher {
-    /// Runs a job's script, and records how it ended.
     pub(super) async fn run_script(self: Arc<Self>, start: Start) -> Result<()> {
         let (launch, ticket) = self.check_ticket(&start)?;
-        let attempt = launch.attempt;
         let admission = self.admit(&launch).await?;
-
-        let mut tree = Builder::new();
-        let branch = tree.add(0);
-        let (mut inbox, _outbox) = tree.finish();
-        let never = std::future::pending();
-        let running = self.run_locally(launch, ticket, admission, branch, never);
-        let ((), end) = tokio::join!(running, script_end(&mut inbox));
-
-        self.change(|attempts| attempts.step_ended(attempt, Some(end)));
-        self.prepare_spare();
-        Ok(())
+        let admitted = Admitted {
+            start,
+            launch,
+            ticket,
+            admission,
+        };
+        Ok(self.launch(admitted, None).await?)
     }
 
-    /// Takes part in a step of ranks, for the member of its tree that is above this node.
-    pub(crate) async fn run_ranks(&self, parent: Connection, start: Start) -> Result<()> {
-        let admitting = async {
-            let (launch, ticket) = self.check_ticket(&start)?;
-            let Work::Ranks(ranks, mapping) = launch.work.clone() else {
-                bail!("a script starts only on the gateway's own link");
-            };
-            // The list of hops is not sealed, and this agent connects to them.
-            ensure!(
-                start.below.len() < mapping.counts().count(),
-                "it lists more nodes than the step has"
-            );
-            let admission = self.admit(&launch).await?;
-            Ok((launch, ticket, admission, ranks, mapping))
+    /// Takes part in a step of ranks, for the member of its tree that is above this node. `socket`
+    /// is the one under its connection.
+    pub(crate) async fn run_ranks(
+        self: &Arc<Self>,
+        mut connection: Connection,
+        socket: Option<OwnedFd>,
+        start: Start,
+    ) -> Result<()> {
+        // The parent begins TLS anew only once it is told to, so the supervisor can start first.
+        let (socket, to_supervisor) = match socket.filter(|_| start.allows_hand_over) {
+            Some(socket) => (socket, None),
+            None => {
+                let (ours, theirs) = UnixStream::pair()?;
+                (theirs.into_std()?.into(), Some(ours))
+            }
         };
-        let (launch, ticket, admission, ranks, mapping) = match admitting.await {
+        let admitted = match self.admit_ranks(start).await {
             Ok(admitted) => admitted,
-            Err(error) => return self.refuse(parent, &error).await,
+            Err(error) => return self.refuse(connection, error).await,
         };
-        let attempt = launch.attempt;
-        let step = launch.step;
-        let ends_job = ranks.ends_job && ticket.position == 0;
-        let directives = admission.directives.clone();
 
-        let mut tree = Builder::new();
-        let branch = tree.add(mapping.ranks_on(ticket.position).start);
-        tree.add_nodes(&start.launch, &start.below, start.width, |endpoint| {
-            let membership = self.membership.clone();
-            async move { membership.connect(&endpoint).await }
-        });
-        let (inbox, outbox) = tree.finish();
+        let role = to_supervisor
+            .is_none()
+            .then(|| connection.peer.role.to_string());
+        if let Err(fault) = self.launch(admitted, Some(Parent { socket, role })).await {
+            return self.refuse(connection, fault.into()).await;
+        }
 
-        let upward = branch.upward.clone();
-        let (channel, _open) =
-            self.open_channel(&launch, &ranks, &mapping, ticket.position, upward);
-        let is_news = channel_news(&channel, directives.clone());
-
-        let abandoned = CancellationToken::new();
-        let running = self.run_locally(launch, ticket, admission, branch, abandoned.cancelled());
-        let relaying = async {
-            let status = tokio::select! {
-                status = relay(parent, inbox, outbox, is_news) => status,
-                never = self.report_on(&channel) => match never {},
-                () = grace_is_over(directives) => None,
-            };
-            abandoned.cancel();
-            status
+        let Some(to_supervisor) = to_supervisor else {
+            return Ok(connection.sender.send(&Up::HandOver).await?);
         };
-        let ((), status) = tokio::join!(running, relaying);
+        let (mut sender, mut receiver) = wire::split(to_supervisor);
+        tokio::select! {
+            () = copy_frames(&mut connection.receiver, &mut sender) => Ok(()),
+            () = copy_frames(&mut receiver, &mut connection.sender) => Ok(()),
+        }
+    }
 
-        let lost = || End::Failed("its `wikigate run` went away".into());
-        let end = ends_job.then(|| status.map_or_else(lost, End::Exited));
-        self.change(|attempts| {
-            attempts.close_channel(attempt, step);
-            attempts.step_ended(attempt, end);
-        });
-        self.prepare_spare();
-        Ok(())
+    async fn admit_ranks(&self, start: Start) -> Result<Admitted> {
+        let (launch, ticket) = self.check_ticket(&start)?;
+        let Work::Ranks(_, mapping) = &launch.work else {
+            bail!("a script starts only on the gateway's own link");
+        };
+        // The list of hops is not sealed, and this node connects to them.
+        ensure!(
+            start.below.len() < mapping.counts().count(),
+            "it lists more nodes than the step has"
+        );
+
+        let admission = self.admit(&launch).await;
+        let admission = admission.map_err(|error| self.fault(Blame::Interruption, error))?;
+        Ok(Admitted {
+            start,
+            launch,
+            ticket,
+            admission,
+        })
     }
 
     fn check_ticket(&self, start: &Start) -> Result<(Launch, Ticket)> {
@@ -109,121 +124,154 @@ impl Launcher {
             ticket.launch_hash == Ticket::hash_of(&start.launch),
             "the ticket is for another launch"
         );
-        ensure!(
-            ticket.incarnation == self.incarnation,
-            "the agent has restarted since the ticket was made"
-        );
+
+        if ticket.incarnation != self.incarnation {
+            bail!(self.fault(
+                Blame::Interruption,
+                "it has restarted since the ticket was made"
+            ));
+        }
         Ok((start.launch.decode()?, ticket))
     }
 
     async fn admit(&self, launch: &Launch) -> Result<Admission, NotAdmitted> {
-        let mut changes = self.progress.subscribe();
-        let deadline = tokio::time::Instant::now() + ORDERS_WITHIN;
+        let mut changes = self.changes.subscribe();
+        let deadline = Instant::now() + ORDERS_WITHIN;
         loop {
-            match self.change(|attempts| attempts.admit(launch.attempt, launch.step)) {
-                Err(NotAdmitted::Unknown) => {}
+            let admitted = lock(&self.attempts).admit(launch.attempt, launch.step);
+            match admitted {
+                Err(NotAdmitted::Preparing) => drop(changes.changed().await),
+                Err(NotAdmitted::Unknown) => {
+                    let changed = timeout_at(deadline, changes.changed()).await;
+                    if changed.is_err() || Instant::now() > deadline {
+                        return admitted;
+                    }
+                }
                 decided => return decided,
             }
-
-            let changed = tokio::time::timeout_at(deadline, changes.changed()).await;
-            if changed.is_err() {
-                return Err(NotAdmitted::Unknown);
-            }
         }
     }
 
-    async fn refuse(&self, mut parent: Connection, error: &anyhow::Error) -> Result<()> {
-        let message = format!("{} refuses the step: {error:#}", self.membership.name());
-        tracing::warn!("{message}");
+    async fn launch(self: &Arc<Self>, step: Admitted, parent: Option<Parent>) -> Result<(), Fault> {
+        let Admitted {
+            start,
+            launch,
+            ticket,
+            admission,
+        } = step;
+        let ends_job = match &launch.work {
+            Work::Script(_) => true,
+            Work::Ranks(ranks, _) => ranks.ends_job && ticket.position == 0,
+        };
 
-        parent.sender.send(&Up::failed(message)).await?;
-        parent.sender.send(&Up::Done).await?;
-        // To close with unread messages would reset the connection, and could lose the refusal.
-        let draining = async { while parent.receiver.receive_frame(1 << 20).await.is_ok() {} };
-        let _timed_out = tokio::time::timeout(LAST_WORDS_WITHIN, draining).await;
+        let started = self
+            .start_supervisor(start, &launch, ticket, ends_job, parent)
+            .await;
+        started.map_err(|error| self.fail(&launch, ends_job, error))?;
+
+        let files = self.folder.step(launch.attempt, launch.step);
+        tokio::spawn(supervision::follow(
+            self.clone(),
+            launch.attempt,
+            files,
+            admission,
+        ));
         Ok(())
     }
-}
 
-/// A job that is over must not wait for a parent or a branch that has gone silent.
-async fn grace_is_over(mut directives: watch::Receiver<Directive>) {
-    // The wait also ends, with an error, when the job is given up.
-    let stopping = directives.wait_for(|directive| directive.stop.is_some());
-    drop(stopping.await);
+    async fn start_supervisor(
+        &self,
+        start: Start,
+        launch: &Launch,
+        ticket: Ticket,
+        ends_job: bool,
+        parent: Option<Parent>,
+    ) -> Result<()> {
+        let account = Account::find(&launch.user, &self.users).await;
+        let account = account.map_err(|error| self.fault(Blame::Account, error))?;
 
-    tokio::time::sleep(GRACE + LAST_WORDS_WITHIN).await;
-}
-
-async fn script_end(inbox: &mut Inbox) -> End {
-    let mut end = None;
-    loop {
-        match inbox.next().await {
-            Up::RankFailed { status, .. } => end = end.or(Some(End::Exited(status))),
-            Up::Failed { message, .. } => end = end.or(Some(End::Failed(message))),
-            Up::Done => return end.unwrap_or(End::Exited(0)),
-            Up::Output { .. }
-            | Up::InputWanted
-            | Up::Pmi(_)
-            | Up::RankLeft { .. }
-            | Up::ChannelOpened => {}
+        let mut member_credentials = None;
+        if !start.below.is_empty() {
+            let credentials = self.membership.member_credentials(ticket.generation).await;
+            member_credentials =
+                Some(credentials.map_err(|error| self.fault(Blame::Interruption, error))?);
         }
+
+        let job_cgroup = self
+            .cgroups
+            .as_ref()
+            .map(|cgroups| cgroups.of_job(launch.attempt));
+        let workspace = Workspace::new(job_cgroup.map(|job| job.of_step(launch.step)), ends_job)?;
+        let files = self.folder.step(launch.attempt, launch.step);
+        let listener = files.begin(&workspace)?;
+
+        let task = Task {
+            node: self.membership.name().clone(),
+            start,
+            ticket,
+            account,
+            workspace,
+            files,
+            gateways: self.gateways.clone(),
+            own_credentials: self.membership.own_credentials().clone(),
+            member_credentials,
+            parent_role: parent.as_ref().and_then(|parent| parent.role.clone()),
+        };
+        let mut sockets = vec![listener.as_fd()];
+        sockets.extend(parent.as_ref().map(|parent| parent.socket.as_fd()));
+
+        let sent = control::send_task(self.spare.take()?, &task, &sockets).await;
+        let sent = sent.context("the supervisor takes no task");
+        Ok(sent.map_err(|error| self.fault(Blame::Interruption, error))?)
+    }
+
+    /// Ends an admitted step that got no supervisor. What has no other blame is the node's.
+    fn fail(&self, launch: &Launch, ends_job: bool, error: anyhow::Error) -> Fault {
+        let fault = error
+            .downcast()
+            .unwrap_or_else(|error| self.fault(Blame::Node, error));
+        tracing::warn!("job {} cannot start: {}", launch.attempt, fault.why);
+
+        let mut findings = match ends_job {
+            true => Findings::failed(fault.clone(), now_micros()),
+            false => Findings::default(),
+        };
+        findings.node_fault =
+            Some(fault.clone()).filter(|fault| fault.blame != Blame::Interruption);
+
+        self.change(|attempts| attempts.fail_step(launch.attempt, findings));
+        fault
+    }
+
+    async fn refuse(&self, mut parent: Connection, error: anyhow::Error) -> Result<()> {
+        let refusal = match error.downcast() {
+            Ok(fault) => Up::fault(fault),
+            Err(error) => {
+                let message = format!("{} refuses the step: {error:#}", self.membership.name());
+                tracing::warn!("{message}");
+                Up::failed(message)
+            }
+        };
+        parent.sender.send(&refusal).await?;
+        parent.sender.send(&Up::Done).await?;
+
+        // To close with unread messages would reset the connection, and could lose the refusal.
+        let draining = async { while parent.receiver.receive_frame(1 << 20).await.is_ok() {} };
+        let _timed_out = timeout(LAST_WORDS_WITHIN, draining).await;
+        Ok(())
+    }
+
+    fn fault(&self, blame: Blame, why: impl std::fmt::Display) -> Fault {
+        Fault::new(self.membership.name(), blame, why)
     }
 }
 
-/// Tells which messages go up. The root needs to hear only once that the channel is in use, and only
-/// once that a rank has left it too early. Ranks that are being stopped leave as they like.
-fn channel_news(
-    channel: &Channel,
-    directives: watch::Receiver<Directive>,
-) -> impl FnMut(&Up) -> bool {
-    let mut has_opened = false;
-    let mut has_left = false;
-
-    move |message| match message {
-        Up::ChannelOpened => !replace(&mut has_opened, true),
-        Up::RankLeft { rank }
-            if channel.has_finalized(*rank) || directives.borrow().stop.is_some() =>
-        {
-            false
+/// For a parent of release 0.2, whose step passes through the agent.
+async fn copy_frames(from: &mut Receiver, to: &mut Sender) {
+    while let Ok(frame) = from.receive_frame(MAX_STEP_MESSAGE_BYTES).await {
+        if to.send_frame(&frame).await.is_err() {
+            // What the other side has said last is still to be copied.
+            return std::future::pending().await;
         }
-        Up::RankLeft { .. } => !replace(&mut has_left, true),
-        _ => true,
-    }
-}
-
-/// Carries messages both ways until the parent hangs up, or gives the job's exit status.
-async fn relay(
-    mut parent: Connection,
-    mut inbox: Inbox,
-    outbox: Outbox,
-    mut is_news: impl FnMut(&Up) -> bool,
-) -> Option<u8> {
-    let upward = async {
-        loop {
-            let message = inbox.next().await;
-            if !is_news(&message) {
-                continue;
-            }
-
-            let sent = parent.sender.send(&message).await;
-            if sent.is_err() {
-                return None;
-            }
-            if message == Up::Done {
-                return std::future::pending().await;
-            }
-        }
-    };
-    let downward = async {
-        loop {
-            match parent.receiver.receive(MAX_STEP_MESSAGE_BYTES).await.ok()? {
-                Down::JobEnded(status) => return Some(status),
-                message => outbox.send(message).await,
-            }
-        }
-    };
-    tokio::select! {
-        status = upward => status,
-        status = downward => status,
     }
 }

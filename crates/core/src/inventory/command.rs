@@ -128,7 +128,8 @@ impl NodeCommand {
             Verb::Resume if !self.admits_reason(info) => Effect::Nothing,
             Verb::Resume => Effect::Whole,
             _ if has_one_reason || info.reason == self.reason => Effect::Whole,
-            _ if info.reason.is_some() && info.is_taken_out() => Effect::KeepsReason,
+            // A check's reason would go, and the drain with it, as soon as the check passed.
+            _ if info.reason.is_some() && info.awaits_resume() => Effect::KeepsReason,
             _ => Effect::Whole,
         };
         named.iter().map(effect).collect()

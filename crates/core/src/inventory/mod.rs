@@ -2,6 +2,7 @@
 
 mod batch;
 mod change;
+mod check;
 mod command;
 mod document;
 mod edit;
@@ -27,6 +28,7 @@ mod value;
 
 pub use batch::{Delta, UnreadableBatch, decode_batch, encode_batch};
 pub use change::{Change, ChangeKind, Changes, FieldChange};
+pub use check::Check;
 pub use command::{Effect, Kept, NodeCommand, Verb};
 pub use document::NodeDocument;
 pub use error::FieldError;

@@ -5,17 +5,16 @@ use std::{sync::Arc, time::Duration};
 use wikigate_channel::{Part, Phase as RoundPhase, Rounds, Verdict};
 use wikigate_core::{
     hostlist::Name,
-    inventory::Snapshot,
     job::{self, Phase},
     time::UnixSeconds,
 };
 
 use super::{
-    Purpose,
-    layout::Obstacle,
-    stored::{Checkpoint, Latest, Layout, Member},
+    Checkpointer, Purpose,
+    layout::{self, Obstacle},
+    stored::{Checkpoint, CopyLayout, Latest, Member},
 };
-use crate::{Queue, Record, agents::reason_from_agent, record::Outcome};
+use crate::{Record, outcome::Outcome, statuses::reason_from_agent};
 
 /// How long ranks that are starting have to open the channel, and nodes to count. Ranks wait in
 /// `due` during the count, so this is short.
@@ -23,261 +22,185 @@ const ASKED_WITHIN: Duration = Duration::from_secs(10);
 /// The copies may take this many times as long as the saves.
 const COPY_TIMEOUTS: u32 = 12;
 
-impl Queue {
-    /// Acts on what has been heard and ordered. Call it before taking the changes. It is apart from
-    /// hearing, so that one look at a wide job serves many statuses.
-    pub fn follow_checkpoints(&mut self, nodes: &Snapshot, now: UnixSeconds) {
-        let mut ids = Vec::new();
-        for (id, hearing) in &mut self.hearings {
-            let has_news = std::mem::take(&mut hearing.has_news);
-            if has_news || self.changes.jobs.contains(id) {
-                ids.push(*id);
-            }
-        }
+pub(super) fn follow(job: &mut Checkpointer<'_>) {
+    let (Some(record), Some(attempt)) = (job.record(), job.attempt()) else {
+        return;
+    };
 
-        for id in ids {
-            self.follow_job(id, nodes, now);
+    match (record.phase(), attempt.purpose()) {
+        (Phase::Running, Some(_)) if attempt.open_round().is_some() => follow_round(job),
+        (Phase::Running, Some(purpose)) => try_to_begin(job, purpose),
+        (Phase::Running, None) if is_interval_over(record, job.now) => {
+            job.order(Purpose::Routine);
+            try_to_begin(job, Purpose::Routine);
         }
+        (Phase::Suspended, Some(_)) => give_up(job, "the job was suspended".into()),
+        (_, Some(_)) => job.end_round(),
+        (_, None) => {}
     }
+}
 
-    /// Has the intervals and deadlines of all jobs looked at.
-    pub(crate) fn review_checkpoints(&mut self) {
-        for hearing in self.hearings.values_mut() {
-            hearing.has_news = true;
-        }
+fn try_to_begin(job: &mut Checkpointer<'_>, purpose: Purpose) {
+    let obstacle = match layout::for_round(job.parts, job.id) {
+        Ok((step, layout)) => return begin(job, purpose, step, layout),
+        Err(obstacle) => obstacle,
+    };
+
+    let checkpoint_timeout = job.parts.timing.checkpoint_timeout;
+    let timeout = match obstacle {
+        Obstacle::Unheard(_) => checkpoint_timeout,
+        _ => ASKED_WITHIN.min(checkpoint_timeout),
+    };
+    if job.has_waited(timeout) {
+        give_up(job, obstacle.to_string());
     }
+}
 
-    fn follow_job(&mut self, id: u32, nodes: &Snapshot, now: UnixSeconds) {
-        let Some(record) = self.records.get(&id) else {
-            return;
-        };
-        let Some(saving) = record.run().map(|run| &run.saving) else {
-            return;
-        };
+fn begin(job: &mut Checkpointer<'_>, purpose: Purpose, step: u64, layout: CopyLayout) {
+    let mut number = 0;
+    job.edit_job(|checkpoints| {
+        checkpoints.last_round += 1;
+        number = checkpoints.last_round;
+    });
 
-        match (record.phase(), saving.purpose()) {
-            (Phase::Running, Some(_)) if saving.open_round().is_some() => {
-                self.follow_round(id, now)
-            }
-            (Phase::Running, Some(purpose)) => self.try_to_begin(id, purpose, nodes, now),
-            (Phase::Running, None) if is_interval_over(record, now) => {
-                self.order(id, Purpose::Routine);
-                self.try_to_begin(id, Purpose::Routine, nodes, now);
-            }
-            (Phase::Suspended, Some(_)) => self.give_up(id, "the job was suspended".into(), now),
-            (_, Some(_)) => self.end_round(id, now),
-            (_, None) => {}
-        }
-    }
+    job.edit_attempt(|attempt| {
+        let earlier = attempt.latest.take().filter(|latest| latest.step == step);
+        let mut rounds = earlier.map(|latest| latest.rounds).unwrap_or_default();
+        rounds.begin(number, purpose.stops());
 
-    fn try_to_begin(&mut self, id: u32, purpose: Purpose, nodes: &Snapshot, now: UnixSeconds) {
-        let obstacle = match self.lay_out_round(id, nodes) {
-            Some(Ok((step, layout))) => return self.begin_round(id, purpose, step, layout),
-            Some(Err(obstacle)) => obstacle,
-            None => return,
-        };
-
-        let patience = match obstacle {
-            Obstacle::Unheard(_) => self.checkpoint_timeout,
-            _ => ASKED_WITHIN.min(self.checkpoint_timeout),
-        };
-        if self.has_waited(id, patience) {
-            self.give_up(id, obstacle.to_string(), now);
-        }
-    }
-
-    fn begin_round(&mut self, id: u32, purpose: Purpose, step: u64, layout: Layout) {
-        let Some(record) = self.records.get_mut(&id) else {
-            return;
-        };
-        record.checkpoints.last_round += 1;
-        let number = record.checkpoints.last_round;
-
-        self.edit_saving(id, |saving| {
-            let earlier = saving.latest.take().filter(|latest| latest.step == step);
-            let mut rounds = earlier.map(|latest| latest.rounds).unwrap_or_default();
-            rounds.begin(number, purpose.stops());
-
-            saving.order = None;
-            saving.first_round.get_or_insert(number);
-            saving.latest = Some(Latest {
-                step,
-                purpose,
-                rounds,
-                layout,
-            });
+        attempt.order = None;
+        attempt.first_round.get_or_insert(number);
+        attempt.latest = Some(Latest {
+            step,
+            purpose,
+            rounds,
+            layout,
         });
-        self.announce_phase(id);
-    }
+    });
+    job.announce_phase();
+}
 
-    fn follow_round(&mut self, id: u32, now: UnixSeconds) {
-        let Some((latest, hearing)) = self
-            .saving(id)
-            .and_then(|saving| saving.open_round())
-            .zip(self.hearings.get(&id))
-        else {
-            return;
-        };
-        let members = &latest.layout.members;
-        let report_of = |member: &Member| {
-            let reports = hearing.reports.get(&member.node)?;
-            reports.iter().find(|report| report.step == latest.step)
-        };
+fn follow_round(job: &mut Checkpointer<'_>) {
+    let latest = job.attempt().and_then(|attempt| attempt.open_round());
+    let Some((latest, status)) = latest.zip(job.parts.channels.statuses.get(&job.id)) else {
+        return;
+    };
+    let members = &latest.layout.members;
+    let report_of = |member: &Member| {
+        let reports = status.reports.get(&member.node)?;
+        reports.iter().find(|report| report.step == latest.step)
+    };
 
-        let mut rounds = latest.rounds;
-        let answers = members
-            .iter()
-            .map(|member| report_of(member)?.answer.as_ref());
-        match rounds.hear(answers) {
-            Verdict::Advanced => {
-                self.set_rounds(id, rounds);
-                self.announce_phase(id);
-            }
-            Verdict::Committed(parts) => self.commit(id, rounds, parts, now),
-            Verdict::Failed { node, why } => {
-                let why = format!("{}: {}", members[node].node, reason_from_agent(&why));
-                self.give_up(id, why, now);
-            }
-            Verdict::WaitingFor(node) => {
-                let member = &members[node];
-                let has_ended =
-                    hearing.reports.contains_key(&member.node) && report_of(member).is_none();
-                let patience = self.patience_in(rounds.phase);
+    let mut rounds = latest.rounds;
+    let answers = members
+        .iter()
+        .map(|member| report_of(member)?.answer.as_ref());
+    match rounds.hear(answers) {
+        Verdict::Advanced => advance(job, rounds),
+        Verdict::Committed(parts) => commit(job, rounds, parts),
+        Verdict::Failed { node, why } => {
+            let why = format!("{}: {}", members[node].node, reason_from_agent(&why));
+            give_up(job, why);
+        }
+        Verdict::WaitingFor(node) => {
+            let member = &members[node];
+            let has_ended =
+                status.reports.contains_key(&member.node) && report_of(member).is_none();
+            let timeout = timeout_in(rounds.phase, job.parts.timing.checkpoint_timeout);
+            let node = member.node.clone();
 
-                if has_ended {
-                    self.give_up(id, "its ranks have ended".into(), now);
-                } else if self.has_waited(id, patience) {
-                    let why = too_late(&member.node, rounds.phase, patience);
-                    self.give_up(id, why, now);
-                }
+            if has_ended {
+                give_up(job, "its ranks have ended".into());
+            } else if job.has_waited(timeout) {
+                give_up(job, too_late(&node, rounds.phase, timeout));
             }
         }
     }
+}
 
-    fn patience_in(&self, phase: RoundPhase) -> Duration {
-        match phase {
-            RoundPhase::Counting => ASKED_WITHIN,
-            RoundPhase::Copying => self.checkpoint_timeout.saturating_mul(COPY_TIMEOUTS),
-            _ => self.checkpoint_timeout,
+fn timeout_in(phase: RoundPhase, checkpoint_timeout: Duration) -> Duration {
+    match phase {
+        RoundPhase::Counting => ASKED_WITHIN,
+        RoundPhase::Copying => checkpoint_timeout.saturating_mul(COPY_TIMEOUTS),
+        _ => checkpoint_timeout,
+    }
+}
+
+fn advance(job: &mut Checkpointer<'_>, rounds: Rounds) {
+    job.edit_attempt(|attempt| {
+        if let Some(latest) = &mut attempt.latest {
+            latest.rounds = rounds;
         }
+    });
+    job.announce_phase();
+}
+
+fn commit(job: &mut Checkpointer<'_>, rounds: Rounds, parts: Vec<Part>) {
+    let Some(latest) = job.attempt().and_then(|attempt| attempt.latest.clone()) else {
+        return;
+    };
+    let first_round = job.attempt().and_then(|attempt| attempt.first_round);
+    let Ok(record) = job.parts.jobs.edit(job.id) else {
+        return;
+    };
+    keep_task_count(record);
+    record.setbacks.interruptions = 0;
+
+    let now = job.now;
+    let number = rounds.number;
+    let bytes = parts
+        .iter()
+        .map(|part| part.bytes)
+        .fold(0, u64::saturating_add);
+    let checkpoint = Checkpoint {
+        number,
+        layout: latest.layout,
+        parts,
+    };
+    record
+        .checkpoints
+        .keep(checkpoint, first_round.unwrap_or(number));
+    record.checkpoints.last = Some(job::Checkpoint {
+        number,
+        saved_at: now,
+        bytes,
+    });
+    record.checkpoints.failure = None;
+
+    job.edit_attempt(|attempt| attempt.idle_since = Some(now));
+    advance(job, rounds);
+    job.note(
+        "save-checkpoint",
+        format!("checkpoint {number} has {bytes} bytes"),
+    );
+    if rounds.stops {
+        job.stop(Outcome::Requeued);
+        job.end_round();
     }
+}
 
-    fn commit(&mut self, id: u32, rounds: Rounds, parts: Vec<Part>, now: UnixSeconds) {
-        let Some(latest) = self.saving(id).and_then(|saving| saving.latest.clone()) else {
-            return;
-        };
-        let first_round = self.saving(id).and_then(|saving| saving.first_round);
-        let Some(record) = self.records.get_mut(&id) else {
-            return;
-        };
-        let number = rounds.number;
-        let bytes = parts
-            .iter()
-            .fold(0, |sum: u64, part| sum.saturating_add(part.bytes));
-        keep_task_count(record);
+/// The job is now treated as one without checkpoints. An order that waits behind a failed round
+/// fails with it, so that nobody waits for two time-outs.
+fn give_up(job: &mut Checkpointer<'_>, why: String) {
+    let purpose = job.attempt().and_then(|attempt| attempt.purpose());
+    job.end_round();
+    job.edit_attempt(|attempt| attempt.failures = attempt.failures.wrapping_add(1));
 
-        let checkpoints = &mut record.checkpoints;
-        let checkpoint = Checkpoint {
-            number,
-            layout: latest.layout,
-            parts,
-        };
-        checkpoints.keep(checkpoint, first_round.unwrap_or(number));
-        checkpoints.last = Some(job::Checkpoint {
-            number,
-            saved_at: now,
-            bytes,
-        });
-        checkpoints.failure = None;
-
-        self.set_rounds(id, rounds);
-        self.edit_saving(id, |saving| saving.idle_since = Some(now));
-        self.announce_phase(id);
-        self.note(
-            id,
-            "save-checkpoint",
-            format!("checkpoint {number} has {bytes} bytes"),
-        );
-        if rounds.stops {
-            self.stop(id, Outcome::Requeued);
-            self.end_round(id, now);
-        }
+    let mut earlier = None;
+    job.edit_job(|checkpoints| earlier = checkpoints.failure.replace(why.clone()));
+    let is_repeat = purpose == Some(Purpose::Routine) && earlier.as_ref() == Some(&why);
+    if !is_repeat {
+        job.note("fail-checkpoint", why);
     }
-
-    /// The job is now treated as one without checkpoints. An order that waits behind a failed round
-    /// fails with it, so that nobody waits for two time-outs.
-    fn give_up(&mut self, id: u32, why: String, now: UnixSeconds) {
-        let purpose = self.saving(id).and_then(|saving| saving.purpose());
-        self.end_round(id, now);
-        self.edit_saving(id, |saving| {
-            saving.failures = saving.failures.wrapping_add(1)
-        });
-        let Some(record) = self.records.get_mut(&id) else {
-            return;
-        };
-
-        let earlier = record.checkpoints.failure.replace(why.clone());
-        let is_repeat = purpose == Some(Purpose::Routine) && earlier.as_ref() == Some(&why);
-        if !is_repeat {
-            self.note(id, "fail-checkpoint", why);
-        }
-        if purpose == Some(Purpose::Requeue) {
-            self.stop(id, Outcome::Requeued);
-        }
-    }
-
-    /// Drops any order, and abandons any round that is open.
-    fn end_round(&mut self, id: u32, now: UnixSeconds) {
-        self.edit_saving(id, |saving| {
-            saving.order = None;
-            saving.idle_since = Some(now);
-        });
-        self.abandon_round(id);
-    }
-
-    pub(super) fn abandon_round(&mut self, id: u32) {
-        self.edit_saving(id, |saving| {
-            if let Some(latest) = saving
-                .latest
-                .as_mut()
-                .filter(|latest| latest.rounds.is_open())
-            {
-                latest.rounds.abandon();
-            }
-        });
-        self.announce_phase(id);
-    }
-
-    fn set_rounds(&mut self, id: u32, rounds: Rounds) {
-        self.edit_saving(id, |saving| {
-            if let Some(latest) = &mut saving.latest {
-                latest.rounds = rounds;
-            }
-        });
-    }
-
-    /// Tells the nodes of the round, and starts the clock for what comes next.
-    fn announce_phase(&mut self, id: u32) {
-        let latest = self.saving(id).and_then(|saving| saving.latest.as_ref());
-        let members = latest.iter().flat_map(|latest| &latest.layout.members);
-        let nodes: Vec<_> = members.map(|member| member.node.clone()).collect();
-
-        self.changes.orders.extend(nodes);
-        self.hearing(id).since = self.uptime;
-        self.update_holdings(id);
-    }
-
-    fn has_waited(&self, id: u32, patience: Duration) -> bool {
-        self.hearings
-            .get(&id)
-            .is_some_and(|hearing| self.uptime - hearing.since > patience)
+    if purpose == Some(Purpose::Requeue) {
+        job.stop(Outcome::Requeued);
     }
 }
 
 fn is_interval_over(record: &Record, now: UnixSeconds) -> bool {
     let since = record
         .run()
-        .map(|run| run.saving.idle_since.unwrap_or(run.started_at));
+        .map(|run| run.checkpoints.idle_since.unwrap_or(run.started_at));
     let waited = since.and_then(|since| u64::try_from(now.seconds_since(since)).ok());
     record
         .checkpoints
@@ -285,8 +208,8 @@ fn is_interval_over(record: &Record, now: UnixSeconds) -> bool {
         .is_some_and(|interval| waited >= Some(interval))
 }
 
-fn too_late(node: &Name, phase: RoundPhase, patience: Duration) -> String {
-    let seconds = patience.as_secs();
+fn too_late(node: &Name, phase: RoundPhase, timeout: Duration) -> String {
+    let seconds = timeout.as_secs();
     match phase {
         RoundPhase::Counting => format!("the agent of {node} did not answer within {seconds} s"),
         RoundPhase::Copying => format!("the copies from {node} were not made within {seconds} s"),

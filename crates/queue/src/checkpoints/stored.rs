@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use serde::{Deserialize, Serialize};
-use wikigate_channel::{Part, Round, Rounds};
+use wikigate_channel::{Part, Phase, Round, Rounds};
 use wikigate_core::{hostlist::Name, job, time::UnixSeconds};
 use wikigate_pmi::Rank;
 use wikigate_wire::checkpoint::{CheckpointAccess, CheckpointId, StepName};
@@ -18,7 +18,8 @@ pub struct Checkpoints {
     pub(crate) interval_seconds: Option<u64>,
     pub(crate) last_round: Round,
     /// The last checkpoint of each `run` command, with the newest at the end.
-    pub(crate) whole: Vec<Checkpoint>,
+    #[serde(rename = "whole")]
+    pub(crate) complete: Vec<Checkpoint>,
     /// The newest, which is still shown after the job's end has removed it.
     pub(crate) last: Option<job::Checkpoint>,
     /// What has gone wrong since the last checkpoint or order.
@@ -30,14 +31,14 @@ pub struct Checkpoints {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     pub number: Round,
-    pub layout: Layout,
+    pub layout: CopyLayout,
     /// One for each rank.
     pub parts: Vec<Part>,
 }
 
 /// Whose checkpoint it is, and where its parts lie.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Layout {
+pub(crate) struct CopyLayout {
     pub name: StepName,
     pub secret: String,
     /// In the order of the ranks, which is also that of the nodes' names.
@@ -54,7 +55,7 @@ pub(crate) struct Member {
 /// What ends with an attempt.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Saving {
+pub struct AttemptCheckpoints {
     pub(crate) has_used_channel: bool,
     pub(crate) has_resumed: bool,
     /// The steps that have been heard of near the time limit.
@@ -78,7 +79,7 @@ pub(crate) struct Latest {
     pub step: u64,
     pub purpose: Purpose,
     pub rounds: Rounds,
-    pub layout: Layout,
+    pub layout: CopyLayout,
 }
 
 /// When two meet, the later in this list counts.
@@ -106,15 +107,15 @@ impl Checkpoints {
     /// If there are too many, one of this attempt's own goes. An older one is of a command that the
     /// restarted script has not reached yet, and holds the work that was interrupted.
     pub(crate) fn keep(&mut self, checkpoint: Checkpoint, first_of_attempt: Round) {
-        self.whole
+        self.complete
             .retain(|earlier| earlier.layout.name != checkpoint.layout.name);
 
-        if self.whole.len() >= MAX_CHECKPOINTS {
-            let mut numbers = self.whole.iter().map(|earlier| earlier.number);
+        if self.complete.len() >= MAX_CHECKPOINTS {
+            let mut numbers = self.complete.iter().map(|earlier| earlier.number);
             let own = numbers.position(|number| number >= first_of_attempt);
-            self.whole.remove(own.unwrap_or(0));
+            self.complete.remove(own.unwrap_or(0));
         }
-        self.whole.push(checkpoint);
+        self.complete.push(checkpoint);
     }
 }
 
@@ -124,7 +125,19 @@ impl Purpose {
     }
 }
 
-impl Saving {
+impl AttemptCheckpoints {
+    /// Whether the job is requeued after the round that is ordered, however that ends.
+    pub(crate) fn will_requeue(&self) -> bool {
+        self.purpose() == Some(Purpose::Requeue)
+    }
+
+    /// Ranks that have saved and wait to be stopped use none of the job's time, however long the
+    /// copies take.
+    pub(crate) fn awaits_last_copies(&self) -> bool {
+        let round = self.open_round().map(|latest| latest.rounds);
+        round.is_some_and(|round| round.stops && round.phase == Phase::Copying)
+    }
+
     pub(crate) fn open_round(&self) -> Option<&Latest> {
         self.latest
             .as_ref()
@@ -138,7 +151,7 @@ impl Saving {
     }
 }
 
-impl Layout {
+impl CopyLayout {
     pub fn access(&self, job: u32, number: Round) -> CheckpointAccess {
         CheckpointAccess {
             id: CheckpointId { job, number },

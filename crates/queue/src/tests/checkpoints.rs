@@ -1,16 +1,18 @@
 use wikigate_channel::{Answer, Part, Phase as RoundPhase, Standing};
-use wikigate_core::{
-    inventory::{Planner, Pool, flag},
-    job::{Command, Phase, Request},
-};
+use wikigate_core::job::{Command, JobId, Phase, Request};
 use wikigate_wire::{
+    Blame, Fault,
     checkpoint::{ChannelReport, Origin, Restore, RoundOrder, StepName},
-    link::{Order, Progress},
+    link::{Findings, Order, Progress},
 };
 
-use super::{Cluster, NODES, NOW, name, on_nodes};
+use super::{Cluster, NODES, name, on_nodes};
 use crate::Checkpoints;
 
+const JOB: JobId = JobId {
+    number: 1,
+    task: None,
+};
 const SAVE: Command = Command::Checkpoint { stops: false };
 
 /// As the first release with checkpoints stores them.
@@ -46,11 +48,11 @@ impl Cluster {
 
     fn report_progress(&mut self, rank: u32, progress: Progress) {
         self.report(NODES[rank as usize], vec![progress]);
-        self.queue.follow_checkpoints(&self.nodes, NOW);
+        self.settle();
     }
 
     fn progress(&self, rank: u32, restore: Restore, standing: Option<Standing>) -> Progress {
-        let record = self.queue.record(1).unwrap();
+        let record = self.queue.record(JOB).unwrap();
         let round = record.checkpoints.last_round;
         let report = ChannelReport {
             step: 1,
@@ -66,7 +68,7 @@ impl Cluster {
 
         Progress {
             attempt: record.attempt(),
-            end: None,
+            findings: Findings::default(),
             is_stopped: false,
             is_near_limit: false,
             channels: vec![report],
@@ -80,9 +82,9 @@ impl Cluster {
     }
 
     fn start_again(&mut self) {
-        self.report_stopped("n1", 1, None);
-        self.report_stopped("n2", 1, None);
-        self.queue.start_in_order(&self.nodes, NOW);
+        self.report_stopped("n1", JOB, Findings::default());
+        self.report_stopped("n2", JOB, Findings::default());
+        self.settle();
     }
 
     fn round(&self) -> RoundOrder {
@@ -96,8 +98,8 @@ impl Cluster {
     }
 
     fn begin_round(&mut self, command: Command) {
-        self.command(1, command).unwrap();
-        self.queue.follow_checkpoints(&self.nodes, NOW);
+        self.command(JOB, command).unwrap();
+        self.settle();
     }
 
     fn restart_gateway(&mut self) {
@@ -106,11 +108,11 @@ impl Cluster {
     }
 
     fn order(&self) -> Order {
-        self.queue.orders(&name("n1")).unwrap().attempts.remove(0)
+        self.orders("n1").unwrap().attempts.remove(0)
     }
 
     fn kept_on(&self, node: &str) -> Vec<u64> {
-        let kept = self.queue.orders(&name(node)).unwrap().checkpoints;
+        let kept = self.orders(node).unwrap().checkpoints;
         kept.iter().map(|access| access.id.number).collect()
     }
 }
@@ -159,14 +161,17 @@ fn a_requeue_saves_the_job_first_though_the_gateway_restarts_at_every_step() {
     cluster.answer_all(None);
 
     for standing in standings() {
-        assert_eq!(cluster.phase(1), Phase::Running);
+        assert_eq!(cluster.phase(JOB), Phase::Running);
         cluster.restart_gateway();
         cluster.answer_all(Some(standing));
     }
 
-    assert_eq!(cluster.phase(1), Phase::Completing);
+    assert_eq!(cluster.phase(JOB), Phase::Completing);
     assert_eq!(cluster.kept_on("n1"), [1]);
-    assert_eq!(cluster.queue.record(1).unwrap().request.max_nodes, Some(2));
+    assert_eq!(
+        cluster.queue.record(JOB).unwrap().request.max_nodes,
+        Some(2)
+    );
 }
 
 #[test]
@@ -181,7 +186,7 @@ fn ranks_that_wait_for_their_last_copies_do_not_reach_the_time_limit() {
 
     cluster.report_channel(1, Restore::Told, Some(Standing::Failed("no room".into())));
     assert!(cluster.order().time_limit.is_some());
-    assert_eq!(cluster.phase(1), Phase::Running);
+    assert_eq!(cluster.phase(JOB), Phase::Running);
 }
 
 #[test]
@@ -204,7 +209,7 @@ fn a_cancel_or_a_suspension_lets_ranks_out_of_the_count() {
 #[test]
 fn ranks_resume_from_a_stored_checkpoint_and_none_starts_afresh_when_it_is_lost() {
     let mut cluster = Cluster::with_ranks(on_nodes(2));
-    cluster.queue.edit(1).unwrap().checkpoints = serde_json::from_str(STORED).unwrap();
+    cluster.reload_with(|record| record.checkpoints = serde_json::from_str(STORED).unwrap());
     cluster.restart_gateway();
     assert_eq!(cluster.kept_on("n3"), [4]);
 
@@ -217,14 +222,14 @@ fn ranks_resume_from_a_stored_checkpoint_and_none_starts_afresh_when_it_is_lost(
 
     cluster.report_channel(1, Restore::Lost("gone".into()), None);
     assert_eq!(cluster.order().channels[0].origin, None);
-    assert_eq!(cluster.phase(1), Phase::Completing);
+    assert_eq!(cluster.phase(JOB), Phase::Completing);
     assert!(cluster.kept_on("n3").is_empty());
 }
 
 #[test]
 fn a_job_that_has_resumed_is_saved_again_unasked() {
     let mut cluster = Cluster::with_ranks(on_nodes(2));
-    cluster.queue.edit(1).unwrap().checkpoints = serde_json::from_str(STORED).unwrap();
+    cluster.reload_with(|record| record.checkpoints = serde_json::from_str(STORED).unwrap());
     cluster.restart_gateway();
 
     cluster.report_channel(0, Restore::Asking, None);
@@ -238,14 +243,8 @@ fn a_job_that_has_resumed_is_saved_again_unasked() {
 #[test]
 fn a_job_on_drained_nodes_is_copied_to_a_node_in_service() {
     let mut cluster = Cluster::with_ranks(on_nodes(2));
-    let mut pool = Pool::default();
-    let mut planner = Planner::new(&cluster.nodes, &mut pool, NOW);
-    for node in ["n1", "n2"] {
-        planner.set(&name(node), None, 0, |info, _| {
-            info.set_flag(flag::DRAIN, true)
-        });
-    }
-    cluster.nodes = cluster.nodes.after(&planner.finish().unwrap().steps, 2);
+    cluster.set_drained("n1", true);
+    cluster.set_drained("n2", true);
 
     cluster.begin_round(Command::Requeue);
 
@@ -297,7 +296,7 @@ fn only_a_job_that_resumes_is_requeued_at_its_limit_again_and_again() {
         for _ in 0..6 {
             cluster.report_near_limit(1);
             cluster.finish_round();
-            if cluster.phase(1) == Phase::Running {
+            if cluster.phase(JOB) == Phase::Running {
                 break;
             }
 
@@ -307,7 +306,10 @@ fn only_a_job_that_resumes_is_requeued_at_its_limit_again_and_again() {
             }
         }
 
-        assert_eq!(cluster.queue.record(1).unwrap().restarts, expected_restarts);
+        assert_eq!(
+            cluster.queue.record(JOB).unwrap().restarts,
+            expected_restarts
+        );
     }
 }
 
@@ -317,7 +319,7 @@ fn a_long_script_that_starts_again_keeps_the_checkpoint_of_its_interrupted_run()
     let mut checkpoints = Checkpoints::default();
     let mut save_runs = |first_round: u64, last_run: u64| {
         for occurrence in 1..=last_run {
-            let mut checkpoint = sample.whole[0].clone();
+            let mut checkpoint = sample.complete[0].clone();
             checkpoint.number = first_round + occurrence - 1;
             checkpoint.layout.name.occurrence = occurrence;
             checkpoints.keep(checkpoint, first_round);
@@ -327,6 +329,26 @@ fn a_long_script_that_starts_again_keeps_the_checkpoint_of_its_interrupted_run()
     save_runs(1, 20);
     save_runs(21, 19);
 
-    assert_eq!(checkpoints.whole.len(), 8);
-    assert!(checkpoints.whole.iter().any(|kept| kept.number == 20));
+    assert_eq!(checkpoints.complete.len(), 8);
+    assert!(checkpoints.complete.iter().any(|kept| kept.number == 20));
+}
+
+#[test]
+fn a_job_whose_folder_no_node_has_is_held_and_keeps_its_checkpoint() {
+    let mut cluster = Cluster::with_ranks(on_nodes(3));
+    cluster.reload_with(|record| record.checkpoints = serde_json::from_str(STORED).unwrap());
+    cluster.restart_gateway();
+
+    let fault = Fault::new(&name("n1"), Blame::Unclear, "cannot enter /data");
+    cluster.report_stopped("n1", JOB, Findings::failed(fault, Default::default()));
+    for node in ["n2", "n3"] {
+        cluster.report_stopped(node, JOB, Findings::default());
+    }
+
+    let hold = cluster.job(JOB).hold.unwrap().to_string();
+    assert_eq!(
+        hold,
+        "n1: cannot enter /data; it is held until `wikigate release 1`"
+    );
+    assert_eq!(cluster.kept_on("n3"), [4]);
 }

@@ -125,6 +125,10 @@ impl Roster {
         self.layout.epoch
     }
 
+    pub fn generation(&self) -> Generation {
+        self.layout.generation
+    }
+
     pub fn member(&self, name: &Name) -> Option<&Member> {
         self.members.get(name)
     }

@@ -29,6 +29,7 @@ fn agent(number: u8) -> Enrolled {
 
 fn report(of: u8, sealed_by: u8, at: UnixMicros) -> SealedReport {
     let report = Report {
+        health_failure: None,
         sequence: Sequence::at(at),
         hardware: Hardware {
             cpus: 1,

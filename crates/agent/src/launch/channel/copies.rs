@@ -91,7 +91,7 @@ impl Channel {
         let mut holders = source.holders.to_vec();
 
         loop {
-            let mut problem = None;
+            let mut problems = Vec::new();
             for holder in std::mem::take(&mut holders) {
                 match self.fetch(access, source, &holder).await {
                     Ok(Some(restored)) => return Ok(restored),
@@ -103,25 +103,29 @@ impl Channel {
                         if error.is::<NoGateway>() {
                             deadline = Instant::now() + patience;
                         }
-                        problem = Some(format!(
-                            "rank {rank}'s part cannot be fetched from {holder}: {error:#}"
-                        ));
+                        problems.push(format!("{holder} ({error:#})"));
                         holders.push(holder);
                     }
                 }
             }
 
-            let [first, second] = &source.holders;
-            match problem {
-                Some(_) if Instant::now() < deadline => sleep(ASK_AGAIN).await,
-                Some(problem) => return Err(Restore::OutOfReach(problem)),
-                None => {
-                    let problem = format!(
-                        "rank {rank}'s part is missing or damaged on both {first} and {second}"
-                    );
-                    return Err(Restore::Lost(problem));
-                }
+            if problems.is_empty() {
+                let [first, second] = &source.holders;
+                let problem = format!(
+                    "rank {rank}'s part is missing or damaged on both {first} and {second}"
+                );
+                return Err(Restore::Lost(problem));
             }
+
+            // The fault may lie with this node or with any of those, so all are named.
+            if Instant::now() >= deadline {
+                let node = self.membership.name();
+                let holders = problems.join(" or from ");
+                return Err(Restore::OutOfReach(format!(
+                    "{node} cannot fetch rank {rank}'s part from {holders}"
+                )));
+            }
+            sleep(ASK_AGAIN).await;
         }
     }
 

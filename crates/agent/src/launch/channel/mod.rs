@@ -24,21 +24,21 @@ use std::{
     sync::{Arc, Mutex, OnceLock, Weak},
 };
 
-use tokio::sync::{OnceCell, Semaphore, watch};
+use tokio::sync::{OnceCell, Semaphore, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use wikigate_channel::Node;
 use wikigate_core::hostlist::Name;
 use wikigate_host::lock;
 use wikigate_pmi::{Mapping, Rank};
 use wikigate_wire::{
-    Endpoint,
+    Blame, Endpoint, Fault,
     checkpoint::{ChannelCall, ChannelOrder, ChannelReport, Origin, Restore},
     launch::{Attempt, Launch, Ranks, Up},
     link::Users,
 };
 
 use self::wiring::Wiring;
-use super::{Launcher, checkpoints::Store, tree::Upward};
+use super::{Launcher, checkpoints::Store};
 use crate::membership::Membership;
 
 /// How many parts one step fetches at once.
@@ -71,7 +71,7 @@ pub(super) struct Channel {
     gate_file: PathBuf,
     membership: Arc<Membership>,
     store: Arc<Store>,
-    upward: Upward,
+    upward: mpsc::UnboundedSender<Up>,
     closed: CancellationToken,
 }
 
@@ -89,7 +89,7 @@ impl Launcher {
         ranks: &Ranks,
         mapping: &Mapping,
         position: u32,
-        upward: Upward,
+        upward: mpsc::UnboundedSender<Up>,
     ) -> (Arc<Channel>, DropGuard) {
         let may_resume = launch.attempt.number > 0 && ranks.name.is_some();
         let report = watch::Sender::new(ChannelReport {
@@ -204,9 +204,15 @@ impl Channel {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
     }
 
-    async fn fail_step(&self, error: anyhow::Error) {
-        let message = format!("{}: {error:#}", self.membership.name());
-        self.upward.send(Up::failed(message)).await;
+    /// The step cannot go on, though its ranks have done nothing wrong.
+    fn fail_step(&self, error: anyhow::Error) {
+        let fault = Fault::new(self.membership.name(), Blame::Interruption, error);
+        self.tell_root(Up::fault(fault));
+    }
+
+    fn tell_root(&self, message: Up) {
+        // Without a receiver the step is over, and nobody wants the message.
+        let _ = self.upward.send(message);
     }
 }
 

@@ -56,7 +56,7 @@ impl Channel {
                     channel.dialling.send_modify(|count| *count -= 1);
                     channel.carry(position, connection, Some(queue)).await;
                 }
-                Err(error) => channel.fail_step(error).await,
+                Err(error) => channel.fail_step(error),
             }
         });
     }
@@ -157,7 +157,7 @@ impl Channel {
             Ok(name) => anyhow::Error::new(error).context(format!("the channel has lost {name}")),
             Err(unknown) => unknown,
         };
-        self.fail_step(error).await;
+        self.fail_step(error);
     }
 
     fn name_at(&self, position: u32) -> Result<&Name> {

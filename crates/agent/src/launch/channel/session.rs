@@ -48,9 +48,7 @@ impl Channel {
 
         self.spawn(async move {
             let Err(error) = channel.accept(listener).await;
-            channel
-                .fail_step(error.context("the channel takes no ranks"))
-                .await;
+            channel.fail_step(error.context("the channel takes no ranks"));
         });
     }
 
@@ -132,7 +130,7 @@ impl Channel {
 
         let was_in_use = self.is_in_use.send_replace(true);
         if !was_in_use {
-            self.upward.send(Up::ChannelOpened).await;
+            self.tell_root(Up::ChannelOpened);
         }
 
         let mut greeting = Vec::new();

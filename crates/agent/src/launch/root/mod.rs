@@ -14,12 +14,13 @@ use tokio::{
 };
 use wikigate_pmi::{self as pmi, Answer, Caller, Failure, Names, Rank, Spawn};
 use wikigate_wire::{
-    Connection, Connector,
+    Blame, Connector, Fault,
     launch::{Down, Permit, Ranks, StepRequest, Up},
 };
 
 pub use self::feeds::{Signals, describe_executable};
 use self::output::Printer;
+pub use super::fault_note::write as note_fault;
 use super::tree::{Builder, Inbox, Outbox};
 
 /// Inside a job, this names the file that holds the job's
@@ -39,6 +40,11 @@ pub struct Options {
     pub label: bool,
     /// The file that the request's `executable` describes.
     pub executable: Option<PathBuf>,
+    /// The folder of the job that this command runs in, if it does.
+    pub job_folder: Option<PathBuf>,
+    /// The program and its folder exist on this machine. A node that lacks them is then suspect,
+    /// and otherwise the user has mistyped.
+    pub exists_here: bool,
 }
 
 /// The ranks that were asked for, or those of one spawn.
@@ -63,6 +69,9 @@ struct Root<AskGateway> {
     names: Names,
     printer: Printer,
     first_failure: Option<u8>,
+    /// The first failure that was not the ranks' own.
+    fault: Option<Fault>,
+    options: Options,
     /// Set once the ranks have been told to die.
     give_up_at: Option<Instant>,
 }
@@ -89,7 +98,7 @@ pub async fn run(
         .as_ref()
         .map(|executable| executable.size);
     feeds.spawn(feeds::send_files(
-        options.executable.zip(size),
+        options.executable.clone().zip(size),
         wanted,
         first_outbox.clone(),
     ));
@@ -105,6 +114,8 @@ pub async fn run(
         names: Names::default(),
         printer: Printer::new(options.label),
         first_failure: None,
+        fault: None,
+        options,
         give_up_at: None,
     };
     let first = tokio::select! {
@@ -114,7 +125,10 @@ pub async fn run(
 
     let status = root.first_failure.unwrap_or(0);
     if let (Some(first), true) = (first, root.request.ranks.ends_job) {
-        first_outbox.send(Down::JobEnded(status)).await;
+        let fault = root.fault.filter(|fault| fault.blame != Blame::Unclear);
+        first_outbox
+            .send(fault.map_or(Down::JobEnded(status), Down::JobFailed))
+            .await;
         let taken = timeout(STATUS_TAKEN_WITHIN, first.inbox.closed()).await;
         if taken.is_err() {
             eprintln!("wikigate: the job's first node did not confirm its exit status");
@@ -127,10 +141,7 @@ impl World {
     fn start(number: usize, permit: &Permit) -> Result<Self> {
         let connector = Connector::new(&permit.credentials)?;
         let mut tree = Builder::new();
-        tree.add_nodes(&permit.launch, &permit.hops, permit.width, |endpoint| {
-            let connector = connector.clone();
-            async move { Connection::to_agent(&connector, &endpoint).await }
-        });
+        tree.add_nodes(&permit.launch, &permit.hops, permit.width, &connector);
 
         let (inbox, outbox) = tree.finish();
         Ok(Self {
@@ -149,7 +160,10 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
     async fn follow(&mut self) -> Option<World> {
         let mut first = None;
         while !self.running.is_empty() {
-            let (index, message) = self.next_message().await?;
+            let Some((index, message)) = self.next_message().await else {
+                self.blame_silent_node();
+                return None;
+            };
             if message != Up::Done {
                 self.take(index, message).await;
                 continue;
@@ -205,7 +219,20 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
                 self.printer
                     .say(&format!("rank {rank} ended with status {status}"));
             }
-            Up::Failed { status, message } => self.fail(status, &message).await,
+            Up::Failed {
+                status,
+                message,
+                fault,
+            } => {
+                let is_suspect = world == 0 && self.options.exists_here;
+                if let Some(fault) =
+                    fault.filter(|fault| fault.blame != Blame::Unclear || is_suspect)
+                {
+                    self.note(fault);
+                }
+                self.fail(status, &message).await;
+            }
+            Up::Interrupted(fault) => self.note(fault),
             Up::Pmi(message) => self.serve_pmi(index, message).await,
             Up::ChannelOpened => {
                 self.running[index].uses_channel = true;
@@ -215,7 +242,34 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
                 self.running[index].left_early.get_or_insert(rank);
                 self.check_channel(index).await;
             }
-            Up::RankFailed { .. } | Up::Done => {}
+            Up::RankFailed { .. }
+            | Up::HandOver
+            | Up::Started
+            | Up::ScriptEnded { .. }
+            | Up::Done => {}
+        }
+    }
+
+    /// Has the surrounding job requeued, whatever its script makes of this command's status.
+    fn note(&mut self, fault: Fault) {
+        if let Some(folder) = &self.options.job_folder
+            && let Err(error) = note_fault(folder, Some(&fault))
+        {
+            self.printer
+                .say(&format!("cannot tell the job of this fault: {error}"));
+        }
+        self.fault.get_or_insert(fault);
+    }
+
+    /// Ranks often fail of a node that has died, long before its connection is known to be broken.
+    fn blame_silent_node(&mut self) {
+        let silent = self
+            .running
+            .iter()
+            .find_map(|world| world.inbox.unfinished_node());
+        if let Some(node) = silent.cloned() {
+            let why = "it, or a node below it, did not answer when the ranks were killed";
+            self.note(Fault::new(&node, Blame::Interruption, why));
         }
     }
 

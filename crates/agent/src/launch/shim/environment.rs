@@ -55,13 +55,13 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
         .entry("PATH".into())
         .or_insert("/usr/local/bin:/usr/bin:/bin".into());
 
-    let host_file = options.folder.join("hosts");
+    let host_file = options.workspace.folder.join("hosts");
     fs::write(&host_file, host_lines(&launch.allocation))?;
-    let access_file = options.folder.join("access.json");
+    let access_file = options.workspace.folder.join("access.json");
     fs::write(&access_file, serde_json::to_vec(&setup.access)?)?;
     let gpus: Vec<_> = setup.ticket.gpus.iter().map(u32::to_string).collect();
 
-    environment.set("WIKIGATE_JOB_ID", launch.attempt.job);
+    environment.set("WIKIGATE_JOB_ID", launch.attempt.job_id());
     environment.set("WIKIGATE_JOB_NAME", &launch.job_name);
     environment.set("WIKIGATE_JOB_NODELIST", &launch.allocation.hostlist);
     environment.set("WIKIGATE_JOB_TASKS", launch.allocation.counts.size());

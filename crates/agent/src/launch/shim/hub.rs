@@ -1,4 +1,4 @@
-//! What the ranks of one shim share: their PMI server, and the way up to the agent.
+//! What the ranks of one shim share: their PMI server, and the way up to the supervisor.
 
 use std::{cell::RefCell, collections::HashMap, io, os::fd::AsFd, sync::Arc};
 
@@ -20,7 +20,7 @@ use wikigate_wire::{
 
 use super::{lines::Lines, status_code};
 
-/// Pieces of output that may wait for the agent. Ranks that write more have to wait.
+/// Pieces of output that may wait for the supervisor. Ranks that write more have to wait.
 const WAITING_OUTPUTS: usize = 16;
 const OUTPUT_READ_BYTES: usize = 32 << 10;
 const PMI_READ_BYTES: usize = 2 << 10;

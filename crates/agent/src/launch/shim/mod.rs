@@ -10,7 +10,7 @@ mod script;
 use std::{
     io,
     os::{fd::AsFd, unix::process::ExitStatusExt},
-    path::PathBuf,
+    path::Path,
     process::ExitStatus,
     time::Duration,
 };
@@ -28,27 +28,24 @@ use tokio::{
     net::UnixStream,
     signal::unix::{SignalKind, signal},
 };
+use wikigate_core::hostlist::Name;
 use wikigate_wire::{
-    self as wire, Receiver, Sender,
+    self as wire, Blame, Fault, Receiver, Sender,
     launch::{Down, JobAccess, Launch, MAX_STEP_MESSAGE_BYTES, Ticket, Up, Work},
 };
 
-use super::{account::Account, cgroup::Cgroup, processes};
+use super::{account::Account, container::Cgroup, fault_note, processes, state::Workspace};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Options {
-    /// A folder of the user's, which the supervisor removes after the step.
-    pub folder: PathBuf,
-    /// Another such folder, in memory.
-    pub shared_memory: PathBuf,
-    pub cgroup: Option<Cgroup>,
+    pub workspace: Workspace,
     pub account: Account,
 }
 
-/// The agent's first message. It is read as the job's user.
+/// The supervisor's first message. It is read as the job's user.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Setup {
-    pub node: String,
+    pub node: Name,
     pub launch: Launch,
     pub ticket: Ticket,
     pub access: JobAccess,
@@ -62,14 +59,14 @@ struct NotStarted {
     cause: io::Error,
 }
 
-/// The messages from the agent, and the signals among them.
+/// The messages from the supervisor, and the signals among them.
 struct Downlink {
     receiver: Receiver,
     supervisor: Pid,
     was_terminated: bool,
 }
 
-/// The standard input brings the [`Options`], and the standard output is a socket to the agent.
+/// The standard input brings the [`Options`], and the standard output is a socket to the supervisor.
 pub(super) fn main() -> Result<()> {
     let supervisor = getppid();
     let input = io::read_to_string(io::stdin())?;
@@ -97,7 +94,7 @@ pub(super) fn main() -> Result<()> {
         };
 
         let working = async {
-            entered?;
+            entered.map_err(|error| setup.fault(Blame::Node, error))?;
             work(&options, &setup, &mut sender, &mut downlink).await
         };
         let last_word = working
@@ -106,8 +103,9 @@ pub(super) fn main() -> Result<()> {
             .map(|error| failure(&setup.node, &error));
         let said = finish(&mut sender, last_word).await;
 
-        // Without the agent, the supervisor may be gone as well.
+        // The supervisor has been killed, and there may be no agent to clean up after it.
         if said.is_err() {
+            options.workspace.remove_folders();
             killpg(getpid(), Signal::SIGKILL)?;
         }
         Ok(())
@@ -117,6 +115,7 @@ pub(super) fn main() -> Result<()> {
 fn enter(options: &Options) -> Result<()> {
     setsid()?;
     options
+        .workspace
         .cgroup
         .iter()
         .try_for_each(Cgroup::join)
@@ -149,11 +148,10 @@ async fn work(
         .into_iter()
         .collect::<io::Result<Vec<_>>>()?;
 
-    let environment = environment::for_step(options, setup)?;
-    let context = &setup.launch.context;
-    umask(Mode::from_bits_truncate(context.umask));
-    std::env::set_current_dir(&context.directory)
-        .with_context(|| format!("cannot enter {}", context.directory))?;
+    let environment = environment::for_step(options, setup);
+    let environment = environment.map_err(|error| setup.storage_fault(options, &error))?;
+    umask(Mode::from_bits_truncate(setup.launch.context.umask));
+    enter_directory(&options.account, setup)?;
 
     match &setup.launch.work {
         Work::Script(script) => {
@@ -172,14 +170,61 @@ async fn work(
     }
 }
 
-fn failure(node: &str, error: &anyhow::Error) -> Up {
-    let status = match error.downcast_ref::<NotStarted>() {
-        Some(error) if error.cause.kind() == io::ErrorKind::NotFound => 127,
-        Some(_) => 126,
-        None => 1,
+fn enter_directory(account: &Account, setup: &Setup) -> Result<(), Fault> {
+    let directory = Path::new(&setup.launch.context.directory);
+    std::env::set_current_dir(directory).map_err(|error| {
+        let lacks_home = directory.starts_with(&account.home) && !account.home.exists();
+        let blame = if lacks_home {
+            Blame::Account
+        } else {
+            Blame::Unclear
+        };
+        setup.fault(
+            blame,
+            format!("cannot enter {}: {error}", directory.display()),
+        )
+    })
+}
+
+fn failure(node: &Name, error: &anyhow::Error) -> Up {
+    if let Some(fault) = error.downcast_ref::<Fault>() {
+        return Up::fault(fault.clone());
+    }
+
+    let (status, blame) = match error.downcast_ref::<NotStarted>().map(|it| it.cause.kind()) {
+        Some(io::ErrorKind::NotFound) => (127, Some(Blame::Unclear)),
+        // The node, or the user on it, has run out of memory or of processes.
+        Some(io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock) => (126, Some(Blame::Unclear)),
+        Some(_) => (126, None),
+        None => (1, None),
     };
-    let message = format!("{node}: {error:#}");
-    Up::Failed { status, message }
+    Up::Failed {
+        status,
+        message: format!("{node}: {error:#}"),
+        fault: blame.map(|blame| Fault::new(node, blame, error)),
+    }
+}
+
+impl Setup {
+    fn fault(&self, blame: Blame, why: impl std::fmt::Display) -> Fault {
+        Fault::new(&self.node, blame, why)
+    }
+
+    /// For a small file that cannot be written in the step's folder. A quota is the user's alone.
+    fn storage_fault(&self, options: &Options, error: &io::Error) -> Fault {
+        let blame = match error.kind() {
+            io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Blame::Unclear,
+            _ => Blame::Node,
+        };
+        let folder = &options.workspace.folder;
+        let parent = folder.parent().unwrap_or(folder).display();
+        self.fault(blame, format!("cannot write in {parent}: {error}"))
+    }
+
+    /// What a `wikigate run` in this step has said of its own step.
+    fn noted_fault(&self, options: &Options) -> Option<Up> {
+        fault_note::read(&options.workspace.folder, &self.node).map(Up::Interrupted)
+    }
 }
 
 async fn finish(sender: &mut Sender, last_word: Option<Up>) -> wire::Result<()> {
@@ -214,7 +259,7 @@ impl Downlink {
     }
 
     /// After a SIGTERM, lets the other processes finish too. A shell dies of it at once, and the
-    /// program that it started may still be saving its state. The agent limits this wait.
+    /// program that it started may still be saving its state. The supervisor limits this wait.
     async fn await_stragglers(&mut self) -> Result<()> {
         while self.was_terminated && !processes::descendants(self.supervisor)?.is_empty() {
             let next = tokio::time::timeout(Duration::from_millis(20), self.next()).await;

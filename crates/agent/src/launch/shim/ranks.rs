@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use wikigate_pmi::{Mapping, Program, Rank, Server, World};
 use wikigate_rank::protocol::SOCKET_VARIABLE;
 use wikigate_wire::{
-    Sender,
+    Blame, Sender,
     launch::{Down, Ranks, Stream, Up},
 };
 
@@ -57,16 +57,26 @@ impl Step<'_> {
                 .first_mut()
                 .and_then(|program| program.command.first_mut());
             let name = name.context("the step has no program")?;
-            let path = executable::receive(expected, name, &self.options.folder, downlink).await?;
+            let path =
+                executable::receive(expected, name, &self.options.workspace.folder, downlink).await;
+            // The program may be too large for any node.
+            let path = path.map_err(|error| match error.is::<io::Error>() {
+                true => self.setup.fault(Blame::Unclear, error).into(),
+                false => error,
+            })?;
             *name = path.display().to_string();
         }
 
         let world = self.world();
         let started = self.start_all(&programs, &world)?;
         let hub = Hub::new(Server::new(world, self.setup.ticket.position));
+        hub.send(Up::Started);
 
         let serving = async {
             let served = self.serve(&hub, started, downlink).await;
+            if let Some(fault) = self.setup.noted_fault(self.options) {
+                hub.send(fault);
+            }
             hub.close();
             served
         };
@@ -109,11 +119,11 @@ impl Step<'_> {
         // share them.
         environment.set(
             "OMPI_MCA_btl_vader_backing_directory",
-            self.options.shared_memory.display(),
+            self.options.workspace.shared_memory.display(),
         );
         environment.set(
             "OMPI_MCA_orte_tmpdir_base",
-            self.options.shared_memory.display(),
+            self.options.workspace.shared_memory.display(),
         );
         let socket = channel::socket_name(&self.setup.launch, self.setup.ticket.position);
         environment.set(SOCKET_VARIABLE, socket);
@@ -251,7 +261,11 @@ impl Step<'_> {
                     stream: Stream::Error,
                     bytes: format!("wikigate: {text}\n").into(),
                 }),
-                Down::Notice(_) | Down::Executable(_) | Down::Signal(_) | Down::JobEnded(_) => {}
+                Down::Notice(_)
+                | Down::Executable(_)
+                | Down::Signal(_)
+                | Down::JobEnded(_)
+                | Down::JobFailed(_) => {}
             }
         }
     }

@@ -5,16 +5,20 @@ use std::{
     io::Write,
     path::Path,
     process::Stdio,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use tokio::process::Command;
 use wikigate_wire::{
-    Sender,
+    Blame, Sender,
     launch::{Down, Script, Up},
 };
 
 use super::{Downlink, NotStarted, Options, Setup, environment::Environment, status_code};
+
+/// A script that goes on after a node has failed one of its steps is stopped within this time.
+const FAULT_NOTED_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(
     options: &Options,
@@ -24,12 +28,14 @@ pub(super) async fn run(
     sender: &mut Sender,
     downlink: &mut Downlink,
 ) -> Result<()> {
-    let is_restart = setup.launch.attempt.number > 0;
-    let output = open(&script.output, is_restart)?;
-    let mut errors = open(&script.error, is_restart)?;
+    let path = options.workspace.folder.join("script");
+    fs::write(&path, &script.text).map_err(|error| setup.storage_fault(options, &error))?;
 
-    let path = options.folder.join("script");
-    fs::write(&path, &script.text).context("cannot save the script")?;
+    let is_restart = setup.launch.attempt.number > 0 && !setup.launch.is_first_run;
+    let open = |path| open(path, is_restart).map_err(|error| setup.fault(Blame::Unclear, error));
+    let output = open(&script.output)?;
+    let mut errors = open(&script.error)?;
+
     let (interpreter, option) = interpreter(&script.text);
 
     let mut command = Command::new(interpreter);
@@ -44,8 +50,13 @@ pub(super) async fn run(
         cause,
     })?;
 
+    sender.send(&Up::Started).await?;
+
+    let mut looks = tokio::time::interval(FAULT_NOTED_WITHIN);
+    let mut has_fault = false;
     let status = loop {
         tokio::select! {
+            biased;
             status = child.wait() => break status_code(status?),
             message = downlink.next() => {
                 if let Down::Notice(text) = message? {
@@ -53,12 +64,21 @@ pub(super) async fn run(
                     let _ = writeln!(errors, "wikigate: {text}");
                 }
             }
+            _ = looks.tick(), if !has_fault => {
+                if let Some(fault) = setup.noted_fault(options) {
+                    has_fault = true;
+                    sender.send(&fault).await?;
+                }
+            }
         }
     };
 
-    if status != 0 {
-        sender.send(&Up::RankFailed { rank: 0, status }).await?;
-    }
+    let was_terminated = downlink.was_terminated;
+    let end = setup.noted_fault(options).unwrap_or(Up::ScriptEnded {
+        status,
+        was_terminated,
+    });
+    sender.send(&end).await?;
     downlink.await_stragglers().await
 }
 

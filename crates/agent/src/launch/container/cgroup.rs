@@ -1,23 +1,30 @@
-//! A cgroup (version 2) for each step, below the agent's own.
+//! A cgroup (version 2) for each job, below the agent's own, with one for each step inside it.
 
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::Pid;
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
+use wikigate_wire::launch::Attempt;
+
+use super::{Container, Subreaper};
+
+/// How long a cgroup is waited for. One that stays is tried again at the agent's next start.
+const EMPTY_WITHIN: Duration = Duration::from_secs(10);
 
 /// Makes the names of one agent's cgroups. Several agents may share a parent cgroup.
-pub(super) struct Cgroups {
+pub(in crate::launch) struct Cgroups {
     parent: PathBuf,
     prefix: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Cgroup(PathBuf);
+pub(in crate::launch) struct Cgroup(PathBuf);
 
 impl Cgroups {
     /// Fails where the agent may not make cgroups, or where they cannot be killed (before Linux
@@ -28,7 +35,6 @@ impl Cgroups {
             parent: own_cgroup()?,
             prefix: format!("wikigate-{}-", &agent.to_hex()[..12]),
         };
-        cgroups.remove_leftovers()?;
 
         let probe = cgroups.named("probe");
         probe.create().context("cannot make a cgroup")?;
@@ -38,19 +44,27 @@ impl Cgroups {
         Ok(cgroups)
     }
 
-    pub fn named(&self, name: &str) -> Cgroup {
+    pub fn of_job(&self, attempt: Attempt) -> Cgroup {
+        self.named(&attempt.to_string())
+    }
+
+    fn named(&self, name: &str) -> Cgroup {
         Cgroup(self.parent.join(format!("{}{name}", self.prefix)))
     }
 
-    /// An agent that was killed together with its supervisors leaves its ranks running.
-    fn remove_leftovers(&self) -> io::Result<()> {
+    /// Kills the jobs that an earlier agent has left, and that this one knows nothing of.
+    pub fn remove_all_but(&self, known: &[Attempt]) -> io::Result<()> {
+        let known: Vec<_> = known
+            .iter()
+            .map(|&attempt| self.of_job(attempt).0)
+            .collect();
         for entry in fs::read_dir(&self.parent)? {
             let entry = entry?;
-            if entry
+            let is_own = entry
                 .file_name()
                 .to_string_lossy()
-                .starts_with(&self.prefix)
-            {
+                .starts_with(&self.prefix);
+            if is_own && !known.contains(&entry.path()) {
                 Cgroup(entry.path()).destroy()?;
             }
         }
@@ -73,8 +87,12 @@ fn own_cgroup() -> Result<PathBuf> {
 }
 
 impl Cgroup {
+    pub fn of_step(&self, step: u64) -> Self {
+        Self(self.0.join(format!("{step:x}")))
+    }
+
     pub fn create(&self) -> io::Result<()> {
-        fs::create_dir(&self.0)
+        fs::create_dir_all(&self.0)
     }
 
     /// Moves the calling process in.
@@ -82,22 +100,17 @@ impl Cgroup {
         fs::write(self.0.join("cgroup.procs"), "0")
     }
 
-    pub fn set_frozen(&self, is_frozen: bool) -> io::Result<()> {
-        fs::write(
-            self.0.join("cgroup.freeze"),
-            if is_frozen { "1" } else { "0" },
-        )
-    }
-
-    pub fn kill(&self) -> io::Result<()> {
-        fs::write(self.0.join("cgroup.kill"), "1")
-    }
-
     /// Kills what is inside, waits until it is gone, and removes the cgroup if it is still there.
     pub fn destroy(&self) -> io::Result<()> {
+        let began = Instant::now();
         loop {
             match self.remove() {
-                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => self.kill()?,
+                Err(error)
+                    if error.kind() == io::ErrorKind::ResourceBusy
+                        && began.elapsed() < EMPTY_WITHIN =>
+                {
+                    self.kill()?
+                }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
                 done => return done,
             }
@@ -106,7 +119,7 @@ impl Cgroup {
     }
 
     /// A job that runs as the agent's own user can make cgroups inside its own.
-    fn remove(&self) -> io::Result<()> {
+    pub fn remove(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.0)? {
             let entry = entry?;
             if entry.file_type()?.is_dir() {
@@ -114,5 +127,30 @@ impl Cgroup {
             }
         }
         fs::remove_dir(&self.0)
+    }
+}
+
+impl Container for Cgroup {
+    fn processes(&self) -> io::Result<Vec<Pid>> {
+        let list = fs::read_to_string(self.0.join("cgroup.procs"))?;
+        let numbers = list.lines().filter_map(|line| line.parse().ok());
+        Ok(numbers.map(Pid::from_raw).collect())
+    }
+
+    fn set_paused(&self, is_paused: bool) -> io::Result<()> {
+        fs::write(
+            self.0.join("cgroup.freeze"),
+            if is_paused { "1" } else { "0" },
+        )
+    }
+
+    fn kill(&self) -> io::Result<()> {
+        fs::write(self.0.join("cgroup.kill"), "1")
+    }
+
+    /// A job that runs as the agent's own user can move processes out of its cgroup.
+    fn kill_again(&self) -> io::Result<()> {
+        Subreaper.kill()?;
+        self.kill()
     }
 }

@@ -1,0 +1,170 @@
+//! The supervisor's connection to the agent, which comes and goes.
+
+use std::{cell::Cell, convert::Infallible, os::fd::OwnedFd, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    net::{UnixListener, UnixStream},
+    sync::{Mutex, mpsc, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use wikigate_pmi::Rank;
+use wikigate_wire::{
+    self as wire, Blame, Fault,
+    launch::{Down, MAX_STEP_MESSAGE_BYTES, Up},
+    link::Findings,
+};
+
+use crate::launch::control::{Directive, FromSupervisor, Greeting, StepStatus, Task, ToSupervisor};
+
+/// How long an agent that may be hung is waited for, before any rank has come to the channel.
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+const ACCEPT_AGAIN: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct AgentLink {
+    /// The last directive stays in force without an agent. Before the first, the step is paused.
+    pub directives: watch::Sender<Directive>,
+    pub downward: Mailbox<Down>,
+    pub upward: Mailbox<Up>,
+    status: watch::Sender<StepStatus>,
+    questions: Mailbox<Rank>,
+    /// `None` stands for an agent that went away instead of answering.
+    answers: Mailbox<Option<bool>>,
+    is_connected: Cell<bool>,
+    uses_channel: Cell<bool>,
+    received: CancellationToken,
+}
+
+/// A queue whose two ends stay together.
+pub(super) struct Mailbox<T>(mpsc::UnboundedSender<T>, Mutex<mpsc::UnboundedReceiver<T>>);
+
+impl AgentLink {
+    pub async fn serve(&self, listener: OwnedFd, task: &Task) -> Result<Infallible> {
+        let listener = std::os::unix::net::UnixListener::from(listener);
+        listener.set_nonblocking(true)?;
+        let listener = UnixListener::from_std(listener)?;
+
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(ACCEPT_AGAIN).await;
+                continue;
+            };
+
+            self.is_connected.set(true);
+            let Err(_agent_is_gone) = self.follow(stream, task).await;
+            self.is_connected.set(false);
+
+            // The channel's messages and rounds were in that agent's memory.
+            if self.uses_channel.take() {
+                let why = "its agent stopped, which carried the ranks' messages";
+                self.upward
+                    .put(Up::fault(Fault::new(&task.node, Blame::Interruption, why)));
+            }
+            self.answers.put(None);
+        }
+    }
+
+    async fn follow(&self, stream: UnixStream, task: &Task) -> wire::Result<Infallible> {
+        let (mut sender, mut receiver) = wire::split(stream);
+        let greeting = Greeting {
+            launch: task.start.launch.clone(),
+            position: task.ticket.position,
+        };
+        sender.send(&greeting).await?;
+
+        let mut status = self.status.subscribe();
+        status.mark_changed();
+        let sending = async {
+            loop {
+                let message = tokio::select! {
+                    _ = status.changed() => FromSupervisor::Status(status.borrow_and_update().clone()),
+                    rank = self.questions.take() => FromSupervisor::RankEnded(rank),
+                };
+                sender.send(&message).await?;
+            }
+        };
+        let receiving = async {
+            loop {
+                self.obey(receiver.receive(MAX_STEP_MESSAGE_BYTES).await?);
+            }
+        };
+        tokio::select! {
+            failed = sending => failed,
+            failed = receiving => failed,
+        }
+    }
+
+    fn obey(&self, message: ToSupervisor) {
+        match message {
+            ToSupervisor::Directive(directive) => drop(self.directives.send_replace(directive)),
+            ToSupervisor::Down(message) => self.downward.put(message),
+            ToSupervisor::Up(message) => {
+                self.uses_channel.set(true);
+                self.upward.put(message);
+            }
+            ToSupervisor::HasFinalized(answer) => self.answers.put(Some(answer)),
+            ToSupervisor::Received => self.received.cancel(),
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.directives.borrow().stop.is_some()
+    }
+
+    pub fn publish(&self, findings: Findings, is_over: bool) {
+        let status = StepStatus { findings, is_over };
+        if *self.status.borrow() != status {
+            self.status.send_replace(status);
+        }
+    }
+
+    pub async fn received(&self) {
+        self.received.cancelled().await;
+    }
+
+    /// Whether a rank that has ended had finalized the channel. Whatever the agent has said of the
+    /// channel before is in `upward` by then.
+    pub async fn has_finalized(&self, rank: Rank) -> bool {
+        if !self.is_connected.get() {
+            return false;
+        }
+
+        while self.answers.take_waiting().is_some() {}
+        self.questions.put(rank);
+        loop {
+            match timeout(ANSWER_WITHIN, self.answers.take()).await {
+                Ok(answer) => return answer.unwrap_or(false),
+                Err(_) if self.uses_channel.get() => {}
+                Err(_) => return false,
+            }
+        }
+    }
+}
+
+impl<T> Default for Mailbox<T> {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        Self(sender, Mutex::new(receiver))
+    }
+}
+
+impl<T> Mailbox<T> {
+    pub fn put(&self, item: T) {
+        // `self` holds the receiving end, so this cannot fail.
+        let _ = self.0.send(item);
+    }
+
+    /// Cancel-safe.
+    pub async fn take(&self) -> T {
+        match self.1.lock().await.recv().await {
+            Some(item) => item,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn take_waiting(&self) -> Option<T> {
+        self.1.try_lock().ok()?.try_recv().ok()
+    }
+}

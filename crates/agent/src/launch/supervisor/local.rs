@@ -1,0 +1,355 @@
+//! The branch of a step that runs on this node: the shim, and the processes below it.
+
+use std::{
+    cell::Cell,
+    convert::Infallible,
+    fs::DirBuilder,
+    io::{self, Write},
+    os::{fd::OwnedFd, unix::fs::DirBuilderExt},
+    path::Path,
+    process::{ChildStdin, Stdio},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::{
+    errno::Errno,
+    sys::resource::{UsageWho, getrusage},
+    sys::time::TimeValLike,
+};
+use tokio::{
+    net::UnixStream,
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use wikigate_wire::{
+    self as wire, Blame, Fault, Receiver, Sender,
+    launch::{Down, JobAccess, MAX_STEP_MESSAGE_BYTES, Up, Work},
+    link::Usage,
+};
+
+use super::Step;
+use crate::launch::{
+    Role,
+    clock::uptime,
+    container::{self, Container, Subreaper},
+    control::Stop,
+    shim,
+    tree::{Branch, Upward},
+};
+
+/// The time between SIGTERM and SIGKILL.
+pub(super) const GRACE: Duration = Duration::from_secs(10);
+/// A process that outlasts SIGKILL by this long is given up, and its node is drained.
+const KILLED_WITHIN: Duration = Duration::from_secs(60);
+const TICK: Duration = Duration::from_secs(1);
+/// Memory is measured at each of so many first ticks, and then at every so many.
+const TICKS_PER_SAMPLE: u64 = 5;
+
+/// A shim that waits for its options.
+pub(super) struct Shim {
+    input: ChildStdin,
+    socket: std::os::unix::net::UnixStream,
+    has_task: Arc<AtomicBool>,
+    /// The supervisor has no child left.
+    emptied: CancellationToken,
+}
+
+impl Shim {
+    pub fn start() -> Result<Self> {
+        let (socket, theirs) = std::os::unix::net::UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let mut command = Role::Shim.command()?;
+        command.stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
+
+        let shim = Self {
+            input: command.spawn()?.stdin.context("the shim has no input")?,
+            socket,
+            has_task: Arc::default(),
+            emptied: CancellationToken::new(),
+        };
+        let has_task = shim.has_task.clone();
+        let emptied = shim.emptied.clone();
+        std::thread::spawn(move || {
+            while nix::sys::wait::wait() != Err(Errno::ECHILD) {}
+            emptied.cancel();
+
+            // A spare whose shim was killed must not be given a step.
+            if !has_task.load(Ordering::SeqCst) {
+                std::process::exit(1);
+            }
+        });
+        Ok(shim)
+    }
+}
+
+/// Runs this node's part of a step, and returns once none of its processes is left. When
+/// `abandoned` completes, they are killed.
+pub(super) async fn run(
+    step: &Step,
+    shim: Shim,
+    mut branch: Branch,
+    abandoned: impl Future<Output = ()>,
+) {
+    shim.has_task.store(true, Ordering::SeqCst);
+    let workspace = &step.task.workspace;
+    let container: &dyn Container = match &workspace.cgroup {
+        Some(cgroup) => cgroup,
+        None => &Subreaper,
+    };
+    let emptied = shim.emptied.clone();
+    let peak_bytes = Cell::new(0);
+
+    let followed = tokio::select! {
+        // At a shutdown the script gets the same signal, and must not seem to have ended by itself.
+        biased;
+        Err(error) = watch(step, container, &peak_bytes) => Err(error),
+        followed = follow(step, shim, container, &mut branch) => followed,
+        () = abandoned => Ok(()),
+    };
+
+    // The news may have to wait for a slow reader, and the kill must not.
+    let telling = async {
+        if let Err(error) = followed {
+            let failure = match error.downcast() {
+                Ok(fault) => Up::fault(fault),
+                Err(error) => Up::failed(format!("{}: {error:#}", step.task.node)),
+            };
+            pass_up(step, &branch.upward, failure).await;
+        }
+    };
+    let killing = async {
+        let killing = container::empty(container, &emptied, KILLED_WITHIN);
+        tokio::pin!(killing);
+        loop {
+            match timeout(TICK, &mut killing).await {
+                Ok(killed) => return killed,
+                Err(_) => step.publish(),
+            }
+        }
+    };
+    if let ((), Err(why)) = tokio::join!(telling, killing) {
+        step.findings.borrow_mut().node_fault = Some(Fault::new(&step.task.node, Blame::Node, why));
+    }
+
+    step.findings.borrow_mut().usage = usage(peak_bytes.get());
+    workspace.remove_folders();
+    if let Some(cgroup) = &workspace.cgroup {
+        // It stays while a process is in it, which has been reported.
+        let _ = cgroup.remove();
+    }
+    branch.upward.send(Up::Done).await;
+}
+
+/// Carries messages both ways until the shim is done or must be killed.
+async fn follow(
+    step: &Step,
+    shim: Shim,
+    container: &dyn Container,
+    branch: &mut Branch,
+) -> Result<()> {
+    prepare(step, shim.input).map_err(|error| Fault::new(&step.task.node, Blame::Node, error))?;
+    let (sender, receiver) = wire::split(UnixStream::from_std(shim.socket)?);
+
+    // A step that starts while its job is suspended, or while the lease is over, must wait.
+    let mut directives = step.agent.directives.subscribe();
+    let may_start = directives.wait_for(|it| it.run_until > uptime() || it.stop.is_some());
+    if may_start.await?.stop.is_some() {
+        bail!(Fault::new(
+            &step.task.node,
+            Blame::Interruption,
+            "the job has ended"
+        ));
+    }
+
+    tokio::select! {
+        done = hear_shim(step, receiver, &branch.upward) => done,
+        Err(error) = obey(step, container, &branch.upward) => Err(error),
+        never = tell_shim(step, sender, &mut branch.downward) => match never {},
+    }
+}
+
+fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
+    let task = &step.task;
+    let make_folder = |path: &Path| -> io::Result<()> {
+        DirBuilder::new().mode(0o700).create(path)?;
+        std::os::unix::fs::chown(path, Some(task.account.uid), None)
+    };
+
+    let mut workspace = task.workspace.clone();
+    let parent = workspace
+        .folder
+        .parent()
+        .unwrap_or(&workspace.folder)
+        .display();
+    make_folder(&workspace.folder).with_context(|| format!("cannot make a folder in {parent}"))?;
+    // Without /dev/shm, files that ranks share work just as well in the other folder.
+    if make_folder(&workspace.shared_memory).is_err() {
+        workspace.shared_memory = workspace.folder.clone();
+    }
+    if let Some(cgroup) = &workspace.cgroup {
+        cgroup.create().context("cannot make a cgroup")?;
+    }
+
+    let options = shim::Options {
+        workspace,
+        account: task.account.clone(),
+    };
+    // A shim that has died is noticed when it is listened to.
+    let _ = to_shim.write_all(&serde_json::to_vec(&options)?);
+    Ok(())
+}
+
+async fn hear_shim(step: &Step, mut receiver: Receiver, upward: &Upward) -> Result<()> {
+    loop {
+        let message = receiver.receive(MAX_STEP_MESSAGE_BYTES).await;
+        match message.map_err(|_| anyhow!("the step's shim was killed"))? {
+            Up::Done => return Ok(()),
+            Up::Started => step.findings.borrow_mut().has_started = true,
+            message => pass_up(step, upward, message).await,
+        }
+    }
+}
+
+/// Notes what this node has found wrong with itself.
+async fn pass_up(step: &Step, upward: &Upward, message: Up) {
+    if let Up::Failed {
+        fault: Some(fault), ..
+    } = &message
+        && matches!(fault.blame, Blame::Node | Blame::Account)
+    {
+        step.findings.borrow_mut().node_fault = Some(fault.clone());
+    }
+    upward.send(message).await;
+}
+
+/// Never returns: what a shim has said last is still to be read once it takes no more.
+async fn tell_shim(
+    step: &Step,
+    mut sender: Sender,
+    from_root: &mut mpsc::Receiver<Down>,
+) -> Infallible {
+    let task = &step.task;
+    let setup = shim::Setup {
+        node: task.node.clone(),
+        access: JobAccess {
+            gateways: task.gateways.clone(),
+            authority: task.own_credentials.authority.clone(),
+            attempt: step.launch.attempt,
+            secret: step.launch.secret.clone(),
+        },
+        launch: step.launch.clone(),
+        ticket: task.ticket.clone(),
+    };
+
+    let mut sent = sender.send(&setup).await;
+    while sent.is_ok() {
+        let message = tokio::select! {
+            message = step.agent.downward.take() => message,
+            Some(message) = from_root.recv() => message,
+        };
+        sent = sender.send(&message).await;
+    }
+    from_root.close();
+    std::future::pending().await
+}
+
+/// Pauses and stops the step as the directives say. To return kills it.
+async fn obey(step: &Step, container: &dyn Container, upward: &Upward) -> Result<Infallible> {
+    let node = &step.task.node;
+    let mut directives = step.agent.directives.subscribe();
+    let mut is_paused = false;
+    let mut kill_at = None;
+
+    loop {
+        let directive = directives.borrow_and_update().clone();
+        match directive.stop {
+            Some(Stop::AtOnce) => {
+                bail!(Fault::new(node, Blame::Interruption, "it has lost the job"))
+            }
+            Some(Stop::Gently { why }) if kill_at.is_none() => {
+                kill_at = Some(Instant::now() + GRACE);
+                terminate(step, upward, why);
+            }
+            _ => {}
+        }
+        if kill_at.is_some_and(|deadline| Instant::now() >= deadline) {
+            bail!("the step was killed, {} s after SIGTERM", GRACE.as_secs());
+        }
+
+        let time_left = directive.run_until.saturating_sub(uptime());
+        if is_paused != time_left.is_zero() {
+            is_paused = time_left.is_zero();
+            let paused = container
+                .set_paused(is_paused)
+                .context("cannot pause or resume it");
+            paused.map_err(|error| Fault::new(node, Blame::Node, error))?;
+        }
+
+        // The timer stands still while the machine sleeps, and the lease does not.
+        let wait = if is_paused { TICK } else { time_left.min(TICK) };
+        let _no_news = timeout(wait, directives.changed()).await;
+    }
+}
+
+fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
+    if let Some(why) = why {
+        let job = step.launch.attempt.job_id();
+        step.agent
+            .downward
+            .put(Down::Notice(format!("job {job} is stopped: {why}")));
+
+        // The script's node may hear of the stop only after these ranks have died of it.
+        if matches!(step.launch.work, Work::Ranks(..)) {
+            let news = Up::Interrupted(Fault::new(&step.task.node, Blame::Interruption, why));
+            let upward = upward.clone();
+            tokio::spawn(async move { upward.send(news).await });
+        }
+    }
+    step.agent.downward.put(Down::Signal("SIGTERM".into()));
+}
+
+/// Measures the step, and ends it if the node is going down or its agent has lost its state.
+async fn watch(
+    step: &Step,
+    container: &dyn Container,
+    peak_bytes: &Cell<u64>,
+) -> Result<Infallible> {
+    let interrupted = |why| Fault::new(&step.task.node, Blame::Interruption, why);
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut ticks = 0;
+
+    loop {
+        tokio::select! {
+            _ = terminated.recv() => bail!(interrupted("its supervisor was told to end, as at a shutdown")),
+            () = sleep(TICK) => ticks += 1,
+        }
+        if step.task.files.is_forgotten() {
+            bail!(interrupted("its agent has lost its state folder"));
+        }
+
+        if ticks < TICKS_PER_SAMPLE || ticks % TICKS_PER_SAMPLE == 0 {
+            peak_bytes.set(peak_bytes.get().max(container::resident_bytes(container)));
+        }
+        step.publish();
+    }
+}
+
+/// The kernel adds up the processes that have been reaped, which is all of them. It knows the peak
+/// of the largest one only, so that of several together comes from the samples.
+fn usage(sampled_bytes: u64) -> Option<Usage> {
+    let children = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+    let microseconds = (children.user_time() + children.system_time()).num_microseconds();
+    let largest_bytes = u64::try_from(children.max_rss()).ok()? << 10;
+
+    Some(Usage {
+        cpu_time: Duration::from_micros(microseconds.unsigned_abs()),
+        peak_memory_mb: largest_bytes.max(sampled_bytes).div_ceil(1 << 20),
+    })
+}

@@ -1,0 +1,121 @@
+//! Jobs that the nodes cannot run: ever, or while some are out of service.
+
+use wikigate_core::{
+    hostlist::{Name, sorted_names},
+    inventory::Node,
+    job::{JobList, Resources, placement::Rooms},
+    time::UnixSeconds,
+};
+
+use super::{GROWTH, bare_job};
+use crate::{
+    Error, Record, Result,
+    ledger::{Ledger, Scope},
+    scheduler::Verdict,
+};
+
+/// Refuses a job that would not fit even if every node with an agent were empty and in service.
+pub(crate) fn check_possible(record: &Record, ledger: &Ledger, now: UnixSeconds) -> Result<()> {
+    if matches!(
+        search(record, ledger, Scope::Enrolled, now),
+        Verdict::Runnable { .. }
+    ) {
+        return Ok(());
+    }
+
+    let (open, closed): (Vec<_>, Vec<_>) = ledger
+        .enrolled()
+        .partition(|(_, users)| users.includes(&record.user));
+    let candidates: Vec<_> = open.into_iter().map(|(node, _)| node).collect();
+    let refusal = closed.into_iter().min_by_key(|(node, _)| &node.name);
+    let refusal = refusal.map(|(node, users)| format!("on {}, {}", node.name, users.restriction()));
+
+    let why = shortfall(record, &candidates);
+    Err(Error::Impossible(match refusal {
+        Some(refusal) if candidates.is_empty() => refusal,
+        Some(refusal) => format!("{why}; {refusal}"),
+        None => why,
+    }))
+}
+
+/// Whether the nodes in service could run the job if they were empty.
+pub(crate) fn judge(record: &Record, ledger: &Ledger, now: UnixSeconds) -> Verdict {
+    match record.not_before {
+        Some(time) if time > now => Verdict::NotBefore(time),
+        _ => search(record, ledger, Scope::InService, now),
+    }
+}
+
+/// Tries ever larger samples of the nodes, so that the cost follows the job's size.
+fn search(record: &Record, ledger: &Ledger, scope: Scope, now: UnixSeconds) -> Verdict {
+    let request = &record.request;
+    let job = bare_job(record);
+    let no_jobs = JobList::default();
+    let excluded = sorted_names(&request.excluded_nodes).len();
+    let most = request
+        .max_nodes
+        .unwrap_or(request.tasks)
+        .max(request.min_nodes) as usize;
+
+    let mut each = (request.min_nodes as usize).max(1);
+    loop {
+        let (nodes, is_complete) = ledger.sample(scope, &record.user, request, each);
+        if Rooms::new(nodes, &no_jobs).obstacle(&job, now).is_none() {
+            let breadth = each.saturating_add(excluded);
+            return Verdict::Runnable { breadth };
+        }
+        if is_complete || each >= most {
+            let breadth = most.saturating_add(excluded);
+            return Verdict::NoNodes { breadth };
+        }
+        each = each.saturating_mul(GROWTH).min(most);
+    }
+}
+
+/// The likeliest reason why a job fits none of these nodes.
+fn shortfall(record: &Record, nodes: &[&Node]) -> String {
+    let request = &record.request;
+    let infos = || nodes.iter().map(|node| &node.info);
+    let is_listed = |name: &Name| nodes.iter().any(|node| node.name == *name);
+    let has_partition = |name: &String| infos().any(|info| info.partitions.contains(name));
+
+    if nodes.is_empty() {
+        return "no node has an agent yet".into();
+    }
+    if let Some(name) = request.required().into_iter().find(|name| !is_listed(name)) {
+        return format!("it requires {name}, which has no agent that could run it");
+    }
+    if let Some(name) = request.partitions.iter().find(|name| !has_partition(name)) {
+        return format!("no node with an agent is in the partition {name}");
+    }
+    if !infos().any(|info| request.constraint.admits(&info.features)) {
+        return format!(
+            "no node with an agent has the features {}",
+            request.constraint.0
+        );
+    }
+
+    let wanted = request.least_resources();
+    let mut offered = Resources::default();
+    for info in infos() {
+        offered.add(&Resources {
+            cpus: info.cpus.unwrap_or(0),
+            memory_mb: info.memory_mb.unwrap_or(0),
+            gres: info.gres.to_vec(),
+        });
+    }
+    format!(
+        "it asks for {} on at least {} of the nodes, and the {} with an agent have {} in all",
+        describe(&wanted),
+        request.min_nodes,
+        nodes.len(),
+        describe(&offered)
+    )
+}
+
+fn describe(resources: &Resources) -> String {
+    let mut parts = vec![format!("{} CPUs", resources.cpus)];
+    parts.extend((resources.memory_mb > 0).then(|| format!("{} MB", resources.memory_mb)));
+    parts.extend(resources.gres.iter().map(ToString::to_string));
+    parts.join(", ")
+}

@@ -1,0 +1,179 @@
+//! The jobs' records, and what they were when they were last stored.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use foldhash::HashMap;
+use wikigate_core::{job::JobId, time::UnixSeconds};
+
+use crate::{
+    Error, Record, Result,
+    record::{Run, State},
+};
+
+const MAX_JOBS: usize = 100_000;
+const MAX_JOBS_PER_USER: usize = 10_000;
+/// How long a job that is over stays here, so that a scheduler sees its end.
+const KEPT_SECONDS: i64 = 600;
+/// A node may raise the last number by no more than this, so that it cannot use the numbers up.
+const MAX_UNKNOWN_JOBS: u32 = 1_000_000;
+
+#[derive(Default)]
+pub(crate) struct JobTable {
+    records: BTreeMap<JobId, Arc<Record>>,
+    /// The stored form of each job that has changed since. A new job has none.
+    undo: BTreeMap<JobId, Option<Arc<Record>>>,
+    last_number: u32,
+    stored_last_number: u32,
+    unfinished: usize,
+    unfinished_by_user: HashMap<String, usize>,
+    by_end: BTreeSet<(UnixSeconds, JobId)>,
+}
+
+impl JobTable {
+    pub fn new(last_number: u32) -> Self {
+        Self {
+            last_number,
+            stored_last_number: last_number,
+            ..Self::default()
+        }
+    }
+
+    pub fn get(&self, id: JobId) -> Result<&Record> {
+        let record = self.records.get(&id).ok_or(Error::NoSuchJob(id))?;
+        Ok(record)
+    }
+
+    pub fn run(&self, id: JobId) -> Option<&Run> {
+        self.records.get(&id)?.run()
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.records.values().map(|record| &**record)
+    }
+
+    pub fn last_number(&self) -> u32 {
+        self.last_number
+    }
+
+    /// Whether any job with this number may still need the script that they share.
+    pub fn needs_payload(&self, number: u32) -> bool {
+        let later = self.records.range(JobId::from(number)..);
+        later
+            .take_while(|(id, _)| id.number == number)
+            .any(|(_, record)| !record.phase().is_over())
+    }
+
+    /// Gives out the next number, unless the user or the queue is at its limit.
+    pub fn admit(&mut self, user: &str) -> Result<u32> {
+        if self.unfinished >= MAX_JOBS {
+            return Err(Error::Full {
+                limit: MAX_JOBS,
+                whose: "in all",
+            });
+        }
+        if self.unfinished_by_user.get(user) >= Some(&MAX_JOBS_PER_USER) {
+            return Err(Error::Full {
+                limit: MAX_JOBS_PER_USER,
+                whose: "of one user",
+            });
+        }
+
+        let number = self.last_number.checked_add(1);
+        self.last_number =
+            number.ok_or_else(|| Error::Invalid("the queue has run out of job ids".into()))?;
+        Ok(self.last_number)
+    }
+
+    /// A backup does not know the jobs that came after it, whose output new jobs must not overwrite.
+    pub fn skip_numbers_up_to(&mut self, seen: u32) {
+        if seen.saturating_sub(self.last_number) <= MAX_UNKNOWN_JOBS {
+            self.last_number = self.last_number.max(seen);
+        }
+    }
+
+    /// For a change that neither ends the job nor revives it.
+    pub fn edit(&mut self, id: JobId) -> Result<&mut Record> {
+        let record = self.records.get_mut(&id).ok_or(Error::NoSuchJob(id))?;
+        self.undo.entry(id).or_insert_with(|| Some(record.clone()));
+        Ok(Arc::make_mut(record))
+    }
+
+    pub fn edit_run(&mut self, id: JobId) -> Option<&mut Run> {
+        self.run(id)?;
+        self.edit(id).ok()?.run_mut()
+    }
+
+    pub fn put(&mut self, record: Record) {
+        let id = record.id();
+        let before = self.replace(id, Some(Arc::new(record)));
+        self.undo.entry(id).or_insert(before);
+    }
+
+    /// Adds a job that is stored already.
+    pub fn load(&mut self, record: Record) {
+        self.replace(record.id(), Some(Arc::new(record)));
+    }
+
+    pub fn remove_expired(&mut self, now: UnixSeconds) {
+        while let Some(&(ended_at, id)) = self.by_end.first()
+            && now.seconds_since(ended_at) > KEPT_SECONDS
+        {
+            let before = self.replace(id, None);
+            self.undo.entry(id).or_insert(before);
+        }
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = JobId> {
+        self.undo.keys().copied()
+    }
+
+    pub fn has_new_last_number(&self) -> bool {
+        self.last_number != self.stored_last_number
+    }
+
+    pub fn commit(&mut self) {
+        self.undo.clear();
+        self.stored_last_number = self.last_number;
+    }
+
+    /// Puts every record back as it is stored. Returns the ids, with the records that are undone.
+    pub fn roll_back(&mut self) -> Vec<(JobId, Option<Arc<Record>>)> {
+        self.last_number = self.stored_last_number;
+
+        let undo = std::mem::take(&mut self.undo).into_iter();
+        undo.map(|(id, stored)| (id, self.replace(id, stored)))
+            .collect()
+    }
+
+    fn replace(&mut self, id: JobId, record: Option<Arc<Record>>) -> Option<Arc<Record>> {
+        let before = self.records.remove(&id);
+        if let Some(before) = &before {
+            self.count(before, -1);
+        }
+        if let Some(record) = record {
+            self.count(&record, 1);
+            self.records.insert(id, record);
+        }
+        before
+    }
+
+    fn count(&mut self, record: &Record, change: isize) {
+        match record.state {
+            State::Over { ended_at, .. } if change > 0 => {
+                self.by_end.insert((ended_at, record.id()));
+            }
+            State::Over { ended_at, .. } => {
+                self.by_end.remove(&(ended_at, record.id()));
+            }
+            State::Pending | State::Active(_) => {
+                let own = self.unfinished_by_user.entry(record.user.clone());
+                let own = own.or_default();
+                *own = own.saturating_add_signed(change);
+                self.unfinished = self.unfinished.saturating_add_signed(change);
+            }
+        }
+    }
+}

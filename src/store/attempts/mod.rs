@@ -1,0 +1,110 @@
+//! The records of jobs: one row for each attempt that has ended.
+
+mod row;
+
+use std::{ops::ControlFlow, sync::LazyLock};
+
+use futures_util::TryStreamExt;
+use sqlx::AssertSqlSafe;
+use wikigate_core::{
+    job::{EndedAttempt, JobId},
+    time::UnixSeconds,
+};
+
+use self::row::COLUMNS;
+use super::{Result, Store, Writing, backup::Table, queue::key};
+
+pub(super) const TABLE: Table = Table::merged("job_attempts", COLUMNS);
+
+/// How many rows one write removes. Other writers get their turns in between.
+const FORGOTTEN_AT_ONCE: i64 = 1000;
+/// The most attempts of one job that are read.
+const MAX_ATTEMPTS: i64 = 1000;
+
+static UPSERT: LazyLock<String> = LazyLock::new(|| {
+    let names: Vec<_> = COLUMNS.split(',').map(str::trim).collect();
+    let parameters: Vec<_> = (1..=names.len())
+        .map(|number| format!("${number}"))
+        .collect();
+    let update = |name: &&str| match *name {
+        // A gateway that sees Slurm's job again after a restart has not seen its suspensions.
+        "suspended_seconds" => {
+            format!("{name} = COALESCE(NULLIF(excluded.{name}, 0), job_attempts.{name})")
+        }
+        _ => format!("{name} = excluded.{name}"),
+    };
+    let updates: Vec<_> = names.iter().map(update).collect();
+
+    format!(
+        "INSERT INTO job_attempts ({COLUMNS}) VALUES ({}) \
+         ON CONFLICT (number, task, attempt, submitted_at) DO UPDATE SET {}",
+        parameters.join(", "),
+        updates.join(", ")
+    )
+});
+
+impl Writing {
+    /// Replaces any earlier record of the same attempt.
+    pub async fn record_attempt(&mut self, attempt: &EndedAttempt) -> Result<()> {
+        let statement = row::bind(sqlx::query(UPSERT.as_str()), attempt)?;
+        statement.execute(&mut *self.transaction).await?;
+        Ok(())
+    }
+}
+
+impl Store {
+    /// The attempts of every job that has had this id, with the latest first.
+    pub async fn attempts_of(&self, id: JobId) -> Result<Vec<EndedAttempt>> {
+        let (number, task) = key(id);
+        let statement = format!(
+            "SELECT {COLUMNS} FROM job_attempts WHERE number = $1 AND task = $2 \
+             ORDER BY submitted_at DESC, attempt DESC LIMIT $3"
+        );
+        let query = sqlx::query(AssertSqlSafe(statement))
+            .bind(number)
+            .bind(task);
+        let rows = query.bind(MAX_ATTEMPTS).fetch_all(&self.pool).await?;
+        rows.iter().map(row::decode).collect()
+    }
+
+    /// Shows `visit` the attempts that ended at `since` or later, in the order of their ends.
+    pub async fn scan_attempts(
+        &self,
+        since: UnixSeconds,
+        mut visit: impl FnMut(EndedAttempt) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let statement =
+            format!("SELECT {COLUMNS} FROM job_attempts WHERE ended_at >= $1 ORDER BY ended_at");
+        let mut session = self.pool.acquire().await?;
+        let mut rows = sqlx::query(AssertSqlSafe(statement))
+            .bind(since.0)
+            .fetch(&mut session);
+
+        while let Some(row) = rows.try_next().await? {
+            if visit(row::decode(&row)?).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the attempts that ended before `cutoff`.
+    pub async fn forget_attempts(&self, cutoff: UnixSeconds) -> Result<()> {
+        loop {
+            let mut writing = self.write().await?;
+            let deleted = sqlx::query(
+                "DELETE FROM job_attempts WHERE ended_at IN \
+                 (SELECT ended_at FROM job_attempts WHERE ended_at < $1 ORDER BY ended_at LIMIT $2)",
+            )
+            .bind(cutoff.0)
+            .bind(FORGOTTEN_AT_ONCE)
+            .execute(&mut *writing.transaction)
+            .await?;
+
+            if deleted.rows_affected() == 0 {
+                return Ok(());
+            }
+            writing.commit().await?;
+        }
+    }
+}
