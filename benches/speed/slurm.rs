@@ -152,14 +152,14 @@ pub fn starts() {
 fn large_slurm() -> Slurm {
     let nodes = clusters::slurm_conf(LARGE, "State=CLOUD NodeAddr=127.0.0.1");
     let conf = format!(
-        "SlurmUser=nobody\nPrivateData=cloud\nGresTypes=gpu\nMaxJobCount=20000\nJobSubmitPlugins=lua\n{nodes}"
+        "SlurmUser=daemon\nPrivateData=cloud\nGresTypes=gpu\nMaxJobCount=20000\nJobSubmitPlugins=lua\n{nodes}"
     );
     let confined = [
         "prlimit",
         "--nproc=500",
         "setpriv",
-        "--reuid=65534",
-        "--regid=65534",
+        "--reuid=1",
+        "--regid=1",
         "--clear-groups",
     ];
     Slurm::with(&conf, &[], &confined)

@@ -42,13 +42,20 @@ groups:
         annotations:
           summary: Jobs wait, a quarter of the CPUs are free, and nothing starts
 
+      # A start is refused as held whenever Maui tries more jobs than a limit of Slurm's allows, which is no fault.
       - alert: WikigateStartsFail
         expr: |
           sum by (job, cause) (increase(wikigate_job_starts_undone_total[30m])) > 10
-            or sum by (job, cause) (increase(wikigate_job_starts_refused_total[30m])) > 10
+            or sum by (job, cause) (increase(wikigate_job_starts_refused_total{cause!="held"}[30m])) > 10
         labels: { severity: warning }
         annotations:
           summary: "Starts keep failing ({{ $labels.cause }}); the history has each job and its error"
+
+      - alert: WikigateSlurmStartsJobs
+        expr: sum by (job) (increase(wikigate_job_starts_unscheduled_total[30m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Slurm has started jobs without the scheduler; run `wikigate doctor`
 
       - alert: WikigateMauiFull
         expr: max by (job, what) (wikigate_maui_left_out{what!~"jobs|task_lists"}) > 0

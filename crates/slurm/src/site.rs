@@ -5,7 +5,7 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 
-use crate::Config;
+use crate::{Config, Version};
 
 /// One line of `Key=value` words.
 #[derive(Clone, Copy)]
@@ -90,6 +90,8 @@ fn partition(line: Line<'_>, config: &Config) -> Partition {
         min_nodes: line.number("MinNodes").unwrap_or(0),
         max_nodes: line.number("MaxNodes"),
         max_cpus_per_node: line.number("MaxCPUsPerNode"),
+        caps_others_while_idle: Version::read(config.get("SLURM_VERSION"))
+            .is_some_and(|version| version.is_at_least(23, 2) && !version.is_at_least(26, 5)),
         granularity,
         one_task_per_core: site_selection.contains("ONE_TASK_PER_CORE"),
         counts_memory: selection.contains("MEMORY"),

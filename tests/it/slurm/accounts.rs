@@ -45,7 +45,7 @@ impl Site {
 
         let span = format!("start={} end={}", hour(-5), hour(-2));
         let query = format!(
-            "-nP -tseconds cluster AccountUtilizationByUser users=nobody {span} format=Used"
+            "-nP -tseconds cluster AccountUtilizationByUser users=daemon {span} format=Used"
         );
         let rows = self.report("sreport", &query);
         rows.lines().map(|used| used.parse::<i64>().unwrap()).sum()

@@ -9,8 +9,8 @@ fn the_scheduler_chooses_which_job_runs_under_an_associations_limit_a_qos_limit_
     let slurm = Slurm::with_accounting("Licenses=solver:1,wikigate:1");
     slurm.sacctmgr("add qos small set MaxTRESPU=cpu=3");
     slurm.sacctmgr("add account chemistry");
-    slurm.sacctmgr("add user nobody account=chemistry MaxJobs=1");
-    slurm.sacctmgr("modify user nobody set qos=normal,small");
+    slurm.sacctmgr("add user daemon account=chemistry MaxJobs=1");
+    slurm.sacctmgr("modify user daemon set qos=normal,small");
     wait_until("the limits", || {
         slurm
             .scontrol(&["show", "assoc_mgr", "flags=assoc"])

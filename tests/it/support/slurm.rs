@@ -15,7 +15,8 @@ use tempfile::TempDir;
 use super::{Process, Setup, run, spare_port, wait_until};
 
 /// The unprivileged user who owns the jobs.
-const NOBODY: u32 = 65_534;
+/// The user and the group `daemon`, who own the jobs. Slurm 26.05 takes the name `nobody` for no user at all.
+const OWNER: u32 = 1;
 pub const RULES: &str = include_str!("../../../deploy/slurm/job_submit.lua");
 
 const COMMON: &str = "
@@ -58,7 +59,7 @@ impl Slurm {
         Self::with(&Self::usual_conf(lines), &NODES, &[])
     }
 
-    /// The usual cluster with slurmdbd, which enforces limits. `nobody` is a user of the account `physics`.
+    /// The usual cluster with slurmdbd, which enforces limits. `daemon` is a user of the account `physics`.
     pub fn with_accounting(lines: &str) -> Self {
         let mut slurm = Self::prepare();
         let port = slurm.start_accounting();
@@ -74,10 +75,10 @@ impl Slurm {
                 .contains("root")
         });
         slurm.sacctmgr("add account physics");
-        slurm.sacctmgr("add user nobody account=physics");
+        slurm.sacctmgr("add user daemon account=physics");
         wait_until("the user's association", || {
             let known = slurm.scontrol(&["show", "assoc_mgr", "flags=assoc"]);
-            known.contains("UserName=nobody(")
+            known.contains("UserName=daemon(")
         });
         slurm
     }
@@ -127,7 +128,7 @@ impl Slurm {
         fs::set_permissions(slurm.folder.path(), Permissions::from_mode(0o755)).unwrap();
         for name in ["state", "work"] {
             fs::create_dir(slurm.path(name)).unwrap();
-            std::os::unix::fs::chown(slurm.path(name), Some(NOBODY), None).unwrap();
+            std::os::unix::fs::chown(slurm.path(name), Some(OWNER), None).unwrap();
         }
         slurm
     }
@@ -307,7 +308,7 @@ impl Slurm {
 
     pub fn as_owner(&self, program: &str, arguments: &[impl AsRef<OsStr>]) -> Command {
         let mut command = self.command(program, arguments);
-        command.uid(NOBODY).gid(NOBODY);
+        command.uid(OWNER).gid(OWNER);
         command
     }
 
@@ -360,7 +361,7 @@ impl Drop for Slurm {
                 .unwrap()
                 .stdout
         };
-        ask(&["scancel", "--user=nobody"]);
+        ask(&["scancel", "--user=daemon"]);
 
         for _ in 0..100 {
             let alive = ask(&[

@@ -41,6 +41,8 @@ pub struct Partition {
     pub max_nodes: Option<u64>,
     /// For all the partition's jobs on a node together.
     pub max_cpus_per_node: Option<u64>,
+    /// While none of the partition's jobs runs, the CPUs of all other jobs count against `max_cpus_per_node`.
+    pub caps_others_while_idle: bool,
     pub granularity: Granularity,
     pub one_task_per_core: bool,
     /// Without this, a job needs a node that has its memory, but sets none aside.
@@ -63,6 +65,7 @@ impl Partition {
         min_nodes: 0,
         max_nodes: None,
         max_cpus_per_node: None,
+        caps_others_while_idle: false,
         granularity: Granularity::Core,
         one_task_per_core: false,
         counts_memory: true,

@@ -191,6 +191,16 @@ fn uses<'a>(
         }
     }
 
+    for (name, rules) in &jobs.site.partitions {
+        let holds_cpus = |node: &Use<'_>| node.capped.iter().any(|(own, _)| own == name);
+        let is_capped = rules.caps_others_while_idle && rules.max_cpus_per_node.is_some();
+        if is_capped && !uses.iter().any(holds_cpus) {
+            for node in &mut uses {
+                node.capped.push((name, node.resources.cpus));
+            }
+        }
+    }
+
     for reservation in jobs
         .reservations
         .iter()
