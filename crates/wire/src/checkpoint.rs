@@ -46,6 +46,9 @@ pub struct ChannelReport {
     pub size: u32,
     pub restore: Restore,
     pub answer: Option<Answer>,
+    /// The highest round that the node has been told of. It ignores any lower one.
+    #[serde(default)]
+    pub round: Round,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -75,7 +78,8 @@ pub enum Origin {
         access: CheckpointAccess,
         sources: Vec<Source>,
         /// How long to try a node that does not answer.
-        patience: Duration,
+        #[serde(rename = "patience")]
+        timeout: Duration,
     },
 }
 

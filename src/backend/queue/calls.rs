@@ -122,7 +122,7 @@ async fn serve_link(
 
     backend
         .requests
-        .tell(Request::Unlink {
+        .send(Request::Unlink {
             link: link.handle,
             node: link.node,
         })
@@ -153,7 +153,7 @@ impl Link<'_> {
             self.wrong_clock
                 .send_if_modified(|known| known.replace(minutes) != Some(minutes));
 
-            self.tell(Input::Status(self.node.clone(), status)).await;
+            self.feed(Input::Status(self.node.clone(), status)).await;
         }
     }
 
@@ -173,7 +173,7 @@ impl Link<'_> {
                 None => Box::pin(self.call_back()).await.err(),
             };
             failures = if failure.is_some() { failures + 1 } else { 0 };
-            self.tell(Input::Reachable(self.node.clone(), failure.is_none()))
+            self.feed(Input::Reachable(self.node.clone(), failure.is_none()))
                 .await;
 
             if (1..FAILED_CALLS).contains(&failures) {
@@ -217,11 +217,11 @@ impl Link<'_> {
             })
     }
 
-    async fn tell(&self, input: Input) {
+    async fn feed(&self, input: Input) {
         let link = self.handle.clone();
         self.backend
             .requests
-            .tell(Request::FromLink { link, input })
+            .send(Request::FromLink { link, input })
             .await;
     }
 }

@@ -177,7 +177,7 @@ impl<'a> Driver<'a> {
             return Err(restored());
         }
 
-        self.session.tell(Input::Nodes(handles.nodes.snapshot()));
+        self.session.feed(Input::Nodes(handles.nodes.snapshot()));
         for request in self.requests.drain(..) {
             self.session.apply(request);
         }
@@ -185,7 +185,7 @@ impl<'a> Driver<'a> {
             // While this process was stopped or waited for its database, it could not hear agents.
             let awake = self.ticked_at.elapsed().min(2 * TICK);
             self.ticked_at = Instant::now();
-            self.session.tell(Input::Tick(awake));
+            self.session.feed(Input::Tick(awake));
         }
         Ok(())
     }
@@ -304,7 +304,7 @@ impl<'a> Driver<'a> {
         } = self.backend;
         let json = handles.journal.store().payload_json(id.number).await?;
         let Some(payload) = json.and_then(|json| serde_json::from_str(&json).ok()) else {
-            self.session.tell(Input::ScriptUnreadable(id));
+            self.session.feed(Input::ScriptUnreadable(id));
             return Ok(());
         };
 

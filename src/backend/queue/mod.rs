@@ -175,7 +175,9 @@ impl Backend for QueueBackend {
     }
 
     async fn permit_step(&self, id: JobId, request: StepRequest) -> Result<Option<Permit>> {
-        self.requests.tell(Request::Tell(Input::RunWaits(id))).await;
+        self.requests
+            .send(Request::Input(Input::RunWaits(id)))
+            .await;
 
         let has_started = |_: &()| {
             let phase = self.handles.board.job(id).map(|job| job.phase);

@@ -33,7 +33,7 @@ pub(super) type LinkSender = mpsc::Sender<Box<ToAgent>>;
 pub(super) type LinkHandle = mpsc::WeakSender<Box<ToAgent>>;
 
 pub(super) enum Request {
-    Tell(Input),
+    Input(Input),
     /// `entry` goes into the history with the change.
     Change {
         input: Input,
@@ -106,7 +106,7 @@ impl Requests {
     ) -> Result<rules::Result<T>> {
         self.journal.require_term()?;
         let (answer, answered) = oneshot::channel();
-        self.tell(request(answer)).await;
+        self.send(request(answer)).await;
 
         let away = || {
             Error::Unavailable("the queue cannot reach its database, or has lost its lease".into())
@@ -114,7 +114,7 @@ impl Requests {
         answered.await.unwrap_or_else(|_| Err(away()))
     }
 
-    pub async fn tell(&self, request: Request) {
+    pub async fn send(&self, request: Request) {
         // The back end holds the receiving end, so this cannot fail.
         let _ = self.sender.send(request).await;
     }

@@ -59,7 +59,7 @@ impl Session {
             Request::Change { answer, .. } if answer.is_closed() => {}
             Request::Submit { answer, .. } if answer.is_closed() => {}
 
-            Request::Tell(input) => self.tell(input),
+            Request::Input(input) => self.feed(input),
             Request::Change {
                 input,
                 entry,
@@ -98,7 +98,7 @@ impl Session {
                 drop(answer.send(Ok(linked)));
             }
             // Only the session holds a link's sender, so the link counts for as long as that exists.
-            Request::FromLink { link, input } if link.strong_count() > 0 => self.tell(input),
+            Request::FromLink { link, input } if link.strong_count() > 0 => self.feed(input),
             Request::Unlink { link, node } if link.strong_count() > 0 => self.unlink(&node),
             Request::FromLink { .. } | Request::Unlink { .. } => {}
 
@@ -133,7 +133,7 @@ impl Session {
     }
 
     /// For an input that nobody can be refused.
-    pub fn tell(&mut self, input: Input) {
+    pub fn feed(&mut self, input: Input) {
         if let Err(error) = self.queue.apply(input, now()) {
             tracing::debug!(%error, "the queue has passed over an input");
         }
@@ -152,7 +152,7 @@ impl Session {
 
         let twin = request.ranks.name.filter(|_| request.ranks.has_twin);
         let plan = self.queue.plan_ranks(job, request)?;
-        self.tell(Input::StepPermitted { job, twin });
+        self.feed(Input::StepPermitted { job, twin });
         Ok(plan)
     }
 
@@ -173,7 +173,7 @@ impl Session {
                     ..Cause::new(&Actor::Gateway, command.action())
                 };
                 self.entries.push(entry_about(job, &cause));
-                self.tell(Input::Command {
+                self.feed(Input::Command {
                     job,
                     command,
                     by: HeldBy::Administrator,
@@ -258,7 +258,7 @@ impl Session {
 
     pub fn unlink(&mut self, node: &Name) {
         self.links.remove(node);
-        self.tell(Input::Unlink(node.clone()));
+        self.feed(Input::Unlink(node.clone()));
     }
 }
 

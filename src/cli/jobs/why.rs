@@ -1,6 +1,6 @@
 use anyhow::Result;
 use reqwest::StatusCode;
-use wikigate_core::job::{JobId, JobOutcome, JobState};
+use wikigate_core::job::{JobId, JobState};
 
 use super::{checkpoint, duration, outcome_name};
 use crate::{
@@ -98,12 +98,7 @@ fn verdict(timed: &TimedJob) -> String {
         JobState::Suspended => "is suspended",
         JobState::Completed if job.exit_code > Some(0) => "has failed",
         JobState::Completed => "has completed",
-        JobState::Removed => match job.outcome {
-            Some(JobOutcome::Cancelled) => "was cancelled",
-            Some(JobOutcome::Timeout) => "has timed out",
-            Some(JobOutcome::NodeFailure) => "has lost a node",
-            _ => "was cancelled or cut off",
-        },
+        JobState::Removed => "was cancelled or cut off",
     };
     format!("Job {} {state}{nodes}{reason}", job.id)
 }

@@ -81,3 +81,14 @@ fn a_job_resumes_from_a_checkpoint_of_0_2() {
     assert_has(site.output_of("3"), "restoring checkpoint 1");
     assert!(!site.output_of("3").contains("starting at step 0\n"));
 }
+
+#[test]
+fn a_backup_of_0_2_restores_and_leaves_the_queue_as_it_is() {
+    let site = Site::start(Setup::new().set("history_days", u16::MAX), 1);
+    let id = site.submit(&["--hold"], "true");
+
+    site.cli(&["restore", "--replace", &format!("{SAMPLES}/../0.2.backup")]);
+
+    assert_eq!(site.gateway.history("action=save-checkpoint").len(), 1);
+    assert_eq!(site.job(&id)["held_by"], "owner");
+}

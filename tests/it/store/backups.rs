@@ -54,7 +54,7 @@ fn a_damaged_backup_changes_nothing(setup: Setup) {
         (backup.replace("16000", "16001"), "hash that does not match"),
         (without_last_line.to_owned(), "cut short"),
         (
-            backup.replace("\"format\":2", "\"format\":3"),
+            backup.replace("\"format\":3", "\"format\":4"),
             "newer release",
         ),
         (CLUSTER.to_owned(), "not a wikigate backup"),

@@ -98,8 +98,8 @@ impl Launcher {
         interval: &watch::Sender<Duration>,
     ) -> wire::Result<Infallible> {
         loop {
-            let patience = interval.borrow().saturating_mul(SILENT_INTERVALS);
-            let message = timeout(patience, receiver.receive(MAX_REQUEST_BYTES)).await;
+            let silence = interval.borrow().saturating_mul(SILENT_INTERVALS);
+            let message = timeout(silence, receiver.receive(MAX_REQUEST_BYTES)).await;
 
             match message.map_err(|_| wire::Error::TimedOut)?? {
                 ToAgent::Orders(orders) => {

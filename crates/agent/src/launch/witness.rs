@@ -82,7 +82,7 @@ impl Witness {
                 .unwrap_or(false)
         };
 
-        let answers = join_all(panel.witnesses.iter().map(|witness| ask(witness))).await;
+        let answers = join_all(panel.witnesses.iter().map(ask)).await;
         let vouches = answers
             .into_iter()
             .filter(|has_vouched| *has_vouched)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use wikigate_channel::Round;
 use wikigate_core::{
     job::{JobId, Phase},
     time::UnixSeconds,
@@ -35,6 +36,19 @@ impl Checkpointer<'_> {
             self.edit_job(|checkpoints| checkpoints.failure = None);
         }
         self.parts.channels.wake(self.id);
+    }
+
+    /// A node that knows a later round than the gateway shows that the gateway was restored from a
+    /// backup. The checkpoint in that backup has been replaced since, so a new one is made.
+    pub fn catch_up(&mut self, round: Round) {
+        if self
+            .record()
+            .is_some_and(|record| record.checkpoints.last_round < round)
+        {
+            self.edit_job(|checkpoints| checkpoints.last_round = round.min(Round::MAX / 2));
+            self.abandon_round();
+            self.order(Purpose::Routine);
+        }
     }
 
     /// Each step gets one order, so a step that ends just now does not use up that of the next.

@@ -117,6 +117,7 @@ pub(crate) fn hear(
         checkpointer.edit_attempt(|attempt| attempt.has_used_channel = true);
     }
     for report in &reports {
+        checkpointer.catch_up(report.round);
         restart::follow(&mut checkpointer, report);
         if is_near_limit {
             checkpointer.warn_of_limit(report.step);

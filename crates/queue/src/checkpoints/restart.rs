@@ -39,7 +39,7 @@ pub(super) fn origin(
     Some(Origin::Checkpoint {
         access: checkpoint.layout.access(record.number, checkpoint.number),
         sources: report.ranks.clone().map_while(source).collect(),
-        patience: parts.timing.checkpoint_timeout,
+        timeout: parts.timing.checkpoint_timeout,
     })
 }
 

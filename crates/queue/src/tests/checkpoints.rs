@@ -63,6 +63,7 @@ impl Cluster {
             ranks: rank..rank + 1,
             size: 2,
             restore,
+            round: 0,
             answer: standing.map(|standing| Answer { round, standing }),
         };
 
@@ -351,4 +352,16 @@ fn a_job_whose_folder_no_node_has_is_held_and_keeps_its_checkpoint() {
         "n1: cannot enter /data; it is held until `wikigate release 1`"
     );
     assert_eq!(cluster.kept_on("n3"), [4]);
+}
+
+#[test]
+fn a_job_that_was_saved_after_a_restored_backup_is_saved_again_in_a_later_round() {
+    let mut cluster = Cluster::with_ranks(on_nodes(2));
+    let mut progress = cluster.progress(0, Restore::Told, None);
+    progress.channels[0].round = 40;
+
+    cluster.report_progress(0, progress);
+    cluster.finish_round();
+
+    assert_eq!(cluster.kept_on("n1"), [41]);
 }

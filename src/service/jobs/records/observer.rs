@@ -13,7 +13,7 @@ use crate::service::{
     jobs::{Board, Journal},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const COMPARE_EVERY: Duration = Duration::from_millis(200);
 /// Other writers get their turns in between.
 const RECORDS_PER_WRITE: usize = 500;
 
@@ -22,7 +22,7 @@ pub(in crate::service::jobs) async fn observe(board: &Board, journal: Journal) {
     let mut observer = Observer::default();
     let mut board_term = None;
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(COMPARE_EVERY).await;
         // Another replica has recorded what happened meanwhile, and knew its times better.
         if board_term != journal.term() && journal.term().is_some() {
             board_term = journal.term();
@@ -35,7 +35,7 @@ pub(in crate::service::jobs) async fn observe(board: &Board, journal: Journal) {
             continue;
         }
 
-        observer.look_at(&board.jobs().all);
+        observer.compare_with(&board.jobs().all);
         if let Err(error) = store(&mut observer.unstored, &journal).await {
             tracing::debug!("the records of ended jobs are not stored yet: {error}");
         }
@@ -64,7 +64,7 @@ struct Observer {
 }
 
 impl Observer {
-    fn look_at(&mut self, jobs: &JobMap) {
+    fn compare_with(&mut self, jobs: &JobMap) {
         let is_same = |(old, new)| Arc::ptr_eq(old, new);
         let chunks = self.seen.chunks();
         if chunks.len() == jobs.chunks().len() && chunks.iter().zip(jobs.chunks()).all(is_same) {
@@ -144,7 +144,7 @@ mod tests {
 
     use super::*;
 
-    fn look(observer: &mut Observer, time: i64, change: impl FnOnce(&mut Job)) {
+    fn publish(observer: &mut Observer, time: i64, change: impl FnOnce(&mut Job)) {
         let mut job = observer
             .seen
             .values()
@@ -153,13 +153,13 @@ mod tests {
             .unwrap_or_default();
         job.updated_at = UnixSeconds(time);
         change(&mut job);
-        observer.look_at(&JobMap::from_iter([job]));
+        observer.compare_with(&JobMap::from_iter([job]));
     }
 
     #[test]
     fn a_requeue_and_an_end_each_give_one_record() {
         let mut observer = Observer::default();
-        look(&mut observer, 10, |job| {
+        publish(&mut observer, 10, |job| {
             job.phase = Phase::Suspended;
             job.started_at = Some(UnixSeconds(5));
             job.suspended_at = Some(UnixSeconds(10));
@@ -169,16 +169,16 @@ mod tests {
                 resources: Default::default(),
             }]);
         });
-        look(&mut observer, 30, |job| job.phase = Phase::Running);
-        look(&mut observer, 55, |job| {
+        publish(&mut observer, 30, |job| job.phase = Phase::Running);
+        publish(&mut observer, 55, |job| {
             job.restarts = 1;
             job.submitted_at = UnixSeconds(50);
         });
-        look(&mut observer, 95, |job| {
+        publish(&mut observer, 95, |job| {
             job.phase = Phase::Completed;
             job.ended_at = Some(UnixSeconds(90));
         });
-        observer.look_at(&observer.seen.clone());
+        observer.compare_with(&observer.seen.clone());
 
         let summary = |it: &EndedAttempt| {
             (

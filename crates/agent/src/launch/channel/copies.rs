@@ -54,21 +54,21 @@ impl Channel {
     /// ranks may have their states already, so the gateway is told, and stops them all.
     pub(super) async fn restore(&self, rank: Rank) -> Option<Restored> {
         until(&self.origin, Option::is_some).await;
-        let (access, source, patience) = match self.origin.borrow().as_ref()? {
+        let (access, source, timeout) = match self.origin.borrow().as_ref()? {
             Origin::Beginning => return None,
             Origin::Checkpoint {
                 access,
                 sources,
-                patience,
+                timeout,
             } => {
                 let source = sources.iter().find(|source| source.rank == rank);
-                (access.clone(), source.cloned(), *patience)
+                (access.clone(), source.cloned(), *timeout)
             }
         };
 
         let _turn = self.fetches.acquire().await;
         let found = match source {
-            Some(source) => self.find_copy(&access, &source, patience).await,
+            Some(source) => self.find_copy(&access, &source, timeout).await,
             None => Err(Restore::Lost(format!("it has no part for rank {rank}"))),
         };
         match found {
@@ -84,10 +84,10 @@ impl Channel {
         &self,
         access: &CheckpointAccess,
         source: &Source,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Restored, Restore> {
         let rank = source.rank;
-        let mut deadline = Instant::now() + patience;
+        let mut deadline = Instant::now() + timeout;
         let mut holders = source.holders.to_vec();
 
         loop {
@@ -101,7 +101,7 @@ impl Channel {
                     ),
                     Err(error) => {
                         if error.is::<NoGateway>() {
-                            deadline = Instant::now() + patience;
+                            deadline = Instant::now() + timeout;
                         }
                         problems.push(format!("{holder} ({error:#})"));
                         holders.push(holder);

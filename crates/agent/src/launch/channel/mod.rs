@@ -103,6 +103,7 @@ impl Launcher {
                 Restore::Told
             },
             answer: None,
+            round: 0,
         });
 
         let channel = Arc::new(Channel {
@@ -175,6 +176,12 @@ impl Channel {
         let Some(round) = order.round else {
             return;
         };
+        self.report.send_if_modified(|report| {
+            let is_new = round.rounds.number > report.round;
+            report.round = report.round.max(round.rounds.number);
+            is_new
+        });
+
         let saves = self.apply(|node| {
             node.obey(round.rounds);
             node.take_saves()
