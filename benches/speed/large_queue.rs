@@ -76,10 +76,15 @@ fn measure(setup: Setup, disturb: impl FnOnce(&Gateway)) {
 
     // One job takes every node, so that all others wait and every status has a job in it.
     let wide = json!({"user": "ada", "min_nodes": NODES, "exclusive": true});
-    wait_until("the nodes", || submit(gateway, wide.clone()) == 201);
+    while submit(gateway, wide.clone()) != 201 {
+        thread::sleep(Duration::from_secs(1));
+    }
     while gateway.get("/v1/jobs/1").json()["state"] != "running" {
         thread::sleep(Duration::from_secs(1));
     }
+
+    let peak = || gateway.process.memory_mb("VmHWM");
+    println!("{NODES} linked nodes take {:.0} MB", peak());
 
     // A few places are left for the submissions that follow.
     let count = JOBS - 1000;
@@ -103,7 +108,6 @@ fn measure(setup: Setup, disturb: impl FnOnce(&Gateway)) {
     let cpu_before = cpu_milliseconds(&gateway.process);
     thread::sleep(INTERVAL);
     let share = (cpu_milliseconds(&gateway.process) - cpu_before) / INTERVAL.as_millis() as f64;
-    let peak = || gateway.process.memory_mb("VmHWM");
     println!(
         "At rest, {NODES} nodes and {JOBS} jobs take {:.1}% of a core and {:.0} MB",
         share * 100.0,

@@ -22,6 +22,8 @@ pub const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 
 const LENGTH_BYTES: usize = 4;
+/// The buffer grows with the frames. Most links never carry a larger one than this.
+const FIRST_BUFFER_BYTES: usize = 1024;
 
 /// Bounds the memory of all the large requests that this process is reading, in bytes.
 static REQUEST_BUDGET: Semaphore = Semaphore::const_new(256 << 20);
@@ -35,7 +37,11 @@ type Reading = Box<dyn AsyncRead + Send + Sync + Unpin>;
 /// Frames any stream. It closes once both halves are dropped.
 pub fn split(stream: impl AsyncRead + AsyncWrite + Send + Sync + 'static) -> (Sender, Receiver) {
     let (reading, writing) = tokio::io::split(stream);
-    let frames = FramedRead::new(Box::new(reading) as Reading, LengthDelimitedCodec::new());
+    let frames = FramedRead::with_capacity(
+        Box::new(reading) as Reading,
+        LengthDelimitedCodec::new(),
+        FIRST_BUFFER_BYTES,
+    );
     (Sender(Box::new(writing)), Receiver(frames))
 }
 

@@ -27,7 +27,10 @@ pub struct Connector(TlsConnector);
 
 /// The listening side of TLS.
 #[derive(Clone)]
-pub struct Acceptor(TlsAcceptor);
+pub struct Acceptor {
+    tls: TlsAcceptor,
+    read_buffer_bytes: usize,
+}
 
 impl Connector {
     pub fn new(own: &Credentials) -> Result<Self> {
@@ -65,7 +68,8 @@ impl Connector {
 
     pub(crate) async fn handshake(&self, stream: TcpStream, expected: &Role) -> Result<Stream> {
         let name = ServerName::try_from(expected.to_string()).map_err(Error::bad_certificate)?;
-        Ok(self.0.connect(name, buffered(stream)).await?.into())
+        let stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
+        Ok(self.0.connect(name, stream).await?.into())
     }
 }
 
@@ -87,16 +91,24 @@ impl Acceptor {
             .map_err(Error::bad_certificate)?;
         config.alpn_protocols = vec![APPLICATION_PROTOCOL.into()];
 
-        Ok(Self(Arc::new(config).into()))
+        Ok(Self {
+            tls: Arc::new(config).into(),
+            read_buffer_bytes: READ_BUFFER_BYTES,
+        })
+    }
+
+    /// For a listener that takes no files, and may keep thousands of idle connections.
+    pub fn without_read_buffers(self) -> Self {
+        Self {
+            read_buffer_bytes: 0,
+            ..self
+        }
     }
 
     pub(crate) async fn handshake(&self, stream: TcpStream) -> Result<Stream> {
-        Ok(self.0.accept(buffered(stream)).await?.into())
+        let stream = BufReader::with_capacity(self.read_buffer_bytes, stream);
+        Ok(self.tls.accept(stream).await?.into())
     }
-}
-
-fn buffered(stream: TcpStream) -> BufReader<TcpStream> {
-    BufReader::with_capacity(READ_BUFFER_BYTES, stream)
 }
 
 pub(crate) fn peer_states_its_version(session: &CommonState) -> bool {

@@ -75,7 +75,7 @@ impl Trust {
 
         Ok(Self {
             authority,
-            acceptor: Acceptor::new(&own)?,
+            acceptor: Acceptor::new(&own)?.without_read_buffers(),
             connector: Connector::new(&own)?,
         })
     }
