@@ -99,8 +99,9 @@ impl Acceptor {
 
     /// For a listener that takes no files, and may keep thousands of idle connections.
     pub fn without_read_buffers(self) -> Self {
+        // A buffer cannot be empty. Any read that is as large as the buffer passes it by.
         Self {
-            read_buffer_bytes: 0,
+            read_buffer_bytes: 1,
             ..self
         }
     }
