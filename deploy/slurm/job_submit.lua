@@ -152,7 +152,8 @@ end
 function wikigate.job_submit(request, partitions, uid)
     local kept = is_kept(request.partition or default_partition(partitions))
     if request.name == DOCTOR and request.comment == DOCTOR and is_trusted(uid) then
-        return refuse(string.format("wikigate rules: version=%d kept=%s", VERSION, tostring(kept)))
+        local answer = "wikigate rules: version=%d kept=%s scheduler=%s"
+        return refuse(answer:format(VERSION, tostring(kept), wikigate.scheduler))
     end
     if not kept then
         return slurm.SUCCESS

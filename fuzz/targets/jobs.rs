@@ -3,7 +3,7 @@
 #![no_main]
 
 use std::{
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::Instant,
 };
 
@@ -57,8 +57,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let query = JobQuery::all(&jobs, NOW);
     let view = maui::View::new(NODES.nodes(), &[], maui::Limits::default());
     let for_maui = view.jobs(&query, &Ledger::default()).text;
-    let (for_moab, _) = moab::jobs(&query, HostFormat::Tasks, &Ledger::default());
-    for reply in [for_maui, for_moab] {
-        assert_eq!(reply.matches('#').count(), jobs.all.len().max(1));
-    }
+    let records = moab::Replies::default().jobs(&query, HostFormat::Tasks, &Arc::default(), &Ledger::default());
+    let marks_for_moab = records.into_parts().flatten().filter(|byte| *byte == b'#').count();
+
+    assert_eq!(for_maui.matches('#').count(), jobs.all.len().max(1));
+    assert_eq!(marks_for_moab, jobs.all.len());
 });

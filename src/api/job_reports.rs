@@ -51,7 +51,7 @@ pub fn elapsed_seconds(job: &job::Job, now: UnixSeconds) -> Option<u64> {
 }
 
 /// The back end's clock may be a little ahead of the gateway's.
-fn seconds_between(start: UnixSeconds, end: UnixSeconds) -> u64 {
+pub fn seconds_between(start: UnixSeconds, end: UnixSeconds) -> u64 {
     end.seconds_since(start).max(0).unsigned_abs()
 }
 

@@ -10,7 +10,7 @@ use crate::{config::Settings, demo::Demo, server};
 #[derive(clap::Args)]
 pub(super) struct Serve {
     /// Serve an invented cluster, and keep nothing afterwards
-    #[arg(long, conflicts_with_all = ["import", "database", "slurm", "agents", "queue"])]
+    #[arg(long, conflicts_with_all = ["import", "database", "wiki_conf", "slurm", "agents", "queue"])]
     demo: bool,
     /// Import this file at every start; may be repeated
     #[arg(long, value_name = "FILE")]
@@ -24,6 +24,9 @@ pub(super) struct Serve {
     /// Where the Wiki socket listens [default: 127.0.0.1:7321, or 127.0.0.1:7320 for the demo]
     #[arg(long, value_name = "ADDR")]
     wiki: Option<SocketAddr>,
+    /// Take the key, the events, the host format and the partitions from a site's old wiki.conf, and speak to Moab
+    #[arg(long, value_name = "FILE")]
+    wiki_conf: Option<PathBuf>,
     /// Follow Slurm, and carry a scheduler's job commands to it
     #[arg(long)]
     slurm: bool,
@@ -51,7 +54,7 @@ impl Serve {
 
         let demo = self.demo.then(|| Demo::new(&mut settings)).transpose()?;
         self.apply_to(&mut settings);
-        super::block_on(server::run(settings, demo))
+        super::block_on(server::run(settings.with_wiki_conf()?, demo))
     }
 
     /// An option goes before the environment and the settings file.
@@ -63,6 +66,7 @@ impl Serve {
         settings.database = self.database.or(settings.database.take());
         settings.http = self.http.unwrap_or(settings.http);
         settings.wiki = self.wiki.unwrap_or(settings.wiki);
+        settings.wiki_conf = self.wiki_conf.or(settings.wiki_conf.take());
         settings.agents = self.agents.or(settings.agents);
         settings.slurm |= self.slurm;
         settings.queue |= self.queue;

@@ -2,6 +2,7 @@
 
 mod load;
 mod values;
+mod wiki_conf;
 
 use std::{
     collections::BTreeMap,
@@ -55,9 +56,13 @@ pub struct Settings {
     pub wiki_key_file: Option<PathBuf>,
     #[serde(deserialize_with = "list")]
     pub wiki_peers: Vec<Peers>,
+    pub wiki_conf: Option<PathBuf>,
     pub wiki_dialect: Option<Dialect>,
     pub wiki_fold: Fold,
     pub host_format: Option<HostFormat>,
+    /// That of `wiki.conf`, which Moab's INITIALIZE may change.
+    #[serde(skip)]
+    pub first_host_format: Option<HostFormat>,
     #[serde(deserialize_with = "list")]
     pub hide_partition_nodes: Vec<String>,
     #[serde(deserialize_with = "list")]
@@ -124,9 +129,11 @@ impl Default for Settings {
             wiki_key: None,
             wiki_key_file: None,
             wiki_peers: Vec::new(),
+            wiki_conf: None,
             wiki_dialect: None,
             wiki_fold: Fold::Adjacent,
             host_format: None,
+            first_host_format: None,
             hide_partition_nodes: Vec::new(),
             hide_partition_jobs: Vec::new(),
             exclude_partitions: Vec::new(),

@@ -51,6 +51,7 @@ struct Shared {
     stop: CancellationToken,
     /// One file at a time is held in memory.
     imports: Semaphore,
+    all_jobs: jobs::WholeList,
 }
 
 impl Deref for App {
@@ -127,6 +128,7 @@ fn router(service: Services, stop: CancellationToken) -> anyhow::Result<axum::Ro
         service,
         stop,
         imports: Semaphore::new(1),
+        all_jobs: jobs::WholeList::default(),
     }));
 
     // Swagger UI would otherwise send the document's address to an outside validator.

@@ -1,17 +1,21 @@
 //! From a request to the data of its reply.
 
-use std::{iter, net::IpAddr, sync::Arc};
+use std::{iter, net::IpAddr};
 
 use bytes::Bytes;
+use wikigate_core::job::Command;
 use wikigate_core::wiki::{
-    Code, Dialect, HostFormat, Ledger, Refusal, checksum::Crc, frame::Message, records_head,
-    request::Request,
+    Code, Dialect, HostFormat, Refusal,
+    checksum::Crc,
+    frame::Message,
+    records_head,
+    request::{Request, unknown_fields},
 };
 
 use super::Socket;
 use crate::service::{
     Error,
-    jobs::{CLI_AUTH, Client, JobError},
+    jobs::{CLI_AUTH, Client, JobError, Scheduler},
 };
 
 /// The data of a reply, whose length and CRC are known before any of it is written.
@@ -20,7 +24,7 @@ pub(super) struct Reply {
     pub crc: Crc,
     pub parts: Box<dyn Iterator<Item = Bytes> + Send>,
     /// What the client still knows if the reply does not reach it.
-    pub ledger_if_lost: Option<(Client, Arc<Ledger>)>,
+    pub if_lost: Option<(Client, Scheduler)>,
 }
 
 impl Reply {
@@ -29,7 +33,7 @@ impl Reply {
             length: text.len(),
             crc: Crc::of(text.as_bytes()),
             parts: Box::new(iter::once(Bytes::from(text))),
-            ledger_if_lost: None,
+            if_lost: None,
         }
     }
 
@@ -45,7 +49,7 @@ impl Reply {
             length: head.length + length,
             crc: head.crc.then(crc),
             parts: Box::new(head.parts.chain(parts)),
-            ledger_if_lost: None,
+            if_lost: None,
         }
     }
 }
@@ -55,18 +59,20 @@ pub(super) struct Asker {
     pub client: Client,
     pub dialect: Dialect,
     pub host_format: HostFormat,
-    pub ledger: Arc<Ledger>,
+    pub known: Scheduler,
 }
 
 impl Socket {
     pub(super) async fn answer(&self, address: IpAddr, message: Message) -> Result<Reply, Refusal> {
         let request: Request = message.data.parse()?;
-        let asker = self
-            .asker(Client {
-                auth: message.auth,
-                address,
-            })
-            .await;
+        let client = Client {
+            auth: message.auth,
+            address,
+        };
+        if let Some(deed) = request.unlike_maui() {
+            self.note_moab(&client, deed).await;
+        }
+        let asker = self.asker(client).await;
 
         match request {
             Request::Initialize {
@@ -89,21 +95,39 @@ impl Socket {
             }
             Request::Job(id, command) => {
                 self.require_key()?;
+                if matches!(command, Command::Modify(_)) {
+                    for key in unknown_fields(&message.data) {
+                        tracing::warn!(
+                            "MODIFYJOB of job {id} has the unknown key {key:?}, which is passed over"
+                        );
+                    }
+                }
                 self.job_command(asker, id, command).await
             }
-            Request::WillRun {
-                job,
-                not_before,
-                nodes,
-                is_terse,
-            } => {
+            Request::WillRun { question, is_terse } => {
                 self.require_key()?;
-                self.will_run(job, not_before, nodes, is_terse).await
+                self.will_run(&question, is_terse)
             }
         }
     }
 
-    /// Only Moab sends INITIALIZE, and Maui must never be sent a fold.
+    /// A client is taken for Maui until it shows that it is not, since Maui must never be sent a fold.
+    async fn note_moab(&self, client: &Client, deed: &str) {
+        let schedulers = &self.jobs.schedulers;
+        let is_pinned = self.settings.wiki_dialect.is_some();
+        if is_pinned || !client.is_scheduler() || schedulers.get(client).await.is_moab {
+            return;
+        }
+
+        tracing::warn!(
+            "{client} has {deed}, which Maui never does, so it is answered as Moab from now on; \
+             set wiki_dialect to choose the dialect from the first request"
+        );
+        schedulers.update(client, |known| known.is_moab = true);
+        // The client's next request may go to another replica.
+        schedulers.store_now().await;
+    }
+
     async fn asker(&self, client: Client) -> Asker {
         let known = self.jobs.schedulers.get(&client).await;
         let own_dialect = if known.is_moab {
@@ -117,12 +141,13 @@ impl Socket {
             .settings
             .host_format
             .or(known.host_format)
+            .or(self.settings.first_host_format)
             .filter(|_| dialect == Dialect::Moab);
         Asker {
             client,
             dialect,
             host_format: host_format.unwrap_or(HostFormat::List),
-            ledger: known.ledger,
+            known,
         }
     }
 

@@ -149,7 +149,7 @@ impl Socket {
         let (wrap, message) = frame::open(payload, self.key, now());
         let is_wrong = message
             .as_ref()
-            .is_err_and(|refusal| refusal.code == Code::BadChecksum);
+            .is_err_and(|refusal| refusal.code == Code::BadChecksum as i32);
         if is_wrong && frame::has_checksum(payload) {
             let guesser = guesser.unwrap_or_else(identify);
             lock(&self.guesses).note_wrong(guesser, Instant::now());
@@ -164,10 +164,7 @@ impl Socket {
         wrap: Wrap,
         mut reply: Result<Reply, Refusal>,
     ) {
-        let ledger_if_lost = reply
-            .as_mut()
-            .ok()
-            .and_then(|reply| reply.ledger_if_lost.take());
+        let if_lost = reply.as_mut().ok().and_then(|reply| reply.if_lost.take());
         let parts = reply.and_then(|reply| wrapped(wrap, reply));
         let is_refusal = parts.is_err();
         let parts = parts.or_else(|refusal| {
@@ -184,15 +181,16 @@ impl Socket {
             tracing::debug!("a reply did not reach {peer}: {error}");
         }
 
-        if let Some((client, ledger)) = ledger_if_lost.filter(|_| is_refusal || written.is_err()) {
-            self.jobs
-                .schedulers
-                .update(&client, |known| known.ledger = ledger);
+        if let Some((client, earlier)) = if_lost.filter(|_| is_refusal || written.is_err()) {
+            self.jobs.schedulers.update(&client, |known| {
+                known.ledger = earlier.ledger;
+                known.knowledge = earlier.knowledge;
+            });
         }
     }
 
     fn note_refusal(&self, peer: IpAddr, refusal: &Refusal) {
-        self.metrics.refused("wiki", refusal.code as i32);
+        self.metrics.refused("wiki", refusal.code);
 
         let may_log = self.log_budget.check().is_ok();
         if may_log {

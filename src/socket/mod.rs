@@ -1,6 +1,7 @@
 //! The Wiki socket: one request and one reply for each connection.
 
 mod answer;
+mod commands;
 mod connection;
 mod events;
 mod guesses;
@@ -15,7 +16,7 @@ use std::{
 use governor::{DefaultDirectRateLimiter, Quota};
 use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::sync::CancellationToken;
-use wikigate_core::wiki::{checksum::Key, maui};
+use wikigate_core::wiki::{checksum::Key, maui, moab};
 use wikigate_host::net;
 
 use crate::{
@@ -37,6 +38,7 @@ struct Socket {
     key: Option<Key>,
     guesses: Mutex<guesses::Guesses>,
     maui_nodes: Mutex<nodes::MauiCache>,
+    moab_jobs: Mutex<moab::Replies>,
     large_requests: Semaphore,
     /// Keeps a flood of refusals from filling the log. All of them are counted.
     log_budget: DefaultDirectRateLimiter,
@@ -57,6 +59,7 @@ pub async fn serve(
         key,
         guesses: Mutex::default(),
         maui_nodes: Mutex::default(),
+        moab_jobs: Mutex::default(),
         large_requests: Semaphore::new(LARGE_REQUEST_BUDGET),
         log_budget: DefaultDirectRateLimiter::direct(Quota::per_minute(LOGGED_REFUSALS_PER_MINUTE)),
     });

@@ -3,13 +3,17 @@
 use std::{
     iter,
     sync::{Arc, Weak},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use tokio::task::{block_in_place, coop::consume_budget};
+use tokio::{
+    task::{block_in_place, coop::consume_budget},
+    time::sleep,
+};
 use wikigate_core::{
     hostlist::Hostlist,
-    inventory::{Filter, Fold, Snapshot},
+    inventory::{Filter, Fold, Node, Snapshot, State},
     job::JobList,
     time::UnixSeconds,
     wiki::{
@@ -19,13 +23,16 @@ use wikigate_core::{
         nodes::{Level, Style},
     },
 };
-use wikigate_host::lock;
+use wikigate_host::{lock, now};
 
 use super::{
     Socket,
     answer::{Asker, Reply, refusal},
 };
 use crate::service::inventory::{View, Whole};
+
+const START_SHOWS_WITHIN: Duration = Duration::from_secs(3);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 
 /// What was last worked out for Maui.
 #[derive(Default)]
@@ -69,15 +76,24 @@ impl Socket {
                 ..Filter::default()
             })
             .map_err(refusal)?;
+        // A replica that stands by has no jobs, and goes by the inventory alone.
+        let jobs = self.jobs.jobs().unwrap_or_default();
+        if asker.dialect == Dialect::Moab {
+            self.await_recent_starts(&jobs).await;
+        }
+
         let published = self.inventory.published();
         let snapshot = &published.snapshot;
         let level = Level::since(since, published.changed_at, published.resized_at);
-        let style = Style::Wiki(asker.dialect);
+        let style = match asker.dialect {
+            Dialect::Moab if jobs.site.allocates_whole_nodes => Style::WholeNodes,
+            dialect => Style::Wiki(dialect),
+        };
 
         let is_maui = asker.dialect == Dialect::Maui && asker.client.is_scheduler();
         if is_maui && self.jobs.has_backend() {
             return Ok(block_in_place(|| {
-                self.nodes_with_starts(snapshot, filter.nodes.as_ref(), level)
+                self.nodes_with_starts(snapshot, &jobs, filter.nodes.as_ref(), level)
             })
             .into());
         }
@@ -109,6 +125,24 @@ impl Socket {
             .into());
         }
         Ok(reply)
+    }
+
+    /// Moab would aim at a node that is shown as idle, so a start must have reached the inventory first.
+    async fn await_recent_starts(&self, jobs: &JobList) {
+        let recently = UnixSeconds(now().0 - START_SHOWS_WITHIN.as_secs() as i64);
+        let recent = jobs.active().filter(|job| job.started_at >= Some(recently));
+        let mut nodes: Vec<_> = recent.flat_map(|job| job.allocation.nodes()).collect();
+
+        let deadline = Instant::now() + START_SHOWS_WITHIN;
+        loop {
+            let snapshot = self.inventory.snapshot();
+            let is_idle = |node: &Node| node.info.state() == State::Idle;
+            nodes.retain(|name| snapshot.get(name).is_some_and(is_idle));
+            if nodes.is_empty() || Instant::now() >= deadline {
+                return;
+            }
+            sleep(LOOK_AGAIN_AFTER).await;
+        }
     }
 
     /// The inventory's own cached records, and their number.
@@ -169,17 +203,16 @@ impl Socket {
     fn nodes_with_starts(
         &self,
         snapshot: &Arc<Snapshot>,
+        jobs: &Arc<JobList>,
         named: Option<&Hostlist>,
         level: Level,
     ) -> Records {
-        // A replica that stands by has no jobs, and goes by the inventory alone.
-        let jobs = self.jobs.jobs().unwrap_or_default();
-        let render = || self.records(&self.maui_view(snapshot), named, level, Some(&jobs));
+        let render = || self.records(&self.maui_view(snapshot), named, level, Some(jobs));
         if named.is_some() || level != Level::Full {
             return render();
         }
 
-        let sources = (Arc::downgrade(snapshot), Arc::downgrade(&jobs));
+        let sources = (Arc::downgrade(snapshot), Arc::downgrade(jobs));
         let mut cache = lock(&self.maui_nodes);
         cache.reply.take_if(|(snapshot, jobs, _)| {
             !(snapshot.ptr_eq(&sources.0) && jobs.ptr_eq(&sources.1))

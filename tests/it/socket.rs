@@ -243,6 +243,42 @@ fn a_peer_that_keeps_guessing_the_key_is_closed_on_for_a_while() {
 }
 
 #[test]
+fn a_client_that_asks_with_a_time_is_no_longer_taken_for_maui() {
+    let gateway = Setup::new()
+        .with_key()
+        .start_with("NodeName=n1 CPUs=4 State=IDLE");
+    let is_told_as_maui = |client, time| {
+        let reply = gateway.ask_as(client, &format!("CMD=GETNODES ARG={time}:ALL"));
+        reply.contains("APROC=")
+    };
+
+    assert!(is_told_as_maui("moab", 0));
+    assert!(!is_told_as_maui("moab", 1));
+    assert!(!is_told_as_maui("moab", 0));
+    assert!(is_told_as_maui("maui", 0));
+    assert_has(
+        gateway.setup.log(),
+        "moab@127.0.0.1 has asked with a time other than 0",
+    );
+}
+
+#[test]
+fn a_sites_wiki_conf_gives_the_key_and_moabs_dialect_from_the_first_request() {
+    let setup = Setup::new();
+    let conf = "\u{feff}# From 2009.\r\nAuthKey=42\r\nHostFormat=2\r\nHidePartitionNodes=login\r\nJobPriority=hold\r\n";
+    let path = setup.write("wiki.conf", conf);
+    let gateway = setup
+        .set("wiki_conf", path)
+        .start_with("NodeName=n[1-3] CPUs=4 State=IDLE\nPartitionName=login Nodes=n3");
+
+    let nodes = || gateway.ask_as("moab", "CMD=GETNODES ARG=0:ALL");
+    assert_eq!(nodes(), "SC=0 ARG=1#n[1-2]:STATE=Idle;CPROC=4;");
+
+    gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
+    assert_has(nodes(), "SC=0 ARG=2#n1:");
+}
+
+#[test]
 fn moabs_dialect_outlasts_a_restart_of_the_gateway() {
     let mut gateway = Setup::new().with_key().start_with(CLUSTER);
     gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=N EPORT=0");

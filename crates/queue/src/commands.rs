@@ -248,7 +248,7 @@ fn apply(record: &mut Record, change: &Modification) -> Result<()> {
         }
         Modification::Nodes(count) => {
             request.min_nodes = count.max(1);
-            request.max_nodes = Some(request.min_nodes);
+            request.max_nodes = request.max_nodes.map(|most| most.max(count));
             if request.tasks_follow_nodes {
                 request.tasks = request.min_nodes;
             }

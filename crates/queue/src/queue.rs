@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use wikigate_core::{
     hostlist::Name,
     inventory::Snapshot,
-    job::{Command, Forecast, Job, JobId, Phase, Resources, TaskList},
+    job::{Command, Job, JobId, Phase, Resources, TaskList},
     time::UnixSeconds,
 };
 use wikigate_wire::{
@@ -312,16 +312,6 @@ impl Queue {
         locate: impl Fn(&Name) -> Option<Endpoint>,
     ) -> Option<Orders> {
         orders::for_node(&self.parts, node, locate)
-    }
-
-    pub fn forecast(
-        &self,
-        id: JobId,
-        not_before: Option<UnixSeconds>,
-        is_offered: impl Fn(&Name) -> bool,
-        now: UnixSeconds,
-    ) -> Result<Forecast> {
-        placement::forecast(&self.parts, id, not_before, is_offered, now)
     }
 
     /// Refuses unless the secret is that of an attempt that has its nodes now.

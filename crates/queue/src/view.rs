@@ -69,6 +69,7 @@ pub(crate) fn in_partition(request: &mut Arc<Request>, partition: &str) {
 fn show_run(job: &mut Job, run: &Run) {
     job.allocation = run.allocation.clone();
     job.started_at = Some(run.started_at);
+    job.suspended_seconds = run.suspended_seconds;
     if job.request.partitions.len() > 1 {
         in_partition(&mut job.request, &run.partition);
     }

@@ -77,6 +77,10 @@ impl Config {
     }
 
     /// Whether a `job_submit.lua` sees every submission.
+    pub(crate) fn allocates_whole_nodes(&self) -> bool {
+        self.get("SelectType").ends_with("linear")
+    }
+
     pub fn has_lua(&self) -> bool {
         self.lists("JobSubmitPlugins", "lua") || self.lists("JobSubmitPlugins", "job_submit/lua")
     }

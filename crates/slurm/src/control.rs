@@ -87,7 +87,11 @@ impl Slurm {
 }
 
 /// A change as `scontrol update` takes it: the field's name and its value.
-pub fn modification_field(change: &Modification) -> (&'static str, String) {
+pub fn modification_field(
+    known: &SlurmJob,
+    change: &Modification,
+    now: UnixSeconds,
+) -> (&'static str, String) {
     match change {
         Modification::Account(account) => ("Account", account.clone()),
         Modification::Comment(comment) => ("Comment", comment.clone()),
@@ -95,15 +99,16 @@ pub fn modification_field(change: &Modification) -> (&'static str, String) {
         Modification::Gres(gres) => ("Gres", gres.clone()),
         Modification::RequiredNodes(nodes) => ("ReqNodeList", nodes.clone()),
         Modification::Name(name) => ("JobName", name.clone()),
-        Modification::NotBefore(time) if time.timestamp().as_second() <= 0 => {
-            ("StartTime", "now".to_owned())
-        }
+        Modification::NotBefore(time) if *time <= now => ("StartTime", "now".to_owned()),
         // Slurm's commands run in UTC.
         Modification::NotBefore(time) => (
             "StartTime",
             time.timestamp().strftime("%Y-%m-%dT%H:%M:%S").to_string(),
         ),
-        Modification::Nodes(count) => ("NumNodes", format!("{count}-{count}")),
+        Modification::Nodes(count) => {
+            let (least, most) = known.original.nodes_from(*count);
+            ("NumNodes", format!("{least}-{most}"))
+        }
         Modification::Partition(partition) => ("Partition", partition.clone()),
         Modification::Features(features) => ("Features", features.clone()),
         Modification::TimeLimit { minutes } => ("TimeLimit", minutes.to_string()),
@@ -122,7 +127,7 @@ pub fn shows(job: &SlurmJob, change: &Modification, now: UnixSeconds) -> Option<
         Modification::RequiredNodes(nodes) => original.required_nodes == *nodes,
         Modification::Name(name) => job.name == *name,
         Modification::NotBefore(time) => job.not_before.unwrap_or(now).max(now) == now.max(*time),
-        Modification::Nodes(count) => original.nodes == Some((*count, *count)),
+        Modification::Nodes(count) => job.request.min_nodes == *count,
         Modification::Partition(names) => names.split(',').all(has_partition),
         Modification::Features(features) => job.request.constraint.0 == *features,
         Modification::TimeLimit { minutes } => job.limit_minutes == Some(*minutes),

@@ -40,6 +40,19 @@ pub struct Pin {
 }
 
 impl OriginalRequest {
+    pub(crate) fn cpus_per_task(&self) -> u64 {
+        if self.overcommit {
+            return self.min_cpus_per_node.max(1);
+        }
+        (self.cpus / self.tasks.max(1)).max(1)
+    }
+
+    /// The range of nodes once the least is changed. The most is raised to it if need be.
+    pub fn nodes_from(&self, least: u64) -> (u64, u64) {
+        let most = self.nodes.map_or(ANY_NODE_COUNT, |(_, most)| most);
+        (least, most.max(least))
+    }
+
     /// Without a layout, Slurm chooses the nodes and nothing is overwritten.
     pub fn pin(&self, request: &Request, layout: Option<&Layout>, nodes: &Snapshot) -> Pin {
         let mut pin = Pin {

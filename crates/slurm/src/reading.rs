@@ -22,6 +22,8 @@ pub struct Verdict {
     pub version: u32,
     /// Whether a new job of the partition waits for the scheduler.
     pub is_kept: bool,
+    /// Whether owners are kept from changing their jobs' comments.
+    pub is_for_moab: bool,
 }
 
 impl Slurm {
@@ -120,6 +122,7 @@ impl Slurm {
                     .and_then(|number| number.parse().ok())
                     .unwrap_or(0),
                 is_kept: line.get("kept") == Some("true"),
+                is_for_moab: line.get("scheduler") == Some("moab"),
             }));
         }
 

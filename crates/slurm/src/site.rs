@@ -46,6 +46,7 @@ pub(crate) fn site(partitions: &str, config: &Config) -> Site {
     Site {
         partitions: partitions.lines().filter_map(named).collect(),
         starts_in_order: false,
+        allocates_whole_nodes: config.allocates_whole_nodes(),
     }
 }
 
@@ -59,7 +60,7 @@ fn partition(line: Line<'_>, config: &Config) -> Partition {
     let is_exclusive = line.get("OverSubscribe") == Some("EXCLUSIVE")
         || line.get("ExclusiveUser") == Some("YES")
         || line.get("Exclusive").is_some_and(|whom| whom != "NO");
-    let granularity = if is_exclusive || config.get("SelectType").ends_with("linear") {
+    let granularity = if is_exclusive || config.allocates_whole_nodes() {
         Granularity::Node
     } else if selection.contains("CR_SOCKET") && site_selection.contains("DIST_BLOCK") {
         Granularity::Socket

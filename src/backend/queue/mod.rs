@@ -33,10 +33,9 @@ use tokio::{
 };
 use wikigate_core::{
     actor::Actor,
-    hostlist::{Hostlist, Name},
+    hostlist::Name,
     inventory::{Node, Owner},
-    job::{Forecast, Job, JobId, Phase, Site},
-    time::UnixSeconds,
+    job::{JobId, Phase, Site},
 };
 use wikigate_host::lock;
 use wikigate_queue::{HeldBy, Input, has_agent};
@@ -135,22 +134,6 @@ impl Backend for QueueBackend {
 
         order.is_recorded = true;
         Ok(())
-    }
-
-    async fn forecast(
-        &self,
-        job: &Job,
-        not_before: Option<UnixSeconds>,
-        nodes: Option<Hostlist>,
-    ) -> Result<Forecast, JobError> {
-        let job = job.id;
-        let asking = self.requests.ask(|answer| Request::Forecast {
-            job,
-            not_before,
-            nodes,
-            answer,
-        });
-        Ok(asking.await??)
     }
 
     fn keeps_jobs(&self) -> bool {

@@ -1,11 +1,7 @@
 //! What can be asked of the driver, and how to ask.
 
 use tokio::sync::{mpsc, oneshot};
-use wikigate_core::{
-    hostlist::{Hostlist, Name},
-    job::{Forecast, JobId},
-    time::UnixSeconds,
-};
+use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_queue::{self as rules, Input, Payload, Plan, Record};
 use wikigate_wire::{
     Identity,
@@ -72,12 +68,6 @@ pub(super) enum Request {
         proof: Option<(Attempt, String)>,
         request: Box<StepRequest>,
         answer: Answer<Plan>,
-    },
-    Forecast {
-        job: JobId,
-        not_before: Option<UnixSeconds>,
-        nodes: Option<Hostlist>,
-        answer: Answer<Forecast>,
     },
 }
 

@@ -119,16 +119,6 @@ impl Session {
                 self.replies
                     .push(Reply::Planned(answer, plan.map(Box::new)));
             }
-            Request::Forecast {
-                job,
-                not_before,
-                nodes,
-                answer,
-            } => {
-                let is_offered =
-                    |name: &Name| nodes.as_ref().is_none_or(|nodes| nodes.contains(name));
-                drop(answer.send(Ok(self.queue.forecast(job, not_before, is_offered, now()))));
-            }
         }
     }
 

@@ -32,16 +32,14 @@ use std::{
 use async_trait::async_trait;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
-    task::{JoinSet, block_in_place},
+    task::JoinSet,
     time::{sleep, timeout},
 };
 use wikigate_core::{
-    hostlist::{Hostlist, Name},
+    hostlist::Name,
     inventory::{NodeCommand, Owner},
-    job::{Forecast, Job, placement::forecast},
-    time::UnixSeconds,
 };
-use wikigate_host::{lock, now};
+use wikigate_host::lock;
 use wikigate_slurm::{self as slurm, Slurm};
 
 use self::{
@@ -185,29 +183,6 @@ impl Backend for SlurmBackend {
 
         order.is_recorded = answer.is_recorded;
         answer.result
-    }
-
-    async fn forecast(
-        &self,
-        job: &Job,
-        not_before: Option<UnixSeconds>,
-        offered: Option<Hostlist>,
-    ) -> Result<Forecast, JobError> {
-        let snapshot = self.context.nodes.snapshot();
-        let nodes = snapshot.nodes().filter(|node| {
-            self.runs_jobs_on(node)
-                && offered
-                    .as_ref()
-                    .is_none_or(|names| names.contains(&node.name))
-        });
-        let jobs = self.context.board.jobs();
-        let earliest = not_before
-            .max(job.not_before)
-            .unwrap_or_default()
-            .max(now());
-
-        let found = block_in_place(|| forecast(job, nodes, &jobs, earliest));
-        found.ok_or_else(|| JobError::Refused(format!("these nodes cannot run job {}", job.id)))
     }
 
     async fn command_nodes(

@@ -27,7 +27,9 @@ pub(super) async fn modify(
             break;
         }
 
-        let fields = left.iter().map(modification_field);
+        let fields = left
+            .iter()
+            .map(|change| modification_field(known, change, now()));
         let fields: Vec<_> = fields
             .map(|(name, value)| format!("{name}={value}"))
             .collect();
@@ -58,7 +60,7 @@ pub(super) async fn modify(
 
     let names: Vec<_> = left
         .iter()
-        .map(|change| modification_field(change).0)
+        .map(|change| modification_field(known, change, now()).0)
         .collect();
     let why = refusal.unwrap_or_else(|| "it kept another value".to_owned());
     Err(JobError::Refused(format!(
@@ -99,6 +101,6 @@ async fn remember_node_count(
         return Ok(());
     };
 
-    record.original.nodes = Some((count, count));
+    record.original.nodes = Some(record.original.nodes_from(count));
     jobs.store(vec![(id, record)], Vec::new()).await
 }

@@ -45,7 +45,7 @@ struct Adoption<'a> {
 
 impl Adopt {
     pub fn run(self) -> Result<()> {
-        let settings = self.local.settings()?;
+        let settings = self.local.settings()?.with_wiki_conf()?;
         let slurm = slurm_of(&settings);
 
         block_on(async {

@@ -30,7 +30,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
-        let mut settings = self.local.settings()?;
+        let mut settings = self.local.settings()?.with_wiki_conf()?;
         settings.queue |= self.queue;
 
         let mut report = Report::default();

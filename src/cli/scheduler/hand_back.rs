@@ -34,7 +34,7 @@ pub struct HandBack {
 
 impl HandBack {
     pub fn run(self) -> Result<()> {
-        let settings = self.local.settings()?;
+        let settings = self.local.settings()?.with_wiki_conf()?;
         block_on(self.hand_back(settings))
     }
 

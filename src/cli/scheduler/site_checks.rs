@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use wikigate_core::job::{Memory, Phase, Site};
+use wikigate_core::wiki::Dialect;
 use wikigate_host::now;
 use wikigate_slurm::{Config, Slurm, SlurmJob, Version, gate};
 
@@ -175,7 +176,8 @@ async fn check_rules(
         return Ok(());
     }
 
-    let version = slurm.rules(None).await?.map(|rules| rules.version);
+    let rules = slurm.rules(None).await?;
+    let version = rules.as_ref().map(|rules| rules.version);
     let fix = format!(
         "job_submit.lua is missing or out of date: install version {}, which comes with this release",
         gate::RULES_VERSION
@@ -185,8 +187,15 @@ async fn check_rules(
         "job_submit.lua is up to date",
         &fix,
     );
-    if version.is_none() {
+    let Some(rules) = rules else {
         return Ok(());
+    };
+    if settings.wiki_dialect == Some(Dialect::Moab) {
+        report.require(
+            rules.is_for_moab,
+            "owners cannot change the comments in which Moab keeps its notes",
+            "owners can change Moab's notes on their jobs: set SCHEDULER to \"moab\" in job_submit.lua",
+        );
     }
 
     for name in site.partitions.keys() {

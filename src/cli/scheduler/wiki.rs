@@ -34,7 +34,7 @@ pub struct Wiki {
 
 impl Wiki {
     pub fn run(self) -> Result<()> {
-        let settings = self.local.settings()?;
+        let settings = self.local.settings()?.with_wiki_conf()?;
         let address = self
             .wiki
             .unwrap_or_else(|| reachable(settings.wiki).to_string());

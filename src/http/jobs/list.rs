@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{body::Body, extract::State, response::Response};
+use bytes::Bytes;
 use futures_util::stream;
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -35,7 +36,7 @@ use crate::{
 /// The reply is encoded piece by piece as it is sent, so a slow reader holds little memory.
 const JOBS_PER_PIECE: usize = 100;
 
-#[derive(Default, Deserialize, IntoParams)]
+#[derive(Default, PartialEq, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Filters {
     /// Words, in any letter case. Each must be the job's id, its array's number, or part of its
@@ -65,7 +66,7 @@ pub(super) struct Filters {
     outcome: Option<String>,
 }
 
-#[derive(Default, Deserialize, IntoParams)]
+#[derive(Default, PartialEq, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Page {
     /// `id` (the default), `name`, `user`, `account`, `partition`, `qos`, `state`, `cpus`,
@@ -99,6 +100,10 @@ pub(super) async fn list(
     _: Known,
     Query(filters, page): Query<Filters, Page>,
 ) -> Result<Response> {
+    if filters == Filters::default() && page == Page::default() {
+        return whole(&app);
+    }
+
     let order: Order = page
         .sort
         .as_deref()
@@ -113,8 +118,9 @@ pub(super) async fn list(
     let since = filters.since.map(UnixSeconds::from);
     let (filter, unknown) = block_in_place(|| parse_filter(&app, &snapshot, filters))?;
 
+    let is_from_records = since.is_some() || !filter.outcomes.is_empty();
     let ended;
-    let mut found: Vec<_> = if since.is_some() || !filter.outcomes.is_empty() {
+    let mut found: Vec<_> = if is_from_records {
         let records = &app.service.jobs.records;
         ended = records
             .ended_since(since.unwrap_or_default(), &list, |job| filter.admits(job))
@@ -123,7 +129,10 @@ pub(super) async fn list(
     } else {
         block_in_place(|| list.all.values().filter(|job| filter.admits(job)).collect())
     };
-    block_in_place(|| order.sort(&mut found, now));
+    // The published jobs are in the order of their ids already.
+    if page.sort.is_some() || is_from_records {
+        block_in_place(|| order.sort(&mut found, now));
+    }
 
     let total = found.len();
     let wanted = found.into_iter().skip(page.offset.unwrap_or(0));
@@ -132,13 +141,37 @@ pub(super) async fn list(
         .cloned()
         .collect();
 
+    let pieces = Encoder { list, fields, now }.pieces(jobs);
+    Ok(dated(&app, JSON, body(total, unknown, pieces)))
+}
+
+fn whole(app: &App) -> Result<Response> {
+    let list = app.service.jobs.jobs()?;
+    let pieces = block_in_place(|| app.all_jobs.pieces(&list, now()));
+
+    let body = body(list.all.len(), Unknown::default(), pieces.map(Ok));
+    Ok(dated(app, JSON, body))
+}
+
+/// A page with the pieces in its list of jobs, which is its last member.
+fn body(
+    total: usize,
+    unknown: Unknown,
+    pieces: impl Iterator<Item = serde_json::Result<Bytes>> + Send + 'static,
+) -> Body {
     let head = JobPage {
         total,
         unknown,
         jobs: Vec::new(),
     };
-    let encoder = Encoder { list, fields, now };
-    Ok(dated(&app, JSON, encoder.stream(&head, jobs)))
+    let opening =
+        serde_json::to_string(&head).map(|text| text.trim_end_matches("]}").to_owned().into());
+
+    let parts = [opening]
+        .into_iter()
+        .chain(pieces)
+        .chain([Ok("]}\n".into())]);
+    Body::from_stream(stream::iter(parts))
 }
 
 fn parse_filter<'a>(
@@ -221,17 +254,9 @@ struct Encoder {
 }
 
 impl Encoder {
-    /// `head` with the jobs in its empty list, which is its last member.
-    fn stream(self, head: &JobPage, jobs: Vec<Arc<Job>>) -> Body {
-        let opening = serde_json::to_string(head).map(|text| text.trim_end_matches("]}").into());
+    fn pieces(self, jobs: Vec<Arc<Job>>) -> impl Iterator<Item = serde_json::Result<Bytes>> {
         let starts = (0..jobs.len()).step_by(JOBS_PER_PIECE);
-        let pieces = starts.map(move |start| self.piece(&jobs, start));
-
-        let parts = [opening]
-            .into_iter()
-            .chain(pieces)
-            .chain([Ok("]}\n".into())]);
-        Body::from_stream(stream::iter(parts))
+        starts.map(move |start| self.piece(&jobs, start).map(Bytes::from))
     }
 
     fn piece(&self, jobs: &[Arc<Job>], start: usize) -> serde_json::Result<Vec<u8>> {

@@ -4,6 +4,7 @@ mod commands;
 mod list;
 mod report;
 mod usage;
+mod whole;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use axum::{
 use serde::Serialize;
 use tokio::time::timeout;
 use utoipa_axum::{router::OpenApiRouter, routes};
+pub(super) use whole::WholeList;
 use wikigate_core::job::{EndedAttempt, JobId, JobList};
 use wikigate_host::now;
 

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use wikigate_core::{
     actor::Actor,
-    hostlist::{Hostlist, Name},
+    hostlist::Name,
     inventory::{Node, NodeCommand, Owner, Planner, Snapshot},
-    job::{Command, Forecast, Job, JobId},
-    time::UnixSeconds,
+    job::{Command, Job, JobId},
 };
 use wikigate_wire::launch::{Permit, StepRequest};
 
@@ -48,14 +47,6 @@ pub trait Backend: Send + Sync {
     /// A start is accepted once it is durable. The job is then published as starting or running, with its allocation,
     /// which is what makes its resources count as taken. The future is dropped if it runs past the deadline.
     async fn command(&self, order: &mut Order<'_>) -> Result<(), JobError>;
-
-    /// When and where a pending job could start, on `nodes` or on any.
-    async fn forecast(
-        &self,
-        job: &Job,
-        not_before: Option<UnixSeconds>,
-        nodes: Option<Hostlist>,
-    ) -> Result<Forecast, JobError>;
 
     /// Drains, downs or resumes nodes that the inventory does not let operators change. `names` are in natural order.
     async fn command_nodes(

@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 use wikigate_core::job::{
-    FailedStart, Hold, Job, JobId, JobList, Licence, Omission, Phase, Reservation, Site,
+    FailedStart, Hold, Job, JobId, JobList, Licence, Omissions, Phase, Reservation, Site,
 };
 use wikigate_host::{lock, now};
 
@@ -94,7 +94,7 @@ impl Board {
     /// The job shows the reason, and is held for a growing pause if its starts keep failing.
     pub fn note_undone(&self, id: JobId, cause: &'static str, reason: String) {
         self.counts.count_undone(cause);
-        self.note_failed_start(id, reason);
+        self.note_failed_start(id, reason, true);
     }
 
     /// Counts a job that the back end has started without the scheduler.
@@ -102,16 +102,18 @@ impl Board {
         self.counts.unscheduled_starts.inc();
     }
 
-    pub(super) fn note_failed_start(&self, id: JobId, reason: String) {
+    pub(super) fn note_failed_start(&self, id: JobId, reason: String, was_accepted: bool) {
         let mut state = lock(&self.state);
         let Some(mut job) = state.jobs.all.get(&id).cloned() else {
             return;
         };
 
-        let earlier = job.failed_start.as_ref().map_or(0, |failed| failed.count);
+        let earlier = job.failed_start.as_ref();
+        let (count, undone) = earlier.map_or((0, 0), |failed| (failed.count, failed.undone));
         let failed = FailedStart {
             reason,
-            count: earlier.saturating_add(1),
+            count: count.saturating_add(1),
+            undone: undone.saturating_add(was_accepted.into()),
             at: now(),
         };
         state.failed_starts.insert(id, failed);
@@ -136,6 +138,9 @@ impl Board {
 
         let is_published = state.term.is_some();
         let jobs = Arc::make_mut(&mut state.jobs);
+        if has_partition_news {
+            jobs.changed_at = now();
+        }
         jobs.site = site;
         jobs.reservations = reservations;
         jobs.licences = licences;
@@ -150,7 +155,7 @@ impl Board {
         self.news.subscribe()
     }
 
-    pub(super) fn set_omitted(&self, omitted: HashMap<JobId, Omission>) {
+    pub(super) fn set_omitted(&self, omitted: Omissions) {
         let mut state = lock(&self.state);
         if *state.jobs.omitted != omitted {
             Arc::make_mut(&mut state.jobs).omitted = Arc::new(omitted);

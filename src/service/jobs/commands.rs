@@ -6,10 +6,13 @@ use tokio::{sync::oneshot, time::timeout};
 use tracing::Instrument;
 use wikigate_core::{
     actor::Actor,
-    hostlist::Hostlist,
-    job::{Command, Forecast, Hold, Job, JobId, Phase},
-    time::UnixSeconds,
+    hostlist::Name,
+    job::{
+        Command, Hold, Job, JobId, Phase,
+        placement::{Forecast, Question},
+    },
 };
+use wikigate_host::now;
 
 use super::{Backend, JobError, Jobs, Order};
 use crate::{api::Entry, service::database::Cause};
@@ -57,23 +60,35 @@ impl Jobs {
         outcome.try_recv().unwrap_or_else(|_| Err(too_late()))
     }
 
-    /// When and where a pending job could start, on the given nodes or on any.
-    pub async fn will_run(
-        &self,
-        id: JobId,
-        not_before: Option<UnixSeconds>,
-        nodes: Option<Hostlist>,
-    ) -> Result<Forecast, JobError> {
+    /// When and where a pending job could start. `None` if it could never run on the nodes in question.
+    pub fn will_run(&self, question: &Question) -> Result<Option<Forecast>, JobError> {
         let backend = self.commanding_backend()?;
-        let job = self.board.job(id).ok_or(JobError::NoSuchJob(id))?;
+        let jobs = self.board.jobs();
+        let id = question.job;
+        let job = jobs.all.get(&id).ok_or(JobError::NoSuchJob(id))?;
         JobError::unless_in(id, job.phase, &[Phase::Pending])?;
 
-        let forecast = timeout(ACT_WITHIN, backend.forecast(&job, not_before, nodes)).await;
-        forecast.unwrap_or_else(|_| {
-            Err(JobError::Unavailable(
-                "the back end gave no reply in time".to_owned(),
-            ))
-        })
+        let snapshot = self.inventory.snapshot();
+        let offered = question.nodes.as_ref();
+        let is_known = |name: &Name| snapshot.get(name).is_some();
+        if offered.is_some_and(|names| !names.names().iter().all(is_known)) {
+            return Err(JobError::Refused(
+                "NODES names a node that does not exist".to_owned(),
+            ));
+        }
+
+        let is_available = |name: &Name| {
+            let is_usable = snapshot.get(name).is_some_and(|node| node.info.is_usable());
+            is_usable && offered.is_none_or(|names| names.contains(name))
+        };
+        if !job.request.required().iter().all(is_available) {
+            return Err(JobError::Unavailable(format!(
+                "a node that job {id} requires is not available"
+            )));
+        }
+
+        let nodes = snapshot.nodes().filter(|node| backend.runs_jobs_on(node));
+        Ok(question.answer(job, nodes, &jobs, now()))
     }
 
     fn commanding_backend(&self) -> Result<&Arc<dyn Backend>, JobError> {
@@ -124,7 +139,8 @@ impl Jobs {
 
         // In the other cases the job's own record already keeps a scheduler from trying again.
         if matches!(error, JobError::Misfit(_) | JobError::Refused(_)) {
-            self.board.note_failed_start(order.id, error.to_string());
+            self.board
+                .note_failed_start(order.id, error.to_string(), false);
         }
     }
 

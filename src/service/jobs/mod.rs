@@ -27,7 +27,7 @@ use wikigate_core::{
     actor::Actor,
     hostlist::Name,
     inventory::{Filter, Node, NodeCommand, Owner},
-    job::{JobId, JobList, Omission},
+    job::{JobId, JobList, Omissions},
 };
 use wikigate_wire::launch::{Permit, StepRequest};
 
@@ -232,7 +232,7 @@ impl Jobs {
     }
 
     /// Notes which jobs Maui was not offered, and why.
-    pub fn note_omitted(&self, omitted: foldhash::HashMap<JobId, Omission>) {
+    pub fn note_omitted(&self, omitted: Omissions) {
         self.board.set_omitted(omitted);
     }
 

@@ -13,7 +13,7 @@ use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
-use wikigate_core::wiki::{HostFormat, Ledger};
+use wikigate_core::wiki::{HostFormat, Ledger, moab::Knowledge};
 use wikigate_host::lock;
 
 use crate::service::{Error, Result, database::Database};
@@ -52,12 +52,15 @@ impl fmt::Display for Client {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Scheduler {
-    /// It has sent INITIALIZE, which only Moab does.
+    /// It has done something that Maui never does.
     pub is_moab: bool,
     pub host_format: Option<HostFormat>,
     /// Where it wants its events.
     pub event_port: Option<u16>,
+    /// What it has been told as Maui.
     pub ledger: Arc<Ledger>,
+    /// What it has been told as Moab.
+    pub knowledge: Arc<Knowledge>,
 }
 
 pub struct Schedulers {

@@ -8,6 +8,7 @@ mod interruptions;
 mod limits;
 mod model;
 mod polls;
+mod scenes;
 mod starts;
 mod switching;
 

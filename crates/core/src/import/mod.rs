@@ -22,6 +22,7 @@ mod table;
 mod testing;
 mod text;
 mod values;
+pub mod wiki_conf;
 
 use std::borrow::Cow;
 

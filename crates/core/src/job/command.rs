@@ -87,6 +87,7 @@ pub enum Modification {
     RequiredNodes(String),
     Name(String),
     NotBefore(UnixSeconds),
+    /// The least number of nodes. The most is raised to it if need be.
     Nodes(u64),
     Partition(String),
     /// A constraint, such as `ib&ssd`.
@@ -146,13 +147,4 @@ impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
-}
-
-/// When and where a back end expects that a job could start.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Forecast {
-    pub starts_at: UnixSeconds,
-    pub tasks: u64,
-    /// A hostlist.
-    pub nodes: String,
 }

@@ -128,43 +128,14 @@ impl fmt::Display for Hold {
     }
 }
 
-/// Why Maui was not offered a job that has no hold.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Omission {
-    /// Maui holds no more jobs, or its reply has no more room.
-    QueueFull,
-    /// The job needs more nodes than Maui can give to one job.
-    TooLarge,
-    /// Maui cannot count what the job needs, so it is offered only while there is room for it.
-    NoRoom,
-}
-
-impl Omission {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::QueueFull => "SchedulerFull",
-            Self::TooLarge => "TooLargeForScheduler",
-            Self::NoRoom => "Resources",
-        }
-    }
-}
-
-impl fmt::Display for Omission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::QueueFull => "it waits for a place in the scheduler's queue, which is full",
-            Self::TooLarge => "it needs more nodes than Maui can give to one job",
-            Self::NoRoom => "it waits for room on the nodes that can run it",
-        })
-    }
-}
-
 /// A start that was refused or undone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FailedStart {
     pub reason: String,
     /// How many starts in a row have failed.
     pub count: u32,
+    /// How many of those the scheduler was told had succeeded.
+    pub undone: u32,
     pub at: UnixSeconds,
 }
 

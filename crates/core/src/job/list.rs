@@ -1,8 +1,6 @@
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-use super::{Job, JobId, JobMap, Omission, Phase, Site};
+use super::{Job, JobMap, JobState, Omissions, Phase, Site};
 use crate::time::UnixSeconds;
 
 /// Every job at one moment, with what decides where and when they can run.
@@ -14,7 +12,7 @@ pub struct JobList {
     pub reservations: Arc<[Reservation]>,
     pub licences: Arc<[Licence]>,
     /// The jobs without a hold that Maui's last reply did not offer.
-    pub omitted: Arc<HashMap<JobId, Omission>>,
+    pub omitted: Arc<Omissions>,
 }
 
 /// Why a job waits, or why it ended.
@@ -28,6 +26,14 @@ pub struct Reason {
 impl JobList {
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         self.all.values().map(|job| &**job)
+    }
+
+    /// The jobs that have nodes.
+    pub fn active(&self) -> impl Iterator<Item = &Job> {
+        let entries = self.all.entries();
+        entries
+            .filter(|entry| matches!(entry.state, JobState::Running | JobState::Suspended))
+            .map(|entry| &*entry.job)
     }
 
     /// Every pending or starting job has a reason. Another job has one if its back end gave one.
@@ -44,7 +50,7 @@ impl JobList {
         if let Some(hold) = &job.hold {
             return (hold.label(), hold.to_string());
         }
-        if let Some(omission) = self.omitted.get(&job.id) {
+        if let Some(omission) = self.omitted.get(job.id) {
             return (omission.label(), omission.to_string());
         }
 

@@ -1,13 +1,51 @@
 //! Jobs by id, in chunks that snapshots share.
 
-use std::sync::Arc;
+use std::{hash::BuildHasher, sync::Arc};
 
-use super::{Job, JobId};
+use foldhash::quality::FixedState;
+
+use super::{Job, JobId, JobState};
 
 const MAX_CHUNK_JOBS: usize = 128;
 
+/// A job, with what a pass over all jobs needs to know of it without reading the job itself from memory.
+#[derive(Debug, Clone)]
+pub struct JobEntry {
+    pub id: JobId,
+    pub state: JobState,
+    /// It is the same for the jobs of one user that name the same partitions.
+    pub line: u64,
+    pub job: Arc<Job>,
+}
+
+impl JobEntry {
+    fn new(job: Arc<Job>) -> Self {
+        Self {
+            id: job.id,
+            state: job.state(),
+            line: FixedState::default().hash_one((&job.user, &job.request.partitions)),
+            job,
+        }
+    }
+}
+
 /// Some neighbouring jobs, in the order of their ids. A chunk is never empty.
-pub type JobChunk = Vec<Arc<Job>>;
+#[derive(Debug, Clone)]
+pub struct JobChunk(Vec<JobEntry>);
+
+impl JobChunk {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Arc<Job>> {
+        self.0.iter().map(|entry| &entry.job)
+    }
+
+    pub(super) fn entries(&self) -> &[JobEntry] {
+        &self.0
+    }
+
+    fn position(&self, id: JobId) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&id, |entry| entry.id)
+    }
+}
 
 /// A clone shares all chunks, and a change copies only the one that it touches. So whatever was worked out from a chunk
 /// holds for as long as the chunk has the same address.
@@ -34,6 +72,10 @@ impl JobMap {
         self.chunks.iter().flat_map(|chunk| chunk.iter())
     }
 
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &JobEntry> {
+        self.chunks.iter().flat_map(|chunk| &chunk.0)
+    }
+
     /// The jobs with this id or a later one.
     pub fn values_from(&self, first: JobId) -> impl Iterator<Item = &Arc<Job>> {
         let chunks = self.chunks.iter().skip(self.chunk_index(first));
@@ -42,30 +84,35 @@ impl JobMap {
     }
 
     pub fn get(&self, id: &JobId) -> Option<&Arc<Job>> {
+        self.entry(id).map(|entry| &entry.job)
+    }
+
+    pub fn entry(&self, id: &JobId) -> Option<&JobEntry> {
         let chunk = self.chunks.get(self.chunk_index(*id))?;
-        chunk.get(position(chunk, *id).ok()?)
+        chunk.0.get(chunk.position(*id).ok()?)
     }
 
     /// Adds the job, or replaces the one that has its id.
     pub fn insert(&mut self, job: Arc<Job>) {
-        let index = self.chunk_index(job.id);
+        let entry = JobEntry::new(job);
+        let index = self.chunk_index(entry.id);
         let Some(chunk) = self.chunks.get_mut(index) else {
-            self.chunks.push(Arc::new(vec![job]));
+            self.chunks.push(Arc::new(JobChunk(vec![entry])));
             self.len += 1;
             return;
         };
 
         let chunk = Arc::make_mut(chunk);
-        match position(chunk, job.id) {
-            Ok(at) => chunk[at] = job,
+        match chunk.position(entry.id) {
+            Ok(at) => chunk.0[at] = entry,
             Err(at) => {
-                chunk.insert(at, job);
+                chunk.0.insert(at, entry);
                 self.len += 1;
             }
         }
 
-        if chunk.len() > MAX_CHUNK_JOBS {
-            let upper_half = chunk.split_off(MAX_CHUNK_JOBS / 2);
+        if chunk.0.len() > MAX_CHUNK_JOBS {
+            let upper_half = JobChunk(chunk.0.split_off(MAX_CHUNK_JOBS / 2));
             self.chunks.insert(index + 1, Arc::new(upper_half));
         }
     }
@@ -73,38 +120,35 @@ impl JobMap {
     pub fn remove(&mut self, id: &JobId) -> Option<Arc<Job>> {
         let index = self.chunk_index(*id);
         let chunk = self.chunks.get_mut(index)?;
-        let at = position(chunk, *id).ok()?;
-        let removed = Arc::make_mut(chunk).remove(at);
-        self.len -= 1;
+        let at = chunk.position(*id).ok()?;
 
+        let removed = Arc::make_mut(chunk).0.remove(at);
+        self.len -= 1;
         self.merge_if_small(index);
-        Some(removed)
+        Some(removed.job)
     }
 
     /// Keeps the chunks from dwindling to a job each as their neighbours end.
     fn merge_if_small(&mut self, index: usize) {
-        let size = self.chunks[index].len();
+        let size = self.chunks[index].0.len();
         let earlier = index
             .checked_sub(1)
-            .filter(|&earlier| self.chunks[earlier].len() + size <= MAX_CHUNK_JOBS / 2);
+            .filter(|&earlier| self.chunks[earlier].0.len() + size <= MAX_CHUNK_JOBS / 2);
 
         if size == 0 {
             self.chunks.remove(index);
         } else if let Some(earlier) = earlier {
             let small = self.chunks.remove(index);
-            Arc::make_mut(&mut self.chunks[earlier]).extend(small.iter().cloned());
+            let earlier = Arc::make_mut(&mut self.chunks[earlier]);
+            earlier.0.extend_from_slice(&small.0);
         }
     }
 
     /// The chunk that has this id, or that would get it.
     fn chunk_index(&self, id: JobId) -> usize {
-        let begins_by = |chunk: &Arc<JobChunk>| chunk.first().is_some_and(|first| first.id <= id);
+        let begins_by = |chunk: &Arc<JobChunk>| chunk.0.first().is_some_and(|first| first.id <= id);
         self.chunks.partition_point(begins_by).saturating_sub(1)
     }
-}
-
-fn position(chunk: &JobChunk, id: JobId) -> Result<usize, usize> {
-    chunk.binary_search_by_key(&id, |job| job.id)
 }
 
 impl<J: Into<Arc<Job>>> FromIterator<J> for JobMap {

@@ -10,21 +10,24 @@ mod hold;
 mod id;
 mod list;
 mod map;
+mod omission;
 mod outcome;
 pub mod placement;
 mod request;
 mod site;
+pub mod texts;
 
 use std::{fmt, sync::Arc};
 
 pub use allocation::{Allocation, Resources, Share, TaskList};
 pub use attempt::EndedAttempt;
-pub use command::{BadSignal, Command, Forecast, Modification, Signal};
+pub use command::{BadSignal, Command, Modification, Signal};
 pub use constraint::Constraint;
-pub use hold::{FailedStart, Hold, Omission};
+pub use hold::{FailedStart, Hold};
 pub use id::{BadJobId, JobId};
 pub use list::{JobList, Licence, Reason, Reservation};
-pub use map::{JobChunk, JobMap};
+pub use map::{JobChunk, JobEntry, JobMap};
+pub use omission::{Omission, Omissions};
 pub use outcome::JobOutcome;
 pub use request::{Memory, Request};
 use serde::{Deserialize, Serialize};
@@ -82,6 +85,8 @@ pub struct Job {
     pub not_before: Option<UnixSeconds>,
     pub started_at: Option<UnixSeconds>,
     pub suspended_at: Option<UnixSeconds>,
+    /// Its earlier suspensions in this run, which do not count against its limit.
+    pub suspended_seconds: u64,
     pub ended_at: Option<UnixSeconds>,
     /// When the gateway last saw the job change. It is set when the job is published.
     pub updated_at: UnixSeconds,
@@ -107,11 +112,10 @@ impl Job {
     /// When an active job will have used all of its time. One without a limit is taken to run for a year.
     pub fn latest_end(&self) -> Option<UnixSeconds> {
         let started_at = self.started_at.filter(|_| self.phase.is_active())?;
-        Some(UnixSeconds(
-            started_at
-                .0
-                .saturating_add_unsigned(self.limit_seconds_or_year()),
-        ))
+        let seconds = self
+            .limit_seconds_or_year()
+            .saturating_add(self.suspended_seconds);
+        Some(UnixSeconds(started_at.0.saturating_add_unsigned(seconds)))
     }
 
     /// The time limit, as a scheduler is told it.
@@ -204,6 +208,10 @@ pub enum JobState {
 }
 
 impl JobState {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Completed | Self::Removed)
+    }
+
     /// As the Wiki protocol spells it.
     pub fn title(self) -> &'static str {
         match self {

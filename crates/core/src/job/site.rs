@@ -10,6 +10,8 @@ pub struct Site {
     pub partitions: BTreeMap<String, Partition>,
     /// There is no scheduler, and jobs start in the order in which they came.
     pub starts_in_order: bool,
+    /// No two jobs ever share a node, as under Slurm's `select/linear`.
+    pub allocates_whole_nodes: bool,
 }
 
 impl Site {

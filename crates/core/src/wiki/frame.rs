@@ -199,7 +199,10 @@ mod tests {
             let (wrap, message) = open(FROM_MAUI, Some(key), SENT_AT.plus_seconds(301));
             (wrap, message.unwrap_err().code)
         };
-        assert_eq!(refusal(Key(43)), (Wrap::Unsigned, Code::BadChecksum));
-        assert_eq!(refusal(Key(42)), (Wrap::Signed(Key(42)), Code::Stale));
+        assert_eq!(refusal(Key(43)), (Wrap::Unsigned, Code::BadChecksum as i32));
+        assert_eq!(
+            refusal(Key(42)),
+            (Wrap::Signed(Key(42)), Code::Stale as i32)
+        );
     }
 }

@@ -1,6 +1,6 @@
-//! What a scheduler was last told about each job.
+//! What Maui was last told about each job.
 //!
-//! A scheduler never forgets a job that is merely missing from a reply, and Maui punishes a job that goes from running
+//! Maui never forgets a job that is merely missing from a reply, and it punishes a job that goes from running
 //! back to idle. So each reply depends on the one before.
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Job, JobId, JobList};
 
 /// A written reply may still go unread, so a job's end is reported this many times.
-const END_REPORTS: u8 = 3;
+pub(super) const END_REPORTS: u8 = 3;
 
 /// Its JSON form is a store format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,9 +67,12 @@ impl Ledger {
         self.0.len()
     }
 
-    /// Whether the job has a place in the scheduler's table.
-    pub(super) fn knows(&self, id: JobId) -> bool {
-        !matches!(self.get(id), None | Some(Told::Ended(_)))
+    /// The jobs that have a place in the scheduler's table.
+    pub(super) fn known(&self) -> impl Iterator<Item = JobId> {
+        let entries = self.0.iter();
+        entries
+            .filter(|(_, told)| !matches!(told, Told::Ended(_)))
+            .map(|(id, _)| *id)
     }
 
     pub(super) fn get(&self, id: JobId) -> Option<Told> {

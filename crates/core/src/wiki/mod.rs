@@ -11,12 +11,13 @@ pub mod request;
 
 use std::{collections::BTreeSet, fmt};
 
+use foldhash::HashMap;
 pub use ledger::Ledger;
 pub use record::records_head;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    job::{Job, JobId, JobList},
+    job::{Job, JobEntry, JobId, JobList},
     time::UnixSeconds,
 };
 
@@ -60,7 +61,7 @@ pub struct JobQuery<'a> {
     pub jobs: &'a JobList,
     /// `None` for all.
     pub ids: Option<&'a BTreeSet<JobId>>,
-    /// A job that is only in these is not listed.
+    /// A job that is only in these is listed only if it is named.
     pub hidden_partitions: &'a [String],
     /// Nothing has changed since the client last asked, so `STATE` is enough.
     pub is_brief: bool,
@@ -78,16 +79,28 @@ impl<'a> JobQuery<'a> {
         }
     }
 
-    fn selected(self) -> impl Iterator<Item = &'a Job> {
-        self.jobs.jobs().filter(move |job| {
-            let partitions = &job.request.partitions;
-            let is_hidden = !partitions.is_empty()
-                && partitions
-                    .iter()
-                    .all(|name| self.hidden_partitions.contains(name));
-            !is_hidden && self.ids.is_none_or(|ids| ids.contains(&job.id))
-        })
+    /// The named jobs, or else all that are not hidden.
+    fn selected(self) -> impl Iterator<Item = &'a JobEntry> {
+        let mut hidden_lines = HashMap::default();
+        let is_shown = move |entry: &&JobEntry| {
+            let is_hidden = || is_hidden(&entry.job, self.hidden_partitions);
+            self.hidden_partitions.is_empty()
+                || !*hidden_lines.entry(entry.line).or_insert_with(is_hidden)
+        };
+
+        let all = self.ids.is_none().then(|| self.jobs.all.entries());
+        let named = self.ids.into_iter().flatten();
+        let named = named.filter_map(|id| self.jobs.all.entry(id));
+        all.into_iter().flatten().filter(is_shown).chain(named)
     }
+}
+
+fn is_hidden(job: &Job, hidden_partitions: &[String]) -> bool {
+    let partitions = &job.request.partitions;
+    !partitions.is_empty()
+        && partitions
+            .iter()
+            .all(|name| hidden_partitions.contains(name))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -108,7 +121,7 @@ pub enum Code {
 impl Code {
     pub fn because(self, text: impl fmt::Display) -> Refusal {
         Refusal {
-            code: self,
+            code: self as i32,
             text: text.to_string(),
         }
     }
@@ -117,7 +130,8 @@ impl Code {
 /// An answer other than success. It prints as the reply's data.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
-    pub code: Code,
+    /// A [`Code`], or the one of Moab's for a start that is refused.
+    pub code: i32,
     pub text: String,
 }
 
@@ -125,10 +139,6 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Clients search a reply for `SC=` and `ARG=`, and the text may quote the request.
         let text = record::blanked(&self.text).replace(['#', '='], " ");
-        write!(
-            f,
-            "SC={} RESPONSE={text:.MAX_REFUSAL_CHARS$}",
-            self.code as i32
-        )
+        write!(f, "SC={} RESPONSE={text:.MAX_REFUSAL_CHARS$}", self.code)
     }
 }

@@ -40,6 +40,8 @@ impl Level {
 pub enum Style {
     /// `#name:KEY=value;`
     Wiki(Dialect),
+    /// Moab's, on a site where a node with one job has no room for another.
+    WholeNodes,
     /// `name KEY=value;` and a newline, with the attributes of the specification.
     Native,
 }
@@ -108,7 +110,7 @@ impl Printer<'_> {
     pub fn record(&self, out: &mut String, name: &str, fields: &str, load: Option<u32>) {
         let (start, separator, end) = match self.style {
             Style::Native => ("", " ", "\n"),
-            Style::Wiki(_) => ("#", ":", ""),
+            Style::Wiki(_) | Style::WholeNodes => ("#", ":", ""),
         };
         out.extend([start, name, separator]);
 
@@ -141,15 +143,26 @@ impl Printer<'_> {
         info.state() != State::Future && !is_hidden
     }
 
+    fn is_for_moab(&self) -> bool {
+        matches!(self.style, Style::Wiki(Dialect::Moab) | Style::WholeNodes)
+    }
+
     fn describe(&self, info: &Info, free: &Free, vocabulary: Option<&Vocabulary>) -> String {
         let state = match info.state() {
             State::Idle if free.has_jobs => State::Running,
+            State::Running if self.style == Style::WholeNodes => State::Busy,
             state => state,
         };
 
         let mut record = Record::default();
         record.put("STATE", state.title());
-        record.quoted("CAT", info.reason.as_deref());
+        match &info.reason {
+            // wiki2 blanked apostrophes too, since they confused Moab.
+            Some(reason) if self.is_for_moab() => {
+                record.quoted("CAT", Some(&reason.replace('\'', " ")))
+            }
+            reason => record.quoted("CAT", reason.as_deref()),
+        }
         if self.level >= Level::Description {
             self.describe_machine(info, free, vocabulary, &mut record);
         }
@@ -200,7 +213,7 @@ impl Printer<'_> {
                 .and_then(|os| short(os.split_whitespace().next()?)),
         );
         record.list("FEATURE", ":", features.filter_map(|name| feature(name)));
-        if self.style == Style::Wiki(Dialect::Moab) {
+        if self.is_for_moab() {
             return record.list("GRES", ",", info.gres.iter().filter_map(typed_resource));
         }
 

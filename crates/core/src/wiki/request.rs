@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Display, num::NonZeroU32, str::FromStr};
 use super::{Code, HostFormat, Refusal};
 use crate::{
     hostlist::{Hostlist, MAX_NODES, excerpt},
-    job::{Command, JobId, Modification, TaskList},
+    job::{Command, JobId, Modification, TaskList, placement::Question},
     time::UnixSeconds,
 };
 
@@ -33,11 +33,36 @@ pub enum Request {
     Job(JobId, Command),
     /// `is_terse` is the `ARG=JOBID=` form, whose reply is written differently.
     WillRun {
-        job: JobId,
-        not_before: Option<UnixSeconds>,
-        nodes: Option<Hostlist>,
+        question: Question,
         is_terse: bool,
     },
+}
+
+impl Request {
+    /// What this does that Maui never does. Commands on a job do not count, since a site's scripts may send them under
+    /// Maui's name.
+    pub fn unlike_maui(&self) -> Option<&'static str> {
+        match self {
+            Self::Initialize { .. } => Some("sent INITIALIZE"),
+            Self::WillRun { .. } => Some("sent JOBWILLRUN"),
+            Self::GetNodes { since, .. } | Self::GetJobs { since, .. } if since.0 != 0 => {
+                Some("asked with a time other than 0")
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The keys of a MODIFYJOB that name no field, and that are passed over.
+pub fn unknown_fields(data: &str) -> Vec<String> {
+    let pairs = Arguments::split(data)
+        .map(|arguments| arguments.0)
+        .unwrap_or_default();
+    let is_unknown =
+        |key: &str| !matches!(key, "CMD" | "ARG") && modification(key, "1") == Ok(None);
+
+    let keys = pairs.into_iter().map(|(key, _)| key);
+    keys.filter(|key| is_unknown(key)).map(excerpt).collect()
 }
 
 impl FromStr for Request {
@@ -155,7 +180,11 @@ fn will_run(arguments: &Arguments<'_>) -> Result<Request> {
         None => (first, arguments.get("STARTTIME"), arguments.need("NODES")?),
     };
 
-    Ok(Request::WillRun {
+    let preemptible = arguments.get("PREEMPT").unwrap_or_default();
+    let preemptible = preemptible
+        .split_terminator(',')
+        .map(|id| parse("PREEMPT", id));
+    let question = Question {
         job: parse("ARG", job)?,
         not_before: start
             .map(|start| time("the start time", start))
@@ -163,6 +192,10 @@ fn will_run(arguments: &Arguments<'_>) -> Result<Request> {
         nodes: (!nodes.is_empty())
             .then(|| hostlist("NODES", nodes))
             .transpose()?,
+        preemptible: preemptible.collect::<Result<_>>()?,
+    };
+    Ok(Request::WillRun {
+        question,
         is_terse: terse.is_some(),
     })
 }
@@ -189,23 +222,19 @@ fn task_list(text: &str) -> Result<TaskList> {
 }
 
 fn modifications(arguments: &Arguments<'_>) -> Result<Vec<Modification>> {
-    let fields = arguments
+    let changes = arguments
         .0
         .iter()
-        .filter(|(key, _)| !matches!(*key, "CMD" | "ARG"));
-    let changes = fields
-        .map(|(key, value)| modification(key, value))
-        .collect::<Result<Vec<_>>>()?;
-
-    if changes.is_empty() {
-        return Err(malformed("MODIFYJOB names nothing to change"));
-    }
-    Ok(changes)
+        .map(|(key, value)| modification(key, value));
+    changes.filter_map(Result::transpose).collect()
 }
 
-fn modification(key: &str, value: &str) -> Result<Modification> {
+/// `None` for what wiki2 passed over: a key that it did not know, and a count of 0.
+fn modification(key: &str, value: &str) -> Result<Option<Modification>> {
     let text = || checked_text(key, value);
-    Ok(match key {
+    Ok(Some(match key {
+        "NODES" | "TIMELIMIT" if value == "0" => return Ok(None),
+        "DEPEND" if value == "0" => Modification::Dependency(String::new()),
         "BANK" => Modification::Account(text()?),
         "COMMENT" => Modification::Comment(text()?),
         "DEPEND" => Modification::Dependency(text()?),
@@ -220,13 +249,11 @@ fn modification(key: &str, value: &str) -> Result<Modification> {
             minutes: count(key, value)?,
         },
         "WCKEY" => Modification::Wckey(text()?),
-        _ => {
-            return Err(Code::NotSupported.because(format!(
-                "{} is not a field that can be changed",
-                excerpt(key)
-            )));
+        "VARIABLELIST" => {
+            return Err(Code::NotSupported.because("a job's environment cannot be changed"));
         }
-    })
+        _ => return Ok(None),
+    }))
 }
 
 struct Arguments<'a>(Vec<(&'a str, &'a str)>);

@@ -1,7 +1,6 @@
 //! Where jobs go: on a scheduler's task list exactly, or else on the first nodes that have room.
 
 mod feasibility;
-mod forecast;
 
 use foldhash::HashMap;
 use wikigate_core::{
@@ -15,10 +14,7 @@ use wikigate_core::{
 };
 use wikigate_wire::launch::Attempt;
 
-pub(crate) use self::{
-    feasibility::{check_possible, judge},
-    forecast::forecast,
-};
+pub(crate) use self::feasibility::{check_possible, judge};
 use crate::{
     Error, Record, Result, has_agent,
     ledger::{Account, Scope},

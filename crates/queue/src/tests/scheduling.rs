@@ -106,10 +106,9 @@ fn a_suspended_job_lends_its_cpus_and_resumes_on_free_ones() {
 }
 
 #[test]
-fn a_forecast_waits_for_the_running_jobs_limits_and_leaves_out_their_suspensions() {
+fn a_jobs_latest_end_leaves_out_its_suspensions() {
     let mut cluster = Cluster::with_scheduler();
     let running = cluster.submit(tasks(12)).unwrap();
-    let waiting = cluster.submit(tasks(1)).unwrap();
     cluster.start_on(running, &[]).unwrap();
     let started_at = cluster.now;
 
@@ -117,12 +116,8 @@ fn a_forecast_waits_for_the_running_jobs_limits_and_leaves_out_their_suspensions
     cluster.pass(1000, &NODES);
     cluster.command(running, Command::Resume).unwrap();
 
-    let forecast = cluster
-        .queue
-        .forecast(waiting, None, |node| &**node == "n3", cluster.now)
-        .unwrap();
-    assert_eq!(forecast.starts_at, started_at.plus_seconds(1600));
-    assert_eq!(forecast.nodes, "n3");
+    let job = cluster.job(running);
+    assert_eq!(job.latest_end(), Some(started_at.plus_seconds(1600)));
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub struct SlurmJob {
     admin_comment: String,
     /// The CPUs and nodes that Slurm prints, which are not always those of the request.
     pub(crate) shown_size: (u64, u64),
+    shows_cpus_per_task: bool,
     pub(crate) association: u64,
     pub(crate) array_limit: Option<u64>,
     /// Why no scheduler could ever start it.
@@ -66,6 +67,15 @@ impl SlurmJob {
         let marks = [NOTE_MARK, OLD_MARK].map(|mark| self.admin_comment.find(mark));
         let end = marks.into_iter().flatten().min();
         self.admin_comment[..end.unwrap_or(self.admin_comment.len())].trim_end()
+    }
+
+    /// A start sets the tasks on each node, and 22.05 lets the CPUs of a task be known only while the job waits.
+    pub(crate) fn recall_layout(&mut self, stored: &OriginalRequest) {
+        let request = Arc::make_mut(&mut Arc::make_mut(&mut self.job).request);
+        request.tasks_per_node = stored.tasks_per_node;
+        if !self.shows_cpus_per_task {
+            request.cpus_per_task = stored.cpus_per_task();
+        }
     }
 
     /// Takes the counts from what a start stored, since Slurm shows a requeued job with those of its last run.
@@ -162,6 +172,9 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         not_before: time(record.eligible_time).filter(|_| phase == Phase::Pending),
         started_at: time(record.start_time).filter(|_| !allocation.is_empty()),
         suspended_at: time(record.suspend_time).filter(|_| phase == Phase::Suspended),
+        suspended_seconds: suspended_seconds(record)
+            .filter(|_| phase.is_active())
+            .unwrap_or(0),
         ended_at: time(record.end_time).filter(|_| phase.is_over()),
         allocation,
         ..Job::default()
@@ -188,12 +201,19 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         reason,
         admin_comment: text(&record.admin_comment),
         shown_size: (record.cpus.0.unwrap_or(0), record.node_count.0.unwrap_or(0)),
+        shows_cpus_per_task: positive(record.cpus_per_task).is_some(),
         association: record.association_id.0.unwrap_or(0),
         array_limit: positive(record.array_max_tasks),
         unstartable,
         was_requeued_held: record.job_state.has("SPECIAL_EXIT")
             || (description.contains("requeued") && description.contains("held")),
     })
+}
+
+/// Slurm puts off the end of a job by as long as it was suspended.
+fn suspended_seconds(record: &Record) -> Option<u64> {
+    let span = positive(record.end_time)?.checked_sub(positive(record.start_time)?)?;
+    span.checked_sub(positive(record.time_limit)?.checked_mul(60)?)
 }
 
 /// Reads `afterok:7(unfulfilled)`. Slurm drops the terms that are met.

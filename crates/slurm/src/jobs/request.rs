@@ -50,15 +50,9 @@ pub fn apply_original(
     original: &OriginalRequest,
     cpus_per_task: Option<u64>,
 ) {
-    let derived = if original.overcommit {
-        original.min_cpus_per_node
-    } else {
-        original.cpus / original.tasks.max(1)
-    };
-
     request.tasks = original.tasks;
     request.tasks_follow_nodes = original.tasks_follow_nodes;
-    request.cpus_per_task = cpus_per_task.unwrap_or(derived).max(1);
+    request.cpus_per_task = cpus_per_task.unwrap_or(original.cpus_per_task());
     request.min_nodes = original.nodes.map_or(1, |(least, _)| least);
     request.max_nodes = original
         .nodes

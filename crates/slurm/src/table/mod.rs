@@ -177,6 +177,12 @@ impl JobTable {
             Arc::make_mut(&mut new.job).limit_minutes = limit;
         }
         if new.job.phase != Phase::Pending {
+            if let Some(record) = self
+                .record_of(new)
+                .filter(|record| record.stage != Stage::Unpinned)
+            {
+                new.recall_layout(&record.original);
+            }
             return;
         }
 

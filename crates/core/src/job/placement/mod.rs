@@ -12,6 +12,6 @@ mod search;
 mod tests;
 
 pub use demand::{Demand, Portion};
-pub use forecast::forecast;
+pub use forecast::{Forecast, Question};
 pub use layout::{Layout, Misfit};
 pub use rooms::{Fit, Kind, Room, Rooms, When};

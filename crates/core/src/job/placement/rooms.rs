@@ -154,7 +154,7 @@ fn uses<'a>(
     let mut uses: Vec<Use<'a>> = nodes.iter().map(|_| Use::default()).collect();
 
     // A completing job gives its nodes back one by one, so only the inventory knows what it still holds.
-    let running = jobs.jobs().filter(|job| {
+    let running = jobs.active().filter(|job| {
         matches!(
             job.phase,
             Phase::Starting | Phase::Running | Phase::Suspended

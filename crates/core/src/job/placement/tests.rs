@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Misfit, Rooms, When, forecast};
+use super::{Misfit, Question, Rooms, When};
 use crate::job::{
     Constraint, Granularity, Hold, Job, JobList, Memory, Partition, Phase, Request, Reservation,
     Site,
@@ -197,16 +197,34 @@ fn a_forecast_is_the_first_end_after_which_the_job_fits() {
         limit_minutes: Some(minutes),
         ..running(job(number, |request| request.tasks = 4), node, &nodes)
     };
-    let jobs = list([filler(1, "n1*4", 30), filler(2, "n2*4", 10), job(3, |_| ())]);
-    let forecast = |tasks| {
+    let resumed = Job {
+        suspended_seconds: 50,
+        ..filler(2, "n2*4", 10)
+    };
+    let jobs = list([filler(1, "n1*4", 30), resumed, job(3, |_| ())]);
+    let forecast = |tasks, preemptible: &[u32]| {
         let waiting = job(4, |request| request.tasks = tasks);
-        let found = forecast(&waiting, nodes.nodes(), &jobs, NOW)?;
-        Some((found.starts_at.seconds_since(NOW), found.nodes))
+        let question = Question {
+            job: waiting.id,
+            not_before: None,
+            nodes: None,
+            preemptible: preemptible.iter().map(|&number| number.into()).collect(),
+        };
+        let found = question.answer(&waiting, nodes.nodes(), &jobs, NOW)?;
+        Some((
+            found.starts_at.seconds_since(NOW),
+            found.nodes,
+            found.preempted,
+        ))
     };
 
-    assert_eq!(forecast(1), Some((600, "n2".to_owned())));
-    assert_eq!(forecast(5), Some((1800, "n[1-2]".to_owned())));
-    assert_eq!(forecast(9), None);
+    assert_eq!(forecast(1, &[]), Some((650, "n2".to_owned(), vec![])));
+    assert_eq!(forecast(5, &[2]), Some((1800, "n[1-2]".to_owned(), vec![])));
+    assert_eq!(
+        forecast(1, &[1, 2]),
+        Some((0, "n1".to_owned(), vec![1.into()]))
+    );
+    assert_eq!(forecast(9, &[]), None);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::{
     shapes::Offers,
 };
 use crate::{
-    job::{Hold, Job, JobId, JobState, Omission, Phase, placement::Rooms},
+    job::{Hold, Job, JobEntry, JobId, JobState, Omission, Omissions, Phase, placement::Rooms},
     wiki::{
         JobQuery, Ledger,
         ledger::Told,
@@ -30,7 +30,7 @@ pub struct JobReply {
     /// What Maui knows once it has read the reply.
     pub ledger: Ledger,
     /// The jobs without a hold that are not offered.
-    pub omitted: HashMap<JobId, Omission>,
+    pub omitted: Omissions,
     pub left_out: Vec<(Excess, usize)>,
 }
 
@@ -43,14 +43,9 @@ impl View<'_> {
         let mut writer = Writer::new(self, &caps, query, earlier);
 
         let places = Places::assign(query.selected(), earlier, self.limits.places());
-        writer.add_active(places.active);
+        writer.add_active(places.active.clone());
         writer.add_waiting(&places.waiting, &mut offers);
-
-        let left_out = places.left_out.iter();
-        writer
-            .omitted
-            .extend(left_out.map(|job| (job.id, Omission::QueueFull)));
-        writer.finish()
+        writer.finish(&places)
     }
 }
 
@@ -195,13 +190,8 @@ impl<'w> Writer<'w> {
             .push((job.id, recollection.prelude(state), record));
     }
 
-    fn finish(mut self) -> JobReply {
-        let unlisted = self
-            .query
-            .selected()
-            .filter(|job| !job.phase.is_over())
-            .count()
-            - self.records.len();
+    fn finish(mut self, places: &Places<'_>) -> JobReply {
+        let unlisted = places.unfinished - self.records.len();
         let too_large = self
             .omitted
             .values()
@@ -214,7 +204,7 @@ impl<'w> Writer<'w> {
         ];
 
         // Jobs that leave come first, since they free the places of those that arrive.
-        let mut records = self.removals();
+        let mut records = self.removals(&places.ended);
         let mut listed = JobRecords::default();
         self.records.sort_by_key(|(id, _, _)| *id);
         for (id, prelude, record) in &self.records {
@@ -225,21 +215,29 @@ impl<'w> Writer<'w> {
         }
         records.append(listed);
 
+        let last = self.query.jobs.all.entries().next_back();
+        let placed = || places.waiting.iter().map(|job| job.id).collect();
+        let omitted = Omissions {
+            of_placed: self.omitted,
+            full_table: last
+                .filter(|_| places.is_full)
+                .map(|last| (last.id, placed())),
+        };
         JobReply {
             text: records.into_reply(),
             ledger: self.ledger,
-            omitted: self.omitted,
+            omitted,
             left_out,
         }
     }
 
     /// The jobs that Maui knows and is to forget, and then any other ended jobs that there is room for.
-    fn removals(&mut self) -> JobRecords {
+    fn removals(&mut self, all_ended: &[&JobEntry]) -> JobRecords {
         let closed = self.ledger.close(self.earlier, self.query.jobs);
-        let unknown = self
-            .query
-            .selected()
-            .filter(|job| job.phase.is_over() && self.ledger.get(job.id).is_none());
+        let unknown = all_ended
+            .iter()
+            .filter(|entry| self.ledger.get(entry.id).is_none());
+        let unknown = unknown.map(|entry| &*entry.job);
 
         let mut records = JobRecords::default();
         for (id, ended) in closed {

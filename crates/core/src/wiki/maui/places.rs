@@ -3,10 +3,12 @@
 //! A waiting job never loses its place, since Maui would forget the holds and the priority that it was given there. So
 //! some places are always kept free, and the fewer there are, the fewer a user may have.
 
-use foldhash::HashMap;
+use std::collections::VecDeque;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::{
-    job::{Job, JobState},
+    job::{Job, JobEntry, JobId, JobState},
     wiki::Ledger,
 };
 
@@ -22,54 +24,109 @@ pub(super) struct Places<'j> {
     pub active: Vec<&'j Job>,
     /// Those that Maui knows come first.
     pub waiting: Vec<&'j Job>,
-    /// The jobs without a hold that get no place.
-    pub left_out: Vec<&'j Job>,
+    /// Some jobs without a hold get no place.
+    pub is_full: bool,
+    /// How many jobs have not ended, with a place or without.
+    pub unfinished: usize,
+    pub ended: Vec<&'j JobEntry>,
 }
 
 impl<'j> Places<'j> {
-    pub fn assign(jobs: impl Iterator<Item = &'j Job>, earlier: &Ledger, places: usize) -> Self {
-        let mut active = Vec::new();
-        let mut waiting = Vec::new();
-        let mut new_idle = Vec::new();
-        let mut new_held = Vec::new();
-        for job in jobs {
-            match job.state() {
-                JobState::Running | JobState::Suspended => active.push(job),
-                JobState::Completed | JobState::Removed => {}
-                _ if earlier.knows(job.id) => waiting.push(job),
-                JobState::Idle => new_idle.push(job),
-                JobState::Hold => new_held.push(job),
-            }
-        }
+    pub fn assign(
+        entries: impl Iterator<Item = &'j JobEntry>,
+        earlier: &Ledger,
+        places: usize,
+    ) -> Self {
+        let Sorted {
+            mut active,
+            mut waiting,
+            mut new_held,
+            lines,
+            new_idle,
+            ended,
+        } = Sorted::of(entries, earlier, places);
+        let unfinished = active.len() + waiting.len() + new_held.len() + new_idle;
 
         waiting.truncate(places);
-        let least_waiting = (waiting.len() + new_idle.len()).min(places / WAITING_SHARE);
+        let least_waiting = (waiting.len() + new_idle).min(places / WAITING_SHARE);
         active.truncate(places - waiting.len().max(least_waiting));
-        let mut free = places - active.len() - waiting.len();
+        let free = places - active.len() - waiting.len();
 
-        let mut shares = Shares::default();
-        waiting.iter().for_each(|job| shares.add(job));
-
-        let mut left_out = Vec::new();
-        for job in in_turns(new_idle) {
-            if free > 0 && shares.allow(job, free) {
-                shares.add(job);
-                waiting.push(job);
-                free -= 1;
-            } else {
-                left_out.push(job);
-            }
-        }
+        let admitted = admit(lines.into_values().collect(), &waiting, free);
+        let is_full = admitted.len() < new_idle;
 
         // Jobs that cannot start are listed only for the administrator's sake, while there are places to spare.
-        new_held.truncate(free.saturating_sub(places / 2));
+        new_held.truncate((free - admitted.len()).saturating_sub(places / 2));
+        waiting.extend(admitted);
         waiting.extend(new_held);
         Self {
             active,
             waiting,
-            left_out,
+            is_full,
+            unfinished,
+            ended,
         }
     }
+}
+
+/// The jobs that one user has waiting for a place in the same partitions, oldest first.
+type Line<'j> = VecDeque<&'j JobEntry>;
+
+/// All jobs, by their claim to a place.
+#[derive(Default)]
+struct Sorted<'j> {
+    active: Vec<&'j Job>,
+    /// Those that have a place already.
+    waiting: Vec<&'j Job>,
+    new_held: Vec<&'j Job>,
+    /// No line is kept longer than there are places.
+    lines: HashMap<u64, Line<'j>>,
+    new_idle: usize,
+    ended: Vec<&'j JobEntry>,
+}
+
+impl<'j> Sorted<'j> {
+    fn of(entries: impl Iterator<Item = &'j JobEntry>, earlier: &Ledger, places: usize) -> Self {
+        let known: HashSet<JobId> = earlier.known().collect();
+        let mut sorted = Self::default();
+        entries.for_each(|entry| match entry.state {
+            JobState::Running | JobState::Suspended => sorted.active.push(&entry.job),
+            JobState::Completed | JobState::Removed => sorted.ended.push(entry),
+            _ if known.contains(&entry.id) => sorted.waiting.push(&entry.job),
+            JobState::Hold => sorted.new_held.push(&entry.job),
+            JobState::Idle => {
+                sorted.new_idle += 1;
+                let line = sorted.lines.entry(entry.line).or_default();
+                line.extend((line.len() < places).then_some(entry));
+            }
+        });
+        sorted
+    }
+}
+
+/// Gives out the free places in turns, so that each line gets one before any gets a second.
+fn admit<'j>(mut lines: Vec<Line<'j>>, waiting: &[&'j Job], free: usize) -> Vec<&'j Job> {
+    let mut shares = Shares::default();
+    waiting.iter().for_each(|job| shares.add(job));
+
+    let mut admitted = Vec::new();
+    while !lines.is_empty() {
+        lines.sort_by_key(|line| line.front().map(|entry| entry.id));
+
+        // A line that is refused once would be refused again, since the free places only get fewer.
+        lines.retain_mut(|line| {
+            let still_free = free - admitted.len();
+            let next = line.pop_front().map(|entry| &*entry.job);
+            let Some(job) = next.filter(|job| still_free > 0 && shares.allow(job, still_free))
+            else {
+                return false;
+            };
+            shares.add(job);
+            admitted.push(job);
+            true
+        });
+    }
+    admitted
 }
 
 /// How many places each user's waiting jobs have.
@@ -97,15 +154,4 @@ impl<'j> Shares<'j> {
         let count = self.by_partition.get(&(&*job.user, job.partition()));
         count.copied().unwrap_or(0)
     }
-}
-
-/// The jobs in an order in which each user, in each partition, gets a place before any gets a second.
-fn in_turns(mut jobs: Vec<&Job>) -> Vec<&Job> {
-    let mut turns: HashMap<(&str, &str), usize> = HashMap::default();
-    jobs.sort_by_cached_key(|job| {
-        let turn = turns.entry((&job.user, job.partition())).or_default();
-        *turn += 1;
-        *turn
-    });
-    jobs
 }

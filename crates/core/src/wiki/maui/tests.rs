@@ -171,7 +171,7 @@ fn maui_counts_gpus_as_swap_and_waits_for_them_but_is_not_offered_a_busy_resourc
         ["1 Running", "2 Running", "3 Idle", "4 Hold"]
     );
     assert_eq!(
-        reply.omitted.into_iter().collect::<Vec<_>>(),
+        reply.omitted.of_placed.into_iter().collect::<Vec<_>>(),
         [(4.into(), Omission::NoRoom)]
     );
 }
@@ -364,7 +364,7 @@ fn one_users_flood_leaves_places_for_the_others_and_no_waiting_job_loses_its_pla
     let flooded = reply(&nodes, &list(flood().chain([held.clone()])), &first.ledger);
     assert_eq!(states(&flooded).len(), 3640);
     assert!(flooded.left_out.contains(&(Excess::Jobs, 2360)));
-    assert_eq!(flooded.omitted[&6000.into()], Omission::QueueFull);
+    assert_eq!(flooded.omitted.get(6000.into()), Some(Omission::QueueFull));
 
     let last = reply(&nodes, &list(flood().chain([held, late])), &flooded.ledger);
     assert!(last.ledger.was_offered(7000.into()));
@@ -413,7 +413,7 @@ fn no_job_overruns_a_buffer_of_mauis() {
     let reply = reply(&nodes, &list(jobs), &Ledger::default());
 
     assert!(reply.text.len() < 2 << 20, "{} bytes", reply.text.len());
-    assert_eq!(reply.omitted[&5.into()], Omission::TooLarge);
+    assert_eq!(reply.omitted.get(5.into()), Some(Omission::TooLarge));
     assert!(reply.text.matches("STATE=Idle").count() > 3600);
     for record in reply.text.split('#').skip(1) {
         assert!(record.len() < 65_000);
