@@ -7,10 +7,12 @@ mod clusters;
 mod commands;
 mod history;
 mod http;
+mod job_lists;
 mod large_queue;
 mod queue;
 mod readers;
 mod scale;
+mod simulated;
 mod slurm;
 mod socket;
 #[path = "../../tests/it/support/mod.rs"]
@@ -37,6 +39,7 @@ const PARTS: &[(&str, fn())] = &[
     ("slurm-nodes", slurm::nodes),
     ("slurm-jobs", slurm::jobs),
     ("starts", slurm::starts),
+    ("job-lists", job_lists::job_lists),
     ("broadcast", agents::broadcast),
     ("limited-links", agents::limited_links),
     ("stragglers", agents::stragglers),

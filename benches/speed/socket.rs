@@ -14,7 +14,7 @@ use crate::{
     support::wiki::{KEY, exchange, frame},
 };
 
-const ROUNDS: usize = 21;
+pub const ROUNDS: usize = 21;
 /// A refusal is shorter than this, and every reply that is measured is longer.
 const SHORTEST_REPLY: usize = 400;
 
@@ -106,7 +106,7 @@ pub fn fetch(address: &str, request: &str) -> f64 {
 }
 
 /// The floor: it answers each request with bytes that are ready.
-fn bare_socket(reply: String) -> String {
+pub fn bare_socket(reply: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
 

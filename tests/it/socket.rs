@@ -265,7 +265,7 @@ fn a_client_that_asks_with_a_time_is_no_longer_taken_for_maui() {
 #[test]
 fn a_sites_wiki_conf_gives_the_key_and_moabs_dialect_from_the_first_request() {
     let setup = Setup::new();
-    let conf = "\u{feff}# From 2009.\r\nAuthKey=42\r\nHostFormat=2\r\nHidePartitionNodes=login\r\nJobPriority=hold\r\n";
+    let conf = "\u{feff}# From 2009.\r\nAuthKey=987654321\r\nHostFormat=2\r\nHidePartitionNodes=login\r\nJobPriority=hold\r\n";
     let path = setup.write("wiki.conf", conf);
     let gateway = setup
         .set("wiki_conf", path)

@@ -346,7 +346,7 @@ impl UnderWay {
             Ok(_) => context.slurm.update(self.id, &self.start.fields()).await,
             Err(error) => Err(slurm::Error::Away(error.to_string())),
         };
-        self.start.note_update(done.as_ref().map(|()| ()));
+        self.start.note_update(done.as_ref().copied());
         done
     }
 

@@ -89,7 +89,8 @@ fn original(record: &Record) -> OriginalRequest {
 
     let tasks_per_node = small(record.tasks_per_node);
     let tasks_by_nodes = least.saturating_mul(tasks_per_node.unwrap_or(1));
-    let tasks = positive(record.tasks).unwrap_or(tasks_by_nodes);
+    // 24.11 keeps a count of tasks when the nodes are raised above it.
+    let tasks = positive(record.tasks).map_or(tasks_by_nodes, |tasks| tasks.max(least));
     let tasks_follow_nodes =
         tasks == tasks_by_nodes && !record.has_flag(&["EXACT_TASK_COUNT_REQUESTED"]);
 

@@ -7,7 +7,8 @@ use crate::{
     hostlist::{Name, fold, sorted_names},
     inventory::Gres,
     job::{
-        Granularity, Hold, Job, JobId, JobList, JobOutcome, Memory, Partition, Phase, Share,
+        Granularity, Hold, Job, JobId, JobList, JobOutcome, Memory, Partition, Phase, Request,
+        Share,
         texts::{Draft, Form},
     },
     time::UnixSeconds,
@@ -205,8 +206,7 @@ impl Writer<'_> {
         let job = self.job;
         let request = &job.request;
         let tasks = match &job.allocation[..] {
-            [] if request.overcommit => request.min_nodes,
-            [] => request.tasks,
+            [] => requested_tasks(request),
             shares => shares
                 .iter()
                 .map(|share| self.tasks_on(share))
@@ -301,6 +301,18 @@ impl Writer<'_> {
     fn flush(&mut self) {
         self.draft.push(&self.record.0);
         self.record.0.clear();
+    }
+}
+
+/// As the job was submitted: Slurm adds a task for each node that MODIFYJOB gives it, which wiki2 did not show.
+fn requested_tasks(request: &Request) -> u64 {
+    let names_no_nodes = request.max_nodes.is_none() && request.required_nodes.is_empty();
+    if request.tasks_follow_nodes && request.tasks_per_node.is_none() && names_no_nodes {
+        1
+    } else if request.overcommit {
+        request.min_nodes
+    } else {
+        request.tasks
     }
 }
 
