@@ -150,13 +150,16 @@ fn both_forms_of_jobwillrun_say_when_and_where() {
         time.is_some_and(|time| time.parse::<i64>().unwrap() >= later),
         "{reply}"
     );
-    site.refuse(
-        &format!(
-            "JOBWILLRUN ARG={} NODES=n1",
-            site.submit(&["--constraint=big"])
-        ),
-        -700,
-        "RESPONSE=",
+
+    let choosy = site.submit(&["--constraint=big"]);
+    assert_eq!(
+        site.gateway
+            .ask(&format!("CMD=JOBWILLRUN ARG={choosy} NODES=n1")),
+        "SC=0 ARG=Jobs not runable on selected nodes"
     );
-    assert_eq!(site.gateway.get("/v1/jobs").json()["total"], 2);
+    site.refuse(
+        &format!("JOBWILLRUN ARG={choosy} NODES=n9"),
+        -700,
+        "does not exist",
+    );
 }

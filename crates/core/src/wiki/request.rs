@@ -250,7 +250,8 @@ fn modification(key: &str, value: &str) -> Result<Option<Modification>> {
         },
         "WCKEY" => Modification::Wckey(text()?),
         "VARIABLELIST" => {
-            return Err(Code::NotSupported.because("a job's environment cannot be changed"));
+            return Err(Code::NotSupported
+                .because("VARIABLELIST cannot be changed after a job's submission"));
         }
         _ => return Ok(None),
     }))
