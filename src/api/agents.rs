@@ -15,6 +15,10 @@ pub struct Invitation {
     pub nodes: String,
     #[schema(minimum = 1, maximum = 2_592_000, example = 3600)]
     pub expires_in_seconds: u32,
+    /// The only user whose jobs these agents may ever run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 255, example = "ada")]
+    pub user: Option<String>,
 }
 
 /// A request to stop trusting agents.

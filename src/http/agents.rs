@@ -104,7 +104,12 @@ async fn invite(
 
     let fleet = &app.service.fleet;
     let token = fleet
-        .invite(&actor, &nodes, invitation.expires_in_seconds)
+        .invite(
+            &actor,
+            &nodes,
+            invitation.expires_in_seconds,
+            invitation.user.as_deref(),
+        )
         .await?;
     Ok((StatusCode::CREATED, Json(Secret { token })))
 }

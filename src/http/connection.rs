@@ -7,9 +7,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
 use axum::Router;
-use futures_util::future::OptionFuture;
+use futures_util::future::join_all;
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -65,13 +64,10 @@ pub fn serve(
         (Some(certificate), Some(key)) => Some(net::tls_acceptor(certificate, key)?),
         _ => None,
     };
-    let local_listener = services
-        .jobs
-        .takes_submissions()
-        .then(|| local_socket::listen(services.settings.http.port()));
-    let local_listener = local_listener
-        .transpose()
-        .context("cannot listen on the local socket for users")?;
+    let local_listeners = match services.jobs.takes_submissions() {
+        true => local_socket::listen(services.settings.http.port())?,
+        false => Vec::new(),
+    };
 
     let server = Server {
         router: super::router(services, stop.clone())?,
@@ -82,14 +78,14 @@ pub fn serve(
     Ok(async move {
         let serve_one =
             |stream, peer: std::net::SocketAddr| server.clone().serve(stream, peer.ip());
-        let local = local_listener.map(|listener| {
+        let local = local_listeners.into_iter().map(|listener| {
             server
                 .stop
                 .run_until_cancelled(server.accept_users(listener))
         });
         tokio::join!(
             net::accept(listener, &server.stop, serve_one),
-            OptionFuture::from(local)
+            join_all(local)
         );
     })
 }
@@ -129,7 +125,7 @@ impl Server {
     }
 
     async fn serve_user(self, stream: UnixStream, _permit: OwnedSemaphorePermit) {
-        let user = local_socket::user_of(&stream).await;
+        let user = async { local_socket::name_of(stream.peer_cred()?.uid()).await }.await;
         let user =
             user.inspect_err(|error| warn!(%error, "cannot tell who is on the local socket"));
         let peer = Peer {

@@ -15,7 +15,7 @@ const SILENCE: Duration = Duration::from_secs(3);
 
 const SQLITE_SETUP: &str = "\
     PRAGMA busy_timeout = 15000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
-    PRAGMA journal_size_limit = 67108864";
+    PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON";
 
 /// The first two time-outs free the locks of a replica that is frozen or cut off. The last two
 /// settings keep the planner on the indexes, even before it has statistics.

@@ -1,8 +1,9 @@
-//! The trusted time, and the test for room on the disk.
+//! The trusted time, the test for room on the disk, and SQLite's log.
 
+use sqlx::Connection;
 use wikigate_core::time::UnixSeconds;
 
-use super::{Result, Store};
+use super::{Dialect, Result, Store};
 
 /// A disk that takes less than this still counts as full.
 const BALLAST_BYTES: usize = 1 << 20;
@@ -37,6 +38,25 @@ impl Store {
             .await?;
         writing.commit().await?;
         Ok(after)
+    }
+
+    /// Empties SQLite's write-ahead log, which still holds what has been deleted. Returns false if
+    /// a reader or a writer is in the way, since to wait for one would hold up all writes.
+    pub async fn empty_log(&self) -> Result<bool> {
+        if self.connector.dialect != Dialect::Sqlite {
+            return Ok(true);
+        }
+
+        let (mut connection, _) = self.connector.connect().await?;
+        sqlx::raw_sql("PRAGMA busy_timeout = 0")
+            .execute(&mut connection)
+            .await?;
+        let busy: i64 = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)")
+            .fetch_one(&mut connection)
+            .await?;
+
+        connection.close().await?;
+        Ok(busy == 0)
     }
 
     /// Why the database cannot be written, from such a failure until `retry_storage` succeeds.

@@ -30,7 +30,7 @@ pub async fn run(options: Options) -> Result<()> {
     }
 
     let meter = Meter::new(options.disk_path.clone())?;
-    files::create_private_folder(&options.state_dir)?;
+    files::claim_private_folder(&options.state_dir)?;
 
     let listener = net::listen(options.listen)?;
     let address = listener.local_addr()?;

@@ -1,5 +1,6 @@
 use std::{fs, path::Path, time::Duration};
 
+use nix::unistd::{User, geteuid};
 use rcgen::{KeyPair, PublicKeyData};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
@@ -78,6 +79,7 @@ impl Enrolment {
             public_key: key_pair.subject_public_key_info().into(),
             node_key,
             port,
+            only_user: own_user_unless_root(),
         });
         let certificate = request_certificate(&options.gateways, &authority, &request).await?;
 
@@ -95,6 +97,13 @@ impl Enrolment {
 
         Ok(enrolment)
     }
+}
+
+/// A user without a name goes by its number.
+fn own_user_unless_root() -> Option<String> {
+    let uid = Some(geteuid()).filter(|uid| !uid.is_root())?;
+    let user = User::from_uid(uid).ok().flatten();
+    Some(user.map_or_else(|| uid.to_string(), |user| user.name))
 }
 
 fn read_token(options: &Options) -> Result<EnrolmentToken> {

@@ -17,6 +17,10 @@ pub struct Options {
     /// Whether it runs the jobs of a gateway's own queue.
     pub run_jobs: bool,
     pub allow_root: bool,
+    /// Users whose jobs it runs even if their accounts would be refused.
+    pub allow_users: Vec<String>,
+    /// Other users must be in this group.
+    pub allow_group: Option<String>,
     /// The most bytes of checkpoints that it keeps. By default, half of their file system.
     pub checkpoint_limit: Option<u64>,
     /// Programs that the agent runs: regularly, and before and after each job.

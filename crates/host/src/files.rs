@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::Path,
 };
 
@@ -22,6 +22,26 @@ pub fn create_private_folder(path: &Path) -> Result<()> {
         .mode(0o700)
         .create(path)
         .with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Makes sure that a folder is the caller's alone. One that others could only read is closed to
+/// them. One that they could write in is refused, since nothing in it can be trusted.
+pub fn claim_private_folder(path: &Path) -> Result<()> {
+    create_private_folder(path)?;
+    let folder = fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
+
+    let is_own = folder.uid() == rustix::process::geteuid().as_raw();
+    ensure!(
+        is_own && folder.mode() & 0o022 == 0,
+        "{} must belong to the user who runs this, and nobody else may write in it",
+        path.display()
+    );
+
+    if folder.mode() & 0o077 != 0 {
+        fs::set_permissions(path, PermissionsExt::from_mode(0o700))
+            .with_context(|| format!("cannot make {} private", path.display()))?;
+    }
+    Ok(())
 }
 
 /// Writes a file that only its owner can read. It appears whole or not at all, and replaces none.
@@ -50,9 +70,21 @@ pub fn replace_private(path: &Path, content: &[u8]) -> io::Result<fs::File> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::MetadataExt;
-
     use super::*;
+
+    #[test]
+    fn a_folder_that_others_can_read_is_closed_and_one_that_they_can_write_in_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let claim = |mode| {
+            fs::set_permissions(&folder, PermissionsExt::from_mode(mode)).unwrap();
+            claim_private_folder(folder.path())
+        };
+
+        claim(0o1777).unwrap_err();
+        claim(0o770).unwrap_err();
+        claim(0o755).unwrap();
+        assert_eq!(folder.path().metadata().unwrap().mode() & 0o777, 0o700);
+    }
 
     #[test]
     fn a_private_file_is_whole_or_absent_and_is_never_replaced() {

@@ -26,6 +26,11 @@ pub enum Error {
     NotLinked(Name),
     #[error("an earlier agent of {0} may still run jobs, until its lease is over")]
     EarlierAgent(Name),
+    #[error(
+        "the agent of {0} was enrolled for one user's jobs: to run others', remove its \
+         identity.json, and enrol it again as root"
+    )]
+    EnrolledForOneUser(Name),
     #[error("{node} cannot run the job: {why}")]
     UserRefused { node: Name, why: String },
     #[error("no node could ever run this job: {0}")]

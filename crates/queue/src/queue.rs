@@ -204,6 +204,15 @@ impl Queue {
         Ok(())
     }
 
+    /// Stops the jobs on nodes whose agents have been revoked or replaced.
+    pub fn follow_roster(
+        &mut self,
+        is_enrolled: impl Fn(&Name, &Identity) -> bool,
+        now: UnixSeconds,
+    ) {
+        statuses::stop_jobs_of_revoked(&mut self.parts, is_enrolled, now);
+    }
+
     /// Does what the inputs since the last call have made possible, and returns the effects of it
     /// all. [`Self::commit`] or [`Self::roll_back`] must follow before any effect is sent.
     pub fn settle(&mut self, now: UnixSeconds) -> Effects {

@@ -25,6 +25,8 @@ pub struct Record {
     pub task: Option<u32>,
     pub name: String,
     pub user: String,
+    /// The user's number on the gateway's machine, if the name is known there.
+    pub uid: Option<u32>,
     pub group: String,
     pub account: String,
     pub comment: String,

@@ -36,6 +36,10 @@ struct Clocks {
 /// the old one's jobs have been given away.
 pub(crate) fn link(parts: &mut Parts, hello: Hello, identity: Identity) -> Result<()> {
     let node = hello.name.clone();
+    if !identity.may_run(&hello.users) {
+        return Err(Error::EnrolledForOneUser(node));
+    }
+
     let is_anothers = |id| host_on(parts, id, &node).is_some_and(|host| host.identity != identity);
     if parts.ledger.jobs_on(&node).into_iter().any(is_anothers) {
         return Err(Error::EarlierAgent(node));
@@ -304,6 +308,28 @@ fn check_known(parts: &mut Parts, id: JobId, node: &Name, reported: &[Attempt], 
             record.held_by = Some(HeldBy::Gateway(why.into()));
         }
         attempts::lose(parts, id, node, now);
+    }
+}
+
+/// Stops the jobs that agents have which are no longer enrolled. Such an agent knows its jobs'
+/// secrets. Its node is vacated only once its lease is over.
+pub(crate) fn stop_jobs_of_revoked(
+    parts: &mut Parts,
+    is_enrolled: impl Fn(&Name, &Identity) -> bool,
+    now: UnixSeconds,
+) {
+    let mut exposed = Vec::new();
+    for node in parts.ledger.occupied() {
+        for id in parts.ledger.jobs_on(node) {
+            if host_on(parts, id, node).is_some_and(|host| !is_enrolled(node, &host.identity)) {
+                exposed.push((id, node.clone()));
+            }
+        }
+    }
+
+    exposed.sort_unstable();
+    for (id, node) in exposed {
+        attempts::stop(parts, id, Outcome::NodeLost(node), now);
     }
 }
 

@@ -6,7 +6,7 @@ use wikigate_core::{
 };
 use wikigate_pmi::Mapping;
 use wikigate_wire::{
-    self as wire, Encoded, Endpoint, Generation, NodeKey, Sealed, is_same_secret,
+    self as wire, Encoded, Endpoint, Generation, Identity, NodeKey, Sealed, is_same_secret,
     launch::{Attempt, Context, Hop, Launch, Placement, StepRequest, Ticket, Work},
 };
 
@@ -23,6 +23,8 @@ pub struct Plan {
     launch: Launch,
     /// The step's nodes in order, with the first rank of each.
     nodes: Vec<(Name, Host, u32)>,
+    /// All agents of the job. Each knows its secret, and may be the one that asks for the step.
+    agents: Vec<(Name, Identity)>,
 }
 
 pub(crate) fn check_secret(record: Option<&Record>, attempt: Attempt, secret: &str) -> Result<()> {
@@ -59,6 +61,7 @@ pub(crate) fn plan_script(record: &Record, mut payload: Payload) -> Result<Plan>
             Work::Script(payload.script),
         ),
         nodes,
+        agents: Vec::new(),
     })
 }
 
@@ -94,6 +97,10 @@ pub(crate) fn plan_ranks(record: &Record, request: StepRequest) -> Result<Plan> 
             Work::Ranks(ranks, mapping),
         ),
         nodes,
+        agents: run
+            .places()
+            .map(|(share, host)| (share.node.clone(), host.identity.clone()))
+            .collect(),
     })
 }
 
@@ -117,6 +124,12 @@ impl Plan {
         generation: Generation,
         agent_of: impl Fn(&Name) -> Option<(Endpoint, NodeKey)>,
     ) -> Result<(Encoded<Launch>, Vec<Hop>)> {
+        for (name, identity) in self.agents {
+            if agent_of(&name).is_none_or(|(endpoint, _)| endpoint.identity != identity) {
+                return Err(Error::NotLinked(name));
+            }
+        }
+
         let unencodable = |error: wire::Error| Error::Invalid(error.to_string());
         let launch = Encoded::new(&self.launch).map_err(unencodable)?;
         let launch_hash = Ticket::hash_of(&launch);
@@ -148,6 +161,7 @@ fn launch(record: &Record, run: &Run, step: u64, context: Context, work: Work) -
         attempt: record.attempt(),
         step,
         user: record.user.clone(),
+        uid: record.uid,
         job_name: record.name.clone(),
         allocation: Placement {
             hostlist: run.allocation.hostlist(),

@@ -40,8 +40,16 @@ impl Authority {
     }
 
     /// Certifies the key of an agent that enrols. Returns the certificate and the name in it.
-    pub fn enrolment_certificate(&self, public_key: &[u8]) -> Result<(String, Identity)> {
-        let identity = Identity::of_key(public_key);
+    pub fn enrolment_certificate(
+        &self,
+        public_key: &[u8],
+        only_user: Option<&str>,
+    ) -> Result<(String, Identity)> {
+        let mut identity = Identity::of_key(public_key);
+        if let Some(user) = only_user {
+            identity = identity.for_user(user);
+        }
+
         let role = Role::Enrolled {
             identity: identity.clone(),
         };

@@ -30,6 +30,9 @@ pub struct Application {
     pub public_key: Bytes,
     pub node_key: NodeKey,
     pub port: u16,
+    /// The agent's own user, unless that is root. It will never be given another's jobs.
+    #[serde(default)]
+    pub only_user: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -71,6 +71,9 @@ pub struct Launch {
     /// A node starts each step of an attempt once. The script is step 0, and others are random.
     pub step: u64,
     pub user: String,
+    /// The user's number on the gateway's machine, if the name is known there.
+    #[serde(default)]
+    pub uid: Option<u32>,
     pub job_name: String,
     /// The nodes of the whole job, and its tasks on each.
     pub allocation: Placement,

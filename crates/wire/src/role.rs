@@ -4,6 +4,8 @@ use std::{fmt, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::link::Users;
+
 const GATEWAY: &str = "gateway.wikigate";
 const AGENT_SUFFIX: &str = ".agent.wikigate";
 const MEMBER_SUFFIX: &str = ".member.wikigate";
@@ -30,7 +32,8 @@ pub enum Role {
     Anonymous,
 }
 
-/// The name in an agent's enrolment certificate, which is derived from its public key.
+/// The name in an agent's enrolment certificate, which is derived from its public key. That of an
+/// agent that may run only one user's jobs has a second label, with a hash of that user's name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Identity(pub String);
@@ -55,6 +58,25 @@ impl Identity {
         let digest = blake3::hash(public_key).to_hex();
         Self(format!("a{}{AGENT_SUFFIX}", &digest[..32]))
     }
+
+    pub(crate) fn for_user(self, user: &str) -> Self {
+        let key_label = self.0.strip_suffix(AGENT_SUFFIX).unwrap_or(&self.0);
+        Self(format!("{key_label}.{}{AGENT_SUFFIX}", user_label(user)))
+    }
+
+    /// Whether the agent's enrolment lets it run the jobs of these users.
+    pub fn may_run(&self, users: &Users) -> bool {
+        let labels = self.0.strip_suffix(AGENT_SUFFIX).unwrap_or_default();
+        match (labels.split_once('.'), users) {
+            (None, _) => true,
+            (Some((_, label)), Users::Only(user)) => label == user_label(user),
+            (Some(_), Users::All | Users::AllButRoot) => false,
+        }
+    }
+}
+
+fn user_label(user: &str) -> String {
+    format!("u{}", &blake3::hash(user.as_bytes()).to_hex()[..32])
 }
 
 impl Role {
@@ -125,6 +147,18 @@ mod tests {
 
         for role in roles {
             assert_eq!(Role::from_dns_name(&role.to_string()), role);
+        }
+    }
+
+    #[test]
+    fn an_agent_that_enrolled_for_one_user_may_run_no_others_jobs() {
+        let identity = Identity::of_key(b"key");
+        assert!(identity.may_run(&Users::All));
+
+        let adas = identity.for_user("ada");
+        assert!(adas.may_run(&Users::Only("ada".into())));
+        for users in [Users::Only("bob".into()), Users::AllButRoot, Users::All] {
+            assert!(!adas.may_run(&users));
         }
     }
 

@@ -16,14 +16,14 @@ use tracing::{debug, info, warn};
 use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_host::{lock, now};
 use wikigate_queue::{Effects, Input, Queue, Timing};
-use wikigate_wire::{launch::Start, link::ToAgent};
+use wikigate_wire::{Generation, Identity, launch::Start, link::ToAgent};
 
 use super::{
     QueueBackend, nodes,
     request::{BATCH, Request},
     session::{NotStored, Session, restored},
 };
-use crate::service::{Error, Result};
+use crate::service::{Error, Result, fleet::FleetError};
 
 const TICK: Duration = Duration::from_millis(500);
 /// The pause after a failure, and while this replica stands by.
@@ -44,6 +44,8 @@ struct Driver<'a> {
     /// The scripts that could not be read from the database when they were due.
     unsent_scripts: BTreeSet<JobId>,
     is_refused: bool,
+    /// The roster that the jobs have been compared with.
+    generation: Option<Generation>,
 }
 
 /// Never returns. The queue stays in memory through a failure, and is read again only if the
@@ -136,6 +138,7 @@ impl<'a> Driver<'a> {
             unshown_usage: BTreeSet::new(),
             unsent_scripts: BTreeSet::new(),
             is_refused: false,
+            generation: None,
         }
     }
 
@@ -178,6 +181,7 @@ impl<'a> Driver<'a> {
         }
 
         self.session.feed(Input::Nodes(handles.nodes.snapshot()));
+        self.follow_roster();
         for request in self.requests.drain(..) {
             self.session.apply(request);
         }
@@ -188,6 +192,20 @@ impl<'a> Driver<'a> {
             self.session.feed(Input::Tick(awake));
         }
         Ok(())
+    }
+
+    fn follow_roster(&mut self) {
+        let fleet = &self.backend.fleet;
+        let generation = fleet.generation();
+        if self.generation.replace(generation) == Some(generation) {
+            return;
+        }
+
+        let is_enrolled = |name: &Name, identity: &Identity| match fleet.member(name) {
+            Ok((endpoint, _)) => endpoint.identity == *identity,
+            Err(error) => !matches!(error, FleetError::NoAgent(_)),
+        };
+        self.session.queue.follow_roster(is_enrolled, now());
     }
 
     /// Returns whether the effects were stored. If not, they are undone, and agents still get their
@@ -207,6 +225,7 @@ impl<'a> Driver<'a> {
             }
         };
 
+        self.generation = None;
         if !std::mem::replace(&mut self.is_refused, true) {
             warn!("the queue cannot store its changes: {error}");
         }
@@ -233,6 +252,9 @@ impl<'a> Driver<'a> {
         self.session.store(&handles.journal, effects).await?;
         if effects.has_anything_to_store() && std::mem::take(&mut self.is_refused) {
             info!("the queue stores its changes again");
+        }
+        if !effects.ended_attempts.is_empty() {
+            self.backend.job_ended.notify_one();
         }
         for &id in &effects.scripts {
             let job = handles.board.job(id);

@@ -28,8 +28,8 @@ use async_trait::async_trait;
 use foldhash::HashSet;
 pub use submission::MAX_SCRIPT_BYTES;
 use tokio::{
-    sync::{mpsc, watch},
-    time::timeout,
+    sync::{Notify, mpsc, watch},
+    time::{sleep, timeout},
 };
 use wikigate_core::{
     actor::Actor,
@@ -55,6 +55,7 @@ use crate::{
 
 /// How long a request for a step waits for its job to start, before the caller must ask again.
 const START_AWAITED: Duration = Duration::from_secs(3);
+const SCRIPTS_ERASED_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct QueueBackend {
     settings: Arc<Settings>,
@@ -69,6 +70,7 @@ pub struct QueueBackend {
     /// The nodes whose agents can be given a job now.
     ready_nodes: Mutex<HashSet<Name>>,
     health: Mutex<Health>,
+    job_ended: Notify,
 }
 
 impl QueueBackend {
@@ -92,6 +94,20 @@ impl QueueBackend {
             published: watch::Sender::default(),
             ready_nodes: Mutex::default(),
             health: Mutex::default(),
+            job_ended: Notify::new(),
+        }
+    }
+
+    /// A script that has been deleted is still in SQLite's log, until that is emptied.
+    async fn erase_old_scripts(&self) {
+        let store = self.handles.journal.store();
+        loop {
+            sleep(SCRIPTS_ERASED_WITHIN).await;
+            match store.empty_log().await {
+                Ok(true) => self.job_ended.notified().await,
+                Ok(false) => {}
+                Err(error) => tracing::debug!(%error, "the database's log is not emptied yet"),
+            }
         }
     }
 }
@@ -111,7 +127,11 @@ impl Backend for QueueBackend {
     }
 
     async fn run(self: Arc<Self>) {
-        tokio::join!(driver::drive(&self), calls::serve(self.clone()));
+        tokio::join!(
+            driver::drive(&self),
+            calls::serve(self.clone()),
+            self.erase_old_scripts()
+        );
     }
 
     async fn command(&self, order: &mut Order<'_>) -> Result<(), JobError> {

@@ -63,16 +63,19 @@ pub(super) async fn check(
     payload.iter().try_for_each(Payload::check)?;
 
     let user = record.user.clone();
-    let group = tokio::task::spawn_blocking(move || primary_group(&user)).await;
-    record.group = group.ok().flatten().unwrap_or_else(|| record.user.clone());
+    let known = tokio::task::spawn_blocking(move || uid_and_group(&user)).await;
+    let (uid, group) = known.ok().flatten().unzip();
+    record.uid = uid;
+    record.group = group.flatten().unwrap_or_else(|| record.user.clone());
     Ok((record, payload))
 }
 
-/// It is only shown to the scheduler. The nodes look the user up for themselves, so a gateway that
-/// does not know the site's users can still take their jobs.
-fn primary_group(user: &str) -> Option<String> {
-    let user = User::from_name(user).ok()??;
-    Some(Group::from_gid(user.gid).ok()??.name)
+/// The group is only shown to the scheduler. The nodes look the user up for themselves, so a
+/// gateway that does not know the site's users can still take their jobs.
+fn uid_and_group(name: &str) -> Option<(u32, Option<String>)> {
+    let user = User::from_name(name).ok()??;
+    let group = Group::from_gid(user.gid).ok().flatten();
+    Some((user.uid.as_raw(), group.map(|group| group.name)))
 }
 
 fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Record, Flaw> {

@@ -32,7 +32,12 @@ struct Inherited {
 
 impl Inherited {
     /// Call it before any thread starts: the mask can only be read by setting it.
-    fn capture(directory: Option<&Path>) -> Result<Self> {
+    ///
+    /// `user` is the one that the job is to run as, if one is named. Another user than the caller
+    /// gets none of the caller's variables, which may hold passwords.
+    fn capture(directory: Option<&Path>, user: Option<&str>) -> Result<Self> {
+        let is_callers_own = user.is_none() || user == login()?.as_deref();
+
         let mask = umask(Mode::empty());
         umask(mask);
 
@@ -43,7 +48,10 @@ impl Inherited {
         Ok(Self {
             directory: directory
                 .map_err(|path| anyhow!("the folder {path:?} is not named in UTF-8"))?,
-            environment: environment()?,
+            environment: match is_callers_own {
+                true => environment()?,
+                false => BTreeMap::new(),
+            },
             umask: mask.bits(),
         })
     }
@@ -73,9 +81,14 @@ fn is_passed_on(name: &str) -> bool {
         )
 }
 
+fn login() -> Result<Option<String>> {
+    Ok(User::from_uid(geteuid())?.map(|user| user.name))
+}
+
 /// Returns the new job's id.
 fn send(client: &Client, mut submission: Submission) -> Result<String> {
-    submission.login = User::from_uid(geteuid())?.map(|user| user.name);
+    client.require_identity()?;
+    submission.login = login()?;
 
     let request = client
         .request(Method::POST, &["v1", "jobs"])

@@ -67,7 +67,7 @@ impl Run {
     pub fn run(self) -> Result<ExitCode> {
         let access_file = env::var_os(JOB_ACCESS_VARIABLE).map(PathBuf::from);
         let access = access_file.as_deref().map(read_access).transpose()?;
-        let inherited = Inherited::capture(self.layout.chdir.as_deref())?;
+        let inherited = Inherited::capture(self.layout.chdir.as_deref(), self.user.as_deref())?;
         let executable = self
             .bcast
             .then(|| which::which(&self.command[0]))

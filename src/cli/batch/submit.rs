@@ -26,7 +26,7 @@ pub struct Submit {
     /// Run this shell command in place of a script
     #[arg(long, value_name = "COMMAND", conflicts_with = "script")]
     wrap: Option<String>,
-    /// Run as this user, which needs the admin role [default: yourself]
+    /// Run as this user, without your variables; it needs the admin role [default: yourself]
     #[arg(long, visible_alias = "uid", value_name = "NAME")]
     user: Option<String>,
     #[command(flatten)]
@@ -46,7 +46,7 @@ impl Submit {
     pub fn run(self) -> Result<()> {
         let (name, script) = self.read_script()?;
         let options = with_directives(script.options)?;
-        let inherited = Inherited::capture(options.layout.chdir.as_deref())?;
+        let inherited = Inherited::capture(options.layout.chdir.as_deref(), self.user.as_deref())?;
 
         let submission = Submission {
             user: self.user,

@@ -64,6 +64,17 @@ pub struct Agent {
     /// Also run jobs as root
     #[arg(long, env = "WIKIGATE_AGENT_ALLOW_ROOT")]
     allow_root: bool,
+    /// Run this user's jobs even from a system account, or one that has expired or has no shell; may be repeated
+    #[arg(
+        long,
+        env = "WIKIGATE_AGENT_ALLOW_USER",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
+    allow_user: Vec<String>,
+    /// Run only the jobs of this group's members, and of users who are allowed by name
+    #[arg(long, env = "WIKIGATE_AGENT_ALLOW_GROUP", value_name = "NAME")]
+    allow_group: Option<String>,
     /// The most that jobs' checkpoints may take, in MB or with K, M, G or T [default: half of the disk]
     #[arg(long, env = "WIKIGATE_AGENT_CHECKPOINT_LIMIT", value_name = "SIZE", value_parser = megabytes)]
     checkpoint_limit: Option<u64>,
@@ -114,6 +125,8 @@ impl Agent {
             disk_path: self.disk_path,
             run_jobs: self.run_jobs,
             allow_root: self.allow_root,
+            allow_users: self.allow_user,
+            allow_group: self.allow_group,
             health_check: self.health_check,
             prolog: self.prolog,
             epilog: self.epilog,

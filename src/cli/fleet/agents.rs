@@ -18,6 +18,9 @@ pub enum Agents {
         /// How long it lasts, such as 10m or 2d
         #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
         expires: Duration,
+        /// Let these agents run only this user's jobs; give it for a token that you hand to a user
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
         #[command(flatten)]
         remote: Remote,
     },
@@ -38,17 +41,19 @@ impl Agents {
             Self::Invite {
                 nodes,
                 expires,
+                user,
                 remote,
-            } => invite(&remote.client()?, nodes, expires),
+            } => invite(&remote.client()?, nodes, expires, user),
             Self::List(remote) => list(&remote.client()?),
             Self::Revoke { nodes, remote } => revoke(&remote.client()?, nodes),
         }
     }
 }
 
-fn invite(client: &Client, nodes: String, expires: Duration) -> Result<()> {
+fn invite(client: &Client, nodes: String, expires: Duration, user: Option<String>) -> Result<()> {
     let invitation = Invitation {
         nodes,
+        user,
         // The gateway refuses a time that is too long, and names the limit.
         expires_in_seconds: expires.as_secs().try_into().unwrap_or(u32::MAX),
     };

@@ -28,16 +28,34 @@ use crate::{
 };
 
 const INVITATION_SECONDS: RangeInclusive<u32> = 1..=30 * 86_400;
+const MAX_USER_BYTES: usize = 255;
+/// An invitation's user is a part of its secret, so the stored hash keeps it from being changed.
+const USER_SEPARATOR: char = '-';
 
 impl Fleet {
-    /// Returns the enrolment token, of which only a hash is stored.
-    pub async fn invite(&self, actor: &Actor, nodes: &Hostlist, seconds: u32) -> Result<String> {
+    /// Returns the enrolment token, of which only a hash is stored. With `only_user`, the agents
+    /// that enrol by it may run only that user's jobs, whatever they claim.
+    pub async fn invite(
+        &self,
+        actor: &Actor,
+        nodes: &Hostlist,
+        seconds: u32,
+        only_user: Option<&str>,
+    ) -> Result<String> {
         if !INVITATION_SECONDS.contains(&seconds) {
             return Err(FleetError::TokenLifetime.into());
         }
 
+        let mut secret = random_hex(24)?;
+        if let Some(user) = only_user {
+            if !(1..=MAX_USER_BYTES).contains(&user.len()) {
+                return Err(FleetError::BadUser.into());
+            }
+            secret = format!("{secret}{USER_SEPARATOR}{}", hex::encode(user));
+        }
+
         let token = EnrolmentToken {
-            secret: random_hex(24)?,
+            secret,
             authority: self.authority().await?.certificate,
         };
 
@@ -52,6 +70,7 @@ impl Fleet {
 
         let entry = Entry {
             nodes: Some(invited.nodes),
+            reason: only_user.map(|user| format!("for the jobs of {}", excerpt(user))),
             ..Cause::new(actor, "invite-agents").entry()
         };
         writing.record(entry).await?;
@@ -69,9 +88,10 @@ impl Fleet {
         self.term().ok_or(FleetError::NotActive)?;
         let invited_at = self.check_invitation(&application).await?;
 
+        let only_user = invited_user(&application.secret).or(application.only_user);
         let authority = self.authority().await?;
         let (certificate, identity) = authority
-            .enrolment_certificate(&application.public_key)
+            .enrolment_certificate(&application.public_key, only_user.as_deref())
             .map_err(FleetError::BadPublicKey)?;
 
         let agent = Enrolled {
@@ -236,6 +256,11 @@ impl Fleet {
         lock(&self.roster).remove(&names);
         Ok(names)
     }
+}
+
+fn invited_user(secret: &str) -> Option<String> {
+    let (_, user) = secret.split_once(USER_SEPARATOR)?;
+    String::from_utf8(hex::decode(user).ok()?).ok()
 }
 
 fn hash_of(secret: &str) -> String {

@@ -14,6 +14,8 @@ pub enum FleetError {
     DamagedAuthority,
     #[error("an enrolment token lasts from one second to 30 days")]
     TokenLifetime,
+    #[error("a user's name has 1 to 255 bytes")]
+    BadUser,
     #[error("the enrolment token is unknown or has expired")]
     UnknownToken,
     #[error("the enrolment token is for {invited}, not for {name}")]
@@ -50,6 +52,7 @@ impl From<FleetError> for Error {
             TokenUsed(_) => Self::Conflict(message),
             Topology(_)
             | TokenLifetime
+            | BadUser
             | UnknownToken
             | NotInvited { .. }
             | BadPublicKey(_)

@@ -1,5 +1,6 @@
 //! `serve --queue`, with real agents and real processes.
 
+mod accounts;
 mod bad_nodes;
 mod faults;
 mod mpi;
@@ -7,9 +8,11 @@ mod outages;
 mod records;
 mod run;
 mod scheduler;
+mod secrets;
 mod submit;
 mod trust;
 mod upgrade;
+mod users;
 
 use std::time::Duration;
 

@@ -1,8 +1,4 @@
-use std::{
-    fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
-    process::Command,
-};
+use std::process::Command;
 
 use nix::unistd::{User, geteuid};
 use reqwest::Method;
@@ -13,6 +9,7 @@ use wikigate_wire::{
     launch::{Context, Launch, MAX_STEP_MESSAGE_BYTES, Permit, Ranks, Start, StepRequest, Up},
 };
 
+use super::users::{as_user, open_to_all, shared_site};
 use crate::support::{
     Process, Setup, assert_has,
     gateway::{BINARY, Reply, TOKEN},
@@ -241,33 +238,10 @@ fn a_ticket_starts_one_launch_on_one_node_once() {
     assert_eq!(site.read("ran"), "n2\n");
 }
 
-/// Opens the test's folder to all users, and returns a copy of the binary that they can run.
-fn open_to_all(site: &Site) -> String {
-    fs::set_permissions(site.path(""), PermissionsExt::from_mode(0o1777)).unwrap();
-    fs::copy(BINARY, site.path("wikigate")).unwrap();
-    site.path("wikigate").display().to_string()
-}
-
-fn as_user(name: &str, binary: &str, site: &Site) -> Command {
-    let user = User::from_name(name).unwrap().unwrap();
-    let mut command = Command::new(binary);
-    command
-        .uid(user.uid.as_raw())
-        .gid(user.gid.as_raw())
-        .current_dir(site.path(""))
-        .env_clear();
-    command
-        .env("WIKIGATE_URL", &site.gateway.url)
-        .env("WIKIGATE_CONFIG", "/dev/null")
-        .env("W", binary);
-    command
-}
-
 #[test]
 #[ignore = "needs root"]
 fn one_users_job_cannot_reach_anothers() {
-    let site = Site::start(Setup::new(), 1);
-    let binary = open_to_all(&site);
+    let (site, binary) = shared_site(Setup::new(), Command::new(BINARY));
     let script = "echo $WIKIGATE_JOB_ACCESS >access; echo $$ >pid; exec sleep 600";
     let other =
         run(as_user("daemon", &binary, &site).args(["submit", "--parsable", "--wrap", script]));

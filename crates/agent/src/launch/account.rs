@@ -1,11 +1,18 @@
-//! The user that a job runs as, and whether this agent may run it.
+//! The user that a job runs as.
 
-use std::{ffi::CString, path::PathBuf};
+use std::{ffi::CString, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
-use nix::unistd::{Gid, Uid, User, geteuid, initgroups, setgid, setuid};
+use anyhow::{Context, Result};
+use keyutils::{Keyring, SpecialKeyring};
+use nix::{
+    errno::Errno,
+    unistd::{Gid, Uid, User, geteuid, initgroups, setgid, setuid},
+};
 use serde::{Deserialize, Serialize};
-use wikigate_wire::link::Users;
+use tokio::task::spawn_blocking;
+use wikigate_wire::{Blame, launch::Launch};
+
+use super::access::AccessPolicy;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Account {
@@ -15,43 +22,34 @@ pub(super) struct Account {
     pub home: PathBuf,
 }
 
-/// Whose jobs this process can run.
-pub(super) fn runnable_users(allow_root: bool) -> Result<Users> {
-    if geteuid().is_root() {
-        return Ok(if allow_root {
-            Users::All
-        } else {
-            Users::AllButRoot
-        });
-    }
-
-    let own = User::from_uid(geteuid())?.context("the agent's own user has no name")?;
-    Ok(Users::Only(own.name))
-}
-
 impl Account {
-    /// The look-up may ask a directory server, so it has a thread of its own.
-    pub async fn find(name: &str, users: &Users) -> Result<Self> {
-        let name = name.to_owned();
-        let users = users.clone();
-        tokio::task::spawn_blocking(move || Self::look_up(&name, &users)).await?
-    }
+    /// The account for a launch, or why this node has none that may run it.
+    pub async fn admit(
+        launch: &Launch,
+        policy: Arc<AccessPolicy>,
+    ) -> Result<Self, (Blame, anyhow::Error)> {
+        let name = &launch.user;
+        let user = find_user(name)
+            .await
+            .map_err(|error| (Blame::Account, error))?;
 
-    fn look_up(name: &str, users: &Users) -> Result<Self> {
-        let user =
-            User::from_name(name).with_context(|| format!("cannot look up the user {name}"))?;
-        let user = user.with_context(|| format!("there is no user {name}"))?;
+        if let Some(uid) = launch.uid.filter(|&uid| uid != user.uid.as_raw()) {
+            let here = user.uid;
+            let why = format!("{name} has the uid {here} here, and {uid} on the gateway's machine");
+            return Err((Blame::Account, anyhow::Error::msg(why)));
+        }
 
-        // Root can have other names, so the number decides.
-        let checked_name = if user.uid.is_root() { "root" } else { name };
-        ensure!(users.includes(checked_name), "{}", users.restriction());
-
-        Ok(Self {
-            name: user.name,
+        let account = Self {
+            name: user.name.clone(),
             uid: user.uid.as_raw(),
             gid: user.gid.as_raw(),
-            home: user.dir,
-        })
+            home: user.dir.clone(),
+        };
+
+        // A node that is closed to a user on purpose must not be drained for it.
+        let checking = async { spawn_blocking(move || policy.check(&user)).await? };
+        checking.await.map_err(|error| (Blame::Unclear, error))?;
+        Ok(account)
     }
 
     /// Becomes this user for good, with all of the user's groups.
@@ -61,24 +59,38 @@ impl Account {
             return Ok(());
         }
 
+        // As root, so that a user whose quota of keys is used up does not fail the node.
+        let session = new_session_keyring()?;
+
         let gid = Gid::from_raw(self.gid);
         initgroups(&CString::new(self.name.as_str())?, gid)?;
         setgid(gid)?;
-        Ok(setuid(Uid::from_raw(self.uid))?)
+        setuid(Uid::from_raw(self.uid))?;
+
+        // As at a login. Without it, the job only lacks the keys in the user's own keyring.
+        if let (Some(mut session), Ok(own)) =
+            (session, Keyring::attach_or_create(SpecialKeyring::User))
+        {
+            let _ = session.link_keyring(&own);
+        }
+        Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The look-up may ask a directory server, so it has a thread of its own.
+pub(super) async fn find_user(name: &str) -> Result<User> {
+    let wanted = name.to_owned();
+    let user = spawn_blocking(move || User::from_name(&wanted)).await?;
+    let user = user.with_context(|| format!("cannot look up the user {name}"))?;
+    user.with_context(|| format!("there is no user {name}"))
+}
 
-    #[test]
-    fn root_and_other_users_are_refused_unless_the_agent_runs_their_jobs() {
-        let refusal = |name, users| Account::look_up(name, &users).unwrap_err().to_string();
-
-        assert_eq!(Account::look_up("root", &Users::All).unwrap().uid, 0);
-        assert!(refusal("root", Users::AllButRoot).contains("--allow-root"));
-        assert!(refusal("root", Users::Only("ada".into())).contains("only ada's"));
-        assert!(refusal("no-such-user", Users::All).contains("there is no user"));
+/// All processes that have one session keyring can read its keys, whoever their users are.
+fn new_session_keyring() -> Result<Option<Keyring>> {
+    match Keyring::join_anonymous_session().map_err(|error| Errno::from_raw(error.0)) {
+        Ok(keyring) => Ok(Some(keyring)),
+        // A kernel or a container that has no keyrings lets no job reach one.
+        Err(Errno::ENOSYS | Errno::EPERM) => Ok(None),
+        Err(error) => Err(error).context("cannot get a session keyring of its own"),
     }
 }

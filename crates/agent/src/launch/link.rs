@@ -56,7 +56,7 @@ impl Launcher {
         let hello = GatewayRequest::Link(Hello {
             name: self.membership.name().clone(),
             incarnation: self.incarnation,
-            users: self.users.clone(),
+            users: self.access.users.clone(),
             last_job: lock(&self.attempts).last_job,
         });
         let (mut connection, ()) = self.membership.open_to_gateway(&hello).await?;

@@ -13,6 +13,7 @@
 //! that they write is parsed with the agent's rights. Both are this same binary, started with a
 //! [`Role`]. Only the rank `channel` goes straight to the agent.
 
+mod access;
 mod account;
 mod attempts;
 mod channel;
@@ -32,6 +33,7 @@ mod step;
 mod supervision;
 mod supervisor;
 mod tree;
+mod user_folder;
 mod witness;
 
 use std::{
@@ -50,10 +52,11 @@ use tokio_util::sync::CancellationToken;
 use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
     launch::{Attempt, Incarnation},
-    link::{Progress, Users},
+    link::Progress,
 };
 
 use self::{
+    access::AccessPolicy,
     attempts::{Attempts, Hook},
     channel::Channels,
     checkpoints::Store,
@@ -72,7 +75,7 @@ const TICK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Launcher {
     incarnation: Incarnation,
-    users: Users,
+    access: Arc<AccessPolicy>,
     gateways: Vec<String>,
     membership: Arc<Membership>,
     hooks: Vec<(Hook, PathBuf)>,
@@ -101,6 +104,9 @@ enum Role {
 impl Launcher {
     /// Takes over the jobs of the last agent that had this state folder.
     pub(crate) async fn start(options: &Options, membership: Arc<Membership>) -> Result<Arc<Self>> {
+        // Whatever started the agent may have left it descriptors, which no job must inherit.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
+
         let state_dir = options.state_dir.canonicalize()?;
         let path = state_dir.join("supervisors.lock");
         let lock = spawn_blocking(move || await_earlier_agent(&path)).await??;
@@ -122,7 +128,7 @@ impl Launcher {
 
         let launcher = Arc::new(Self {
             incarnation,
-            users: account::runnable_users(options.allow_root)?,
+            access: Arc::new(AccessPolicy::new(options)?),
             gateways: options.gateways.clone(),
             membership,
             hooks,
@@ -280,6 +286,8 @@ impl Role {
 
         // The agent's environment may hold an enrolment token.
         command.env_clear();
+        // Its folder may lie behind one that the job's user cannot enter.
+        command.current_dir("/");
         Ok(command)
     }
 }

@@ -32,7 +32,7 @@ use wikigate_wire::{
     link::Findings,
 };
 
-use super::{attempts::Saved, container::Cgroup};
+use super::{account::Account, attempts::Saved, container::Cgroup, user_folder::Owner};
 
 pub(super) struct JobsFolder(PathBuf);
 
@@ -53,6 +53,8 @@ pub(super) struct Workspace {
     pub cgroup: Option<Cgroup>,
     /// The job ends with this step.
     pub ends_job: bool,
+    #[serde(default)]
+    pub owner: Owner,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -120,7 +122,10 @@ impl JobsFolder {
     }
 
     pub fn remove(&self, attempt: Attempt) -> io::Result<()> {
-        remove_folder(&self.0.join(attempt.to_string()))
+        match fs::remove_dir_all(self.0.join(attempt.to_string())) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 }
 
@@ -186,29 +191,23 @@ impl StepFiles {
 }
 
 impl Workspace {
-    pub fn new(cgroup: Option<Cgroup>, ends_job: bool) -> io::Result<Self> {
+    pub fn new(cgroup: Option<Cgroup>, account: &Account, ends_job: bool) -> io::Result<Self> {
         let name = format!("wikigate-job-{}", random_hex(12)?);
         Ok(Self {
             folder: std::path::absolute(std::env::temp_dir())?.join(&name),
             shared_memory: Path::new("/dev/shm").join(name),
             cgroup,
             ends_job,
+            owner: Owner::of(account),
         })
     }
 
     pub fn remove_folders(&self) {
         for folder in [&self.folder, &self.shared_memory] {
-            if let Err(error) = remove_folder(folder) {
+            if let Err(error) = self.owner.remove_folder(folder) {
                 eprintln!("wikigate: cannot remove {}: {error}", folder.display());
             }
         }
-    }
-}
-
-fn remove_folder(path: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed,
     }
 }
 

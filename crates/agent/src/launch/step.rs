@@ -187,8 +187,8 @@ impl Launcher {
         ends_job: bool,
         parent: Option<Parent>,
     ) -> Result<()> {
-        let account = Account::find(&launch.user, &self.users).await;
-        let account = account.map_err(|error| self.fault(Blame::Account, error))?;
+        let account = Account::admit(launch, self.access.clone()).await;
+        let account = account.map_err(|(blame, error)| self.fault(blame, error))?;
 
         let mut member_credentials = None;
         if !start.below.is_empty() {
@@ -201,7 +201,11 @@ impl Launcher {
             .cgroups
             .as_ref()
             .map(|cgroups| cgroups.of_job(launch.attempt));
-        let workspace = Workspace::new(job_cgroup.map(|job| job.of_step(launch.step)), ends_job)?;
+        let workspace = Workspace::new(
+            job_cgroup.map(|job| job.of_step(launch.step)),
+            &account,
+            ends_job,
+        )?;
         let files = self.folder.step(launch.attempt, launch.step);
         let listener = files.begin(&workspace)?;
 

@@ -34,7 +34,6 @@ use wikigate_wire::{
     Blame, Endpoint, Fault,
     checkpoint::{ChannelCall, ChannelOrder, ChannelReport, Origin, Restore},
     launch::{Attempt, Launch, Ranks, Up},
-    link::Users,
 };
 
 use self::wiring::Wiring;
@@ -52,7 +51,6 @@ pub(super) struct Channel {
     /// What this node says to the step's others.
     introduction: ChannelCall,
     user: String,
-    users: Users,
     uid: OnceCell<u32>,
     size: u32,
     hostlist: String,
@@ -114,7 +112,6 @@ impl Launcher {
                 position,
             },
             user: launch.user.clone(),
-            users: self.users.clone(),
             uid: OnceCell::new(),
             size: mapping.size(),
             hostlist: ranks.hostlist.clone(),

@@ -31,7 +31,7 @@ use wikigate_rank::{
 use wikigate_wire::{checkpoint::CheckpointId, launch::Up};
 
 use super::{Channel, turns::Turns, until, wiring::Frame};
-use crate::launch::account::Account;
+use crate::launch::account::find_user;
 
 /// A rank that has joined, and the frames that it gets before any message.
 struct Joined {
@@ -73,8 +73,8 @@ impl Channel {
 
     async fn uid(&self) -> Result<u32> {
         let look_up = async || {
-            let account = Account::find(&self.user, &self.users).await?;
-            anyhow::Ok(account.uid)
+            let user = find_user(&self.user).await?;
+            anyhow::Ok(user.uid.as_raw())
         };
         self.uid.get_or_try_init(look_up).await.copied()
     }

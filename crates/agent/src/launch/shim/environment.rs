@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, ffi::OsString, fs, io};
 
 use wikigate_core::hostlist::sorted_names;
+use wikigate_host::files::replace_private;
 use wikigate_wire::launch::Placement;
 
 use super::{Options, Setup};
@@ -58,7 +59,7 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
     let host_file = options.workspace.folder.join("hosts");
     fs::write(&host_file, host_lines(&launch.allocation))?;
     let access_file = options.workspace.folder.join("access.json");
-    fs::write(&access_file, serde_json::to_vec(&setup.access)?)?;
+    replace_private(&access_file, &serde_json::to_vec(&setup.access)?)?;
     let gpus: Vec<_> = setup.ticket.gpus.iter().map(u32::to_string).collect();
 
     environment.set("WIKIGATE_JOB_ID", launch.attempt.job_id());

@@ -3,10 +3,8 @@
 use std::{
     cell::Cell,
     convert::Infallible,
-    fs::DirBuilder,
-    io::{self, Write},
-    os::{fd::OwnedFd, unix::fs::DirBuilderExt},
-    path::Path,
+    io::Write,
+    os::fd::OwnedFd,
     process::{ChildStdin, Stdio},
     sync::{
         Arc,
@@ -177,10 +175,7 @@ async fn follow(
 
 fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
     let task = &step.task;
-    let make_folder = |path: &Path| -> io::Result<()> {
-        DirBuilder::new().mode(0o700).create(path)?;
-        std::os::unix::fs::chown(path, Some(task.account.uid), None)
-    };
+    let make_folder = |path| task.workspace.owner.make_folder(path);
 
     let mut workspace = task.workspace.clone();
     let parent = workspace

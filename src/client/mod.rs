@@ -1,24 +1,30 @@
 //! The REST client behind the commands.
 
+mod listener_check;
+
 use std::{
     io::{self, Read},
-    path::PathBuf,
+    os::unix::fs::MetadataExt,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+use nix::unistd::Uid;
 use reqwest::{
     Method, StatusCode, Url,
     blocking::{ClientBuilder, Request, RequestBuilder, Response},
 };
 use serde::de::DeserializeOwned;
 
+use self::listener_check::ListenerCheck;
 use crate::{
     api::Problem,
     config::{self, Settings},
-    demo, local_socket, outbound,
+    demo,
+    local_socket::LocalSocket,
+    outbound,
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
@@ -46,6 +52,11 @@ pub enum RequestError {
         "this needs a token of that server's: set WIKIGATE_TOKEN, or give the server's --state-dir"
     )]
     NeedsToken,
+    #[error(
+        "no gateway with a queue is known to run at {0} on this machine, and any other needs a \
+         token: set WIKIGATE_TOKEN"
+    )]
+    NoLocalGateway(String),
     #[error("{detail}")]
     Refused { status: StatusCode, detail: String },
 }
@@ -54,7 +65,7 @@ impl RequestError {
     /// Whether the server is only away, as during a restart, or its proxy says so.
     pub fn may_pass(&self) -> bool {
         match self {
-            Self::NeedsToken => false,
+            Self::NeedsToken | Self::NoLocalGateway(_) => false,
             Self::Refused { status, .. } => matches!(status.as_u16(), 502..=504),
             _ => true,
         }
@@ -69,6 +80,7 @@ pub struct Client {
     token: Option<String>,
     /// False for the token that was found in the state folder, which may be another server's.
     token_is_given: bool,
+    is_on_local_socket: bool,
 }
 
 impl Client {
@@ -97,14 +109,24 @@ impl Client {
         // Without a token, a gateway with a queue learns on its local socket who the user is.
         let server = base.origin().ascii_serialization() + base.path();
         let socket = token.is_none().then(|| find_socket(&base)).flatten();
-        if socket.is_some() {
+        let is_on_local_socket = socket.is_some();
+        if is_on_local_socket {
             base = Url::parse("http://localhost")?;
         }
 
         let builder = outbound::client_builder(&base, settings.ca_file.as_deref())?;
-        let http = socket
-            .into_iter()
-            .fold(ClientBuilder::from(builder), ClientBuilder::unix_socket)
+        let mut builder = ClientBuilder::from(builder);
+        if let Some(socket) = socket {
+            builder = builder
+                .unix_socket(socket.path.clone())
+                .connector_layer(ListenerCheck::Local(socket));
+        } else if token.is_some()
+            && let Some(check) = check_for_token(settings, &base, token_is_given)
+        {
+            builder = builder.connector_layer(check);
+        }
+
+        let http = builder
             .timeout(ANSWER_WITHIN)
             .connect_timeout(CONNECT_WITHIN)
             .build()?;
@@ -115,7 +137,17 @@ impl Client {
             base,
             token,
             token_is_given,
+            is_on_local_socket,
         })
+    }
+
+    /// Fails unless the gateway would know the caller. No gateway takes a job otherwise, so its
+    /// script and environment could only reach a stranger.
+    pub fn require_identity(&self) -> Result<(), RequestError> {
+        match self.token.is_some() || self.is_on_local_socket {
+            true => Ok(()),
+            false => Err(RequestError::NoLocalGateway(self.server.clone())),
+        }
     }
 
     /// Aims every later request at another cluster, which the server reads on the client's behalf.
@@ -255,10 +287,29 @@ fn move_long_query_to_body(request: &mut Request) {
     }
 }
 
-fn find_socket(base: &Url) -> Option<PathBuf> {
+fn find_socket(base: &Url) -> Option<LocalSocket> {
     let port = base.port_or_known_default();
     port.filter(|_| outbound::is_loopback(base))
-        .and_then(local_socket::find)
+        .and_then(LocalSocket::find)
+}
+
+/// `None` where TLS proves who listens, or where nothing says who should.
+fn check_for_token(settings: &Settings, base: &Url, is_given: bool) -> Option<ListenerCheck> {
+    let owner = |folder: &std::path::Path| Some(Uid::from_raw(folder.metadata().ok()?.uid()));
+    let folder_owner = match is_given {
+        _ if base.scheme() == "https" => return None,
+        true if settings.url.is_some() => return None,
+        // These settings describe a gateway of this machine.
+        true => owner(settings.state_dir.as_ref()?)?,
+        false => {
+            let folder = settings.state_dir().ok();
+            folder
+                .as_deref()
+                .and_then(owner)
+                .unwrap_or(Uid::effective())
+        }
+    };
+    Some(ListenerCheck::Tcp { folder_owner })
 }
 
 /// Most users may not read the server's state folder. They go on without a token, and are told of

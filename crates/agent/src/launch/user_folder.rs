@@ -1,0 +1,94 @@
+//! The temporary folders of a job, which root makes and the job's user fills.
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt, chown},
+    path::Path,
+    thread,
+};
+
+use nix::unistd::{geteuid, setfsgid, setfsuid};
+use serde::{Deserialize, Serialize};
+
+use super::account::Account;
+
+/// The removal recurses once for each level of folders, as deep as there are descriptors for.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Its JSON form is a store format.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Owner {
+    uid: u32,
+    gid: u32,
+}
+
+impl Owner {
+    pub fn of(account: &Account) -> Self {
+        Self {
+            uid: account.uid,
+            gid: account.gid,
+        }
+    }
+
+    pub fn make_folder(self, path: &Path) -> io::Result<()> {
+        DirBuilder::new().mode(0o700).create(path)?;
+        chown(path, Some(self.uid), None)
+    }
+
+    /// Removes as much as the user could. Root could also remove what the user has moved there of
+    /// other users' files.
+    pub fn remove_folder(self, path: &Path) -> io::Result<()> {
+        let remove = || {
+            self.use_files_as_user()?;
+            fs::remove_dir_all(path).or_else(|_| {
+                make_writable(path);
+                fs::remove_dir_all(path)
+            })
+        };
+        let removed = thread::scope(|scope| {
+            let removing = thread::Builder::new().stack_size(STACK_BYTES);
+            let removed = removing.spawn_scoped(scope, remove)?.join();
+            removed.unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
+        });
+
+        match removed {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            // The user may be unable to write in the folder above. This removes only an empty one.
+            Err(error) => fs::remove_dir(path).map_err(|_| error),
+            Ok(()) => Ok(()),
+        }
+    }
+
+    /// Changes the calling thread for good, and no other.
+    fn use_files_as_user(self) -> io::Result<()> {
+        if !geteuid().is_root() || self.uid == 0 {
+            return Ok(());
+        }
+
+        rustix::thread::set_thread_groups(&[])?;
+        setfsgid(self.gid.into());
+        setfsuid(self.uid.into());
+
+        // The call reports no failure, but returns the id from before.
+        match setfsuid(self.uid.into()).as_raw() == self.uid {
+            true => Ok(()),
+            false => Err(io::ErrorKind::PermissionDenied.into()),
+        }
+    }
+}
+
+/// Some tools leave read-only folders, such as Go in its cache of modules.
+fn make_writable(top: &Path) {
+    let mut unvisited = vec![top.to_owned()];
+    while let Some(path) = unvisited.pop() {
+        if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            continue;
+        }
+
+        // Another user's folder stays as it is, and the removal then says so.
+        let _ = fs::set_permissions(&path, PermissionsExt::from_mode(0o700));
+        let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+        unvisited.extend(entries.map(|entry| entry.path()));
+    }
+}
