@@ -66,7 +66,7 @@ impl RequestError {
     pub fn may_pass(&self) -> bool {
         match self {
             Self::NeedsToken | Self::NoLocalGateway(_) => false,
-            Self::Refused { status, .. } => matches!(status.as_u16(), 502..=504),
+            Self::Refused { status, .. } => matches!(status.as_u16(), 429 | 502..=504),
             _ => true,
         }
     }

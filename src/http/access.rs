@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use axum::{
     extract::FromRequestParts,
-    http::{StatusCode, Version, header, request::Parts, uri::Authority},
+    http::{HeaderMap, StatusCode, Version, header, request::Parts, uri::Authority},
 };
 use wikigate_core::actor::Actor;
 
@@ -125,7 +125,7 @@ impl FromRequestParts<App> for Revocation {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         Ok(Self {
             app: app.clone(),
-            token: bearer_token(parts)?,
+            token: bearer_token(&parts.headers)?,
         })
     }
 }
@@ -140,9 +140,15 @@ impl Revocation {
     }
 }
 
+/// The name of the request's token, if that is known here.
+pub(super) fn token_name(headers: &HeaderMap, app: &App) -> Option<String> {
+    let token = bearer_token(headers).ok()??;
+    Some(app.service.access.caller(token)?.name)
+}
+
 fn caller(parts: &Parts, app: &App) -> Result<Option<Caller>, Denial> {
     let peer = parts.extensions.get::<Peer>();
-    let Some(token) = bearer_token(parts)? else {
+    let Some(token) = bearer_token(&parts.headers)? else {
         let user = peer.and_then(|peer| peer.user.clone());
         return Ok(user.map(|name| Caller {
             name,
@@ -163,8 +169,8 @@ fn caller(parts: &Parts, app: &App) -> Result<Option<Caller>, Denial> {
     Ok(Some(caller))
 }
 
-fn bearer_token(parts: &Parts) -> Result<Option<TokenHash>, Denial> {
-    let Some(value) = parts.headers.get(header::AUTHORIZATION) else {
+fn bearer_token(headers: &HeaderMap) -> Result<Option<TokenHash>, Denial> {
+    let Some(value) = headers.get(header::AUTHORIZATION) else {
         return Ok(None);
     };
 

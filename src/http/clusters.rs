@@ -9,7 +9,7 @@ use axum::{
     routing::any,
 };
 use futures_util::StreamExt;
-use serde_json::{Map, Value, json};
+use serde_json::value::to_raw_value;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
@@ -134,8 +134,8 @@ async fn status_for(
     caller: Option<Caller>,
     reply: reqwest::Response,
 ) -> Result<Response, ReadError> {
-    let mut status: Map<String, Value> = OtherGateway::json(reply).await?;
-    status.insert("caller".into(), json!(caller));
+    let mut status = OtherGateway::status(reply).await?;
+    status.insert("caller".into(), to_raw_value(&caller).unwrap_or_default());
     Ok(Json(status).into_response())
 }
 

@@ -1,7 +1,7 @@
 //! From an accepted socket to requests: TLS, and the time limits of a connection.
 
 use std::{
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     pin::{Pin, pin},
     sync::Arc,
     time::Duration,
@@ -25,7 +25,11 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::{debug, warn};
-use wikigate_host::net;
+use wikigate_host::{
+    net,
+    quota::{Grant, Quota},
+    socket_owner,
+};
 
 use crate::{local_socket, service::Services};
 
@@ -45,6 +49,14 @@ pub(super) struct Peer {
     pub is_private: bool,
     /// Who connected to the local socket, as the kernel tells it.
     pub user: Option<String>,
+    pub source: Source,
+}
+
+/// Whom a limit is counted for. All users of this machine have one address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Source {
+    LocalUser(u32),
+    Address(IpAddr),
 }
 
 #[derive(Clone)]
@@ -52,6 +64,9 @@ struct Server {
     router: Router,
     tls: Option<TlsAcceptor>,
     stop: CancellationToken,
+    /// The connections of this machine's users, by uid.
+    over_tcp: Quota<u32>,
+    over_local_socket: Quota<u32>,
 }
 
 /// Checks the settings, and gives the future that serves until `stop`.
@@ -73,11 +88,12 @@ pub fn serve(
         router: super::router(services, stop.clone())?,
         tls,
         stop,
+        over_tcp: Quota::new(net::MAX_CONNECTIONS.into()),
+        over_local_socket: Quota::new(MAX_LOCAL_CONNECTIONS as u64),
     };
 
     Ok(async move {
-        let serve_one =
-            |stream, peer: std::net::SocketAddr| server.clone().serve(stream, peer.ip());
+        let serve_one = |stream, client| server.clone().serve(stream, client);
         let local = local_listeners.into_iter().map(|listener| {
             server
                 .stop
@@ -91,8 +107,16 @@ pub fn serve(
 }
 
 impl Server {
-    async fn serve(self, stream: TcpStream, address: IpAddr) {
+    async fn serve(self, stream: TcpStream, client: SocketAddr) {
+        let address = client.ip();
+        let uid = local_user(&stream, client);
+        let place = uid.map(|uid| take_place(&self.over_tcp, uid));
+        if matches!(place, Some(None)) {
+            return;
+        }
+
         let peer = Peer {
+            source: uid.map_or(Source::Address(address), Source::LocalUser),
             address,
             is_private: self.tls.is_some() || address.is_loopback(),
             user: None,
@@ -125,13 +149,21 @@ impl Server {
     }
 
     async fn serve_user(self, stream: UnixStream, _permit: OwnedSemaphorePermit) {
-        let user = async { local_socket::name_of(stream.peer_cred()?.uid()).await }.await;
+        let Ok(uid) = stream.peer_cred().map(|credentials| credentials.uid()) else {
+            return;
+        };
+        let Some(_place) = take_place(&self.over_local_socket, uid) else {
+            return;
+        };
+
+        let user = local_socket::name_of(uid).await;
         let user =
             user.inspect_err(|error| warn!(%error, "cannot tell who is on the local socket"));
         let peer = Peer {
             address: Ipv4Addr::LOCALHOST.into(),
             is_private: true,
             user: user.ok().flatten(),
+            source: Source::LocalUser(uid),
         };
         self.serve_requests(with_stall_limit(stream), peer).await;
     }
@@ -165,6 +197,24 @@ impl Server {
             debug!(%address, %error, "an HTTP connection ended early");
         }
     }
+}
+
+fn local_user(stream: &TcpStream, client: SocketAddr) -> Option<u32> {
+    let server = stream.local_addr().ok()?;
+    let is_local = client.ip().is_loopback() || client.ip() == server.ip().to_canonical();
+    if !is_local {
+        return None;
+    }
+    socket_owner::of_client(client, server).ok()?
+}
+
+/// Root's connections are not counted: they may be a proxy's, which carry everybody's requests.
+fn take_place(connections: &Quota<u32>, uid: u32) -> Option<Grant<u32>> {
+    let place = connections.take(&uid, u64::from(uid != 0));
+    if place.is_none() {
+        debug!(uid, "a connection is closed, since its user has too many");
+    }
+    place
 }
 
 fn with_stall_limit<Stream: AsyncWrite>(stream: Stream) -> Pin<Box<TimeoutWriter<Stream>>> {

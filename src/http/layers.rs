@@ -1,11 +1,10 @@
 //! The limits on requests, and what else every route shares.
 
-use std::{net::IpAddr, num::NonZeroU32, pin::pin, sync::Arc, time::Duration};
+use std::{num::NonZeroU32, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{
     Router,
-    error_handling::HandleErrorLayer,
     extract::{DefaultBodyLimit, Request, State},
     http::{HeaderName, HeaderValue, Method, StatusCode, header},
     middleware::{self, Next},
@@ -13,7 +12,7 @@ use axum::{
 };
 use governor::{DefaultKeyedRateLimiter, Quota};
 use tokio::time::timeout;
-use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer, util::option_layer};
+use tower::util::option_layer;
 use tower_http::{
     CompressionLevel,
     compression::CompressionLayer,
@@ -25,18 +24,18 @@ use wikigate_core::hostlist::excerpt;
 
 use super::{
     App,
-    connection::Peer,
+    connection::{Peer, Source},
+    in_flight::{self, InFlight},
     problem::{self, Problem},
     reply,
 };
 use crate::{config::Settings, store::CommitGate};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const MAX_IN_FLIGHT: usize = 1024;
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const UPLOAD_WITHIN: Duration = Duration::from_secs(1800);
 const UPLOAD_STALL: Duration = Duration::from_secs(30);
-/// Requests a second from one address, on a listener beyond loopback.
+/// Requests a second from one address or local user, on a listener beyond loopback.
 const DEFAULT_RATE: u32 = 500;
 const MAX_TRACKED_PEERS: usize = 100_000;
 
@@ -53,10 +52,10 @@ pub(super) fn wrap(small: Router<App>, uploads: Router<App>, app: App) -> anyhow
     let settings = &app.service.settings;
     let rate_limit = RateLimit::new(settings)
         .map(|limit| middleware::from_fn_with_state(Arc::new(limit), limit_rate));
-    let in_flight_limit = ServiceBuilder::new()
-        .layer(HandleErrorLayer::new(async |_| overloaded()))
-        .load_shed()
-        .layer(GlobalConcurrencyLimitLayer::new(MAX_IN_FLIGHT));
+    let in_flight_limit = middleware::from_fn_with_state(
+        InFlight::new(app.clone(), MAX_BODY_BYTES),
+        in_flight::limit,
+    );
 
     // Each call of `layer` boxes every request once more, so these go on together.
     let mut router = small.merge(uploads).layer((
@@ -125,14 +124,9 @@ impl Drop for CloseOnDrop {
     }
 }
 
-fn overloaded() -> Problem {
-    let detail = "more requests are in progress than the limit of 1,024";
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
-}
-
 struct RateLimit {
     per_second: NonZeroU32,
-    peers: DefaultKeyedRateLimiter<IpAddr>,
+    peers: DefaultKeyedRateLimiter<Source>,
 }
 
 impl RateLimit {
@@ -156,10 +150,10 @@ async fn limit_rate(State(limit): State<Arc<RateLimit>>, request: Request, next:
     }
 
     let peer = request.extensions().get::<Peer>();
-    let verdict = peer.map(|peer| limit.peers.check_key(&peer.address));
+    let verdict = peer.map(|peer| limit.peers.check_key(&peer.source));
     if let Some(Err(_)) = verdict {
         let detail = format!(
-            "this address is over the limit of {} requests a second",
+            "this address or user is over the limit of {} requests a second",
             limit.per_second
         );
         return Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).into_response();

@@ -10,6 +10,7 @@ mod events;
 mod health;
 mod history;
 mod imports;
+mod in_flight;
 mod jobs;
 mod layers;
 mod listings;

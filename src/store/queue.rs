@@ -49,7 +49,8 @@ impl Writing {
         let mut rows = sqlx::query_scalar::<_, String>("SELECT record FROM queue_tasks")
             .fetch(&mut *self.transaction);
         while let Some(json) = rows.try_next().await? {
-            records.push(serde_json::from_str(&json)?);
+            let record: Record = serde_json::from_str(&json)?;
+            records.push(record.without_oversized_gres());
         }
 
         Ok(Stored {

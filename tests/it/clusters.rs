@@ -1,6 +1,10 @@
 //! Several clusters, read through one gateway.
 
-use std::io::{BufRead, BufReader};
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    thread,
+};
 
 use reqwest::Method;
 use rustix::process::Signal;
@@ -184,6 +188,36 @@ fn the_commands_read_another_cluster_and_say_where_to_write() {
     let mut drain = hub.command(&["drain", "tux1", "--reason", "test", "--cluster", "north"]);
     assert_has(run_failing(&mut drain), &north.url);
     assert_eq!(north.node("tux1")["state"], "idle");
+}
+
+#[test]
+fn a_cluster_with_a_huge_status_counts_as_foreign() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let settings = format!(
+        "[clusters.odd]\nurl = 'http://{}'",
+        listener.local_addr().unwrap()
+    );
+    let status = format!(r#"{{"a":[{}0]}}"#, r#"{"a":0},"#.repeat(1_750_000));
+
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut head = BufReader::new(&stream).lines().map_while(Result::ok);
+            head.find(String::is_empty);
+
+            // The hub hangs up once it has had too much.
+            let _ = write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n\r\n{status}"
+            );
+        }
+    });
+    let hub = with_settings_file(Setup::new(), &settings).start();
+
+    assert_has(
+        hub.get("/v1/clusters/odd/status").text,
+        "not as wikigate does",
+    );
+    assert!(hub.process.memory_mb("VmHWM") < 150.0);
 }
 
 #[test]

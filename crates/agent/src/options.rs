@@ -23,6 +23,8 @@ pub struct Options {
     pub allow_group: Option<String>,
     /// The most bytes of checkpoints that it keeps. By default, half of their file system.
     pub checkpoint_limit: Option<u64>,
+    /// The most bytes of messages that it holds for one user's ranks.
+    pub message_limit: Option<u64>,
     /// Programs that the agent runs: regularly, and before and after each job.
     pub health_check: Option<PathBuf>,
     pub prolog: Option<PathBuf>,

@@ -5,6 +5,7 @@
 
 pub mod files;
 pub mod net;
+pub mod quota;
 pub mod socket_owner;
 
 use std::{

@@ -16,7 +16,7 @@ use crate::{
     outcome::Outcome,
     placement,
     queue::Parts,
-    record::{Run, Stage},
+    record::{Run, Stage, Turn},
 };
 
 const UNFINISHED: &[Phase] = &[
@@ -28,6 +28,32 @@ const UNFINISHED: &[Phase] = &[
 
 /// `by` says whose hold a `Hold` is, and whose a `Release` may lift.
 pub(crate) fn carry_out(
+    parts: &mut Parts,
+    id: JobId,
+    command: &Command,
+    by: HeldBy,
+    now: UnixSeconds,
+) -> Result<()> {
+    let is_faulty = matches!(parts.jobs.get(id)?.held_by, Some(HeldBy::Gateway(_)));
+    let runs_again = match command {
+        Command::Requeue | Command::Checkpoint { stops: true } => true,
+        Command::Hold | Command::Release => is_faulty,
+        _ => false,
+    };
+    let is_owners = by == HeldBy::Owner;
+
+    apply_command(parts, id, command, by, now)?;
+
+    // With its old place, a job that its owner restarts could stay ahead of all others for ever.
+    if runs_again && is_owners {
+        let number = parts.jobs.last_number();
+        parts.jobs.edit(id)?.turn = Some(Turn { number, since: now });
+        parts.scheduler.reconsider(id);
+    }
+    Ok(())
+}
+
+fn apply_command(
     parts: &mut Parts,
     id: JobId,
     command: &Command,

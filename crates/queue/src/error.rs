@@ -39,8 +39,8 @@ pub enum Error {
     NoRoom(JobId),
     #[error("job {0} cannot be saved or requeued: it has no script, or has --no-requeue")]
     NotRestartable(JobId),
-    #[error("the queue holds at most {limit} unfinished jobs {whose}")]
-    Full { limit: usize, whose: &'static str },
+    #[error("the queue holds at most {limit} {whose}")]
+    Full { limit: String, whose: &'static str },
     #[error("{0}")]
     Invalid(String),
     #[error("the system gives no random numbers: {0}")]

@@ -12,6 +12,7 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `table` | The jobs' records, and their state as it was last stored |
+//! | `footprint` | How much each user's jobs make the gateway hold |
 //! | `ledger` | What each node has, and which job holds what of it |
 //! | `links` | What has been heard from each agent |
 //! | `witnesses` | The agents without whose word no silent node's job is given away |
@@ -26,6 +27,7 @@ mod checkpoints;
 mod commands;
 mod effects;
 mod error;
+mod footprint;
 mod ledger;
 mod links;
 mod orders;
@@ -47,6 +49,6 @@ pub use effects::{Effects, Event};
 pub use error::{Error, Result};
 pub use ledger::{has_agent, show_usage};
 pub use queue::{Input, Queue, Stored, Timing};
-pub use record::{HeldBy, Payload, Record};
+pub use record::{HeldBy, MAX_GRES_BYTES, Payload, Record};
 pub use steps::Plan;
 pub use witnesses::Witnesses;

@@ -351,7 +351,7 @@ impl Queue {
     pub fn submit(&mut self, mut record: Record, now: UnixSeconds) -> Result<JobId> {
         let parts = &mut self.parts;
         placement::check_possible(&record, &parts.ledger, now)?;
-        record.number = parts.jobs.admit(&record.user)?;
+        record.number = parts.jobs.admit(&record)?;
         record.submitted_at = now;
 
         let id = record.id();

@@ -5,6 +5,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use wikigate_core::{
     hostlist::Name,
+    inventory::Gres,
     job::{Allocation, Hold, JobId, Phase, Request, Share},
     time::UnixSeconds,
 };
@@ -15,6 +16,9 @@ use wikigate_wire::{
 };
 
 use crate::{Checkpoints, Error, Result, checkpoints::AttemptCheckpoints, outcome::Outcome};
+
+/// The limit on a job's `--gres`.
+pub const MAX_GRES_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,6 +49,17 @@ pub struct Record {
     pub state: State,
     pub checkpoints: Checkpoints,
     pub setbacks: Setbacks,
+    /// About the size of its [`Payload`].
+    pub payload_bytes: usize,
+    /// Its place in line, if it has given up the one that it had from its submission.
+    pub turn: Option<Turn>,
+}
+
+/// A place in line: behind the job with this number, and behind those that got such a place earlier.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Turn {
+    pub number: u32,
+    pub since: UnixSeconds,
 }
 
 /// What a job's script needs. It is kept apart from the record, and is shown to nobody.
@@ -184,6 +199,29 @@ impl Record {
             },
             State::Over { outcome, .. } => outcome.phase(),
         }
+    }
+
+    /// Release 0.2 stored a `--gres` of any length, as long as it asked for none of the resources
+    /// that no node has. Such jobs could together take more memory than the gateway has.
+    pub fn without_oversized_gres(mut self) -> Self {
+        if self.gres_bytes() > MAX_GRES_BYTES {
+            let gres = &mut Arc::make_mut(&mut self.request).gres_per_node;
+            gres.retain(|gres| gres.count > 0);
+            gres.shrink_to_fit();
+        }
+        self
+    }
+
+    pub(crate) fn gres_bytes(&self) -> usize {
+        let bytes = |gres: &Gres| gres.name.len() + gres.kind.as_ref().map_or(0, |kind| kind.len());
+        self.request.gres_per_node.iter().map(bytes).sum()
+    }
+
+    pub(crate) fn turn(&self) -> Turn {
+        self.turn.unwrap_or(Turn {
+            number: self.number,
+            since: UnixSeconds(i64::MIN),
+        })
     }
 
     pub(crate) fn hold(&self) -> Option<Hold> {

@@ -13,7 +13,7 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 
-use crate::{Record, ledger::News};
+use crate::{Record, ledger::News, record::Turn};
 
 /// What was found out about a waiting job that nobody holds.
 #[derive(Clone, PartialEq)]
@@ -25,8 +25,8 @@ pub(crate) enum Verdict {
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
-    verdicts: BTreeMap<JobId, (Verdict, Vec<Name>)>,
-    runnable: BTreeSet<JobId>,
+    verdicts: BTreeMap<JobId, (Verdict, Turn, Vec<Name>)>,
+    runnable: BTreeSet<(Turn, JobId)>,
     runnable_by_breadth: BTreeSet<(usize, JobId)>,
     blocked_by_breadth: BTreeSet<(usize, JobId)>,
     by_begin_time: BTreeSet<(UnixSeconds, JobId)>,
@@ -91,7 +91,7 @@ impl Scheduler {
 
         match verdict {
             Verdict::Runnable { breadth } => {
-                self.runnable.insert(id);
+                self.runnable.insert((record.turn(), id));
                 self.runnable_by_breadth.insert((breadth, id))
             }
             Verdict::NoNodes { breadth } => self.blocked_by_breadth.insert((breadth, id)),
@@ -105,18 +105,18 @@ impl Scheduler {
                 .or_default()
                 .insert(id);
         }
-        self.verdicts.insert(id, (verdict, required));
+        self.verdicts.insert(id, (verdict, record.turn(), required));
     }
 
     pub fn remove(&mut self, id: JobId) {
         self.to_review.remove(&id);
-        let Some((verdict, required)) = self.verdicts.remove(&id) else {
+        let Some((verdict, turn, required)) = self.verdicts.remove(&id) else {
             return;
         };
 
         match verdict {
             Verdict::Runnable { breadth } => {
-                self.runnable.remove(&id);
+                self.runnable.remove(&(turn, id));
                 self.runnable_by_breadth.remove(&(breadth, id))
             }
             Verdict::NoNodes { breadth } => self.blocked_by_breadth.remove(&(breadth, id)),
@@ -132,8 +132,13 @@ impl Scheduler {
     /// The job whose turn it is, if it is worth a try. None passes an earlier job that may turn out
     /// to be runnable.
     pub fn next_to_start(&self) -> Option<JobId> {
-        let first = *self.runnable.first()?;
-        let is_certain = self.next_to_review().is_none_or(|unknown| unknown > first);
+        let (turn, first) = *self.runnable.first()?;
+
+        // No job's turn is earlier than its number.
+        let latest_ahead = first.max(JobId::from(turn.number));
+        let is_certain = self
+            .next_to_review()
+            .is_none_or(|unknown| unknown > latest_ahead);
         (is_certain && self.waits_for_room != Some(first)).then_some(first)
     }
 

@@ -298,6 +298,19 @@ pub(crate) fn file_name(pattern: &str, record: &Record, first_node: &str) -> Res
 }
 
 impl Payload {
+    pub fn bytes(&self) -> usize {
+        let script = &self.script;
+        let variables = self.context.environment.iter();
+        let texts = variables
+            .flat_map(|(name, value)| [name, value])
+            .chain(&script.arguments)
+            .chain([&script.text, &script.output, &script.error]);
+
+        // As JSON, each has quotes and a comma, and a control character takes six bytes.
+        let escaped = |text: &String| 5 * text.bytes().filter(u8::is_ascii_control).count();
+        texts.map(|text| text.len() + escaped(text) + 3).sum()
+    }
+
     /// Refuses, while the user is still there to see it, what would fail when the job starts.
     pub fn check(&self) -> Result<()> {
         for pattern in [&self.script.output, &self.script.error] {

@@ -1,21 +1,13 @@
 //! The jobs' records, and what they were when they were last stored.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use foldhash::HashMap;
 use wikigate_core::{job::JobId, time::UnixSeconds};
 
-use crate::{
-    Error, Record, Result,
-    record::{Run, State},
-};
+use crate::{Error, Record, Result, footprint::Footprints, record::Run};
 
-const MAX_JOBS: usize = 100_000;
-const MAX_JOBS_PER_USER: usize = 10_000;
-/// How long a job that is over stays here, so that a scheduler sees its end.
+/// How long a job that is over stays here, so that a scheduler sees its end. It goes sooner if
+/// there are too many.
 const KEPT_SECONDS: i64 = 600;
 /// A node may raise the last number by no more than this, so that it cannot use the numbers up.
 const MAX_UNKNOWN_JOBS: u32 = 1_000_000;
@@ -27,9 +19,7 @@ pub(crate) struct JobTable {
     undo: BTreeMap<JobId, Option<Arc<Record>>>,
     last_number: u32,
     stored_last_number: u32,
-    unfinished: usize,
-    unfinished_by_user: HashMap<String, usize>,
-    by_end: BTreeSet<(UnixSeconds, JobId)>,
+    footprints: Footprints,
 }
 
 impl JobTable {
@@ -67,19 +57,8 @@ impl JobTable {
     }
 
     /// Gives out the next number, unless the user or the queue is at its limit.
-    pub fn admit(&mut self, user: &str) -> Result<u32> {
-        if self.unfinished >= MAX_JOBS {
-            return Err(Error::Full {
-                limit: MAX_JOBS,
-                whose: "in all",
-            });
-        }
-        if self.unfinished_by_user.get(user) >= Some(&MAX_JOBS_PER_USER) {
-            return Err(Error::Full {
-                limit: MAX_JOBS_PER_USER,
-                whose: "of one user",
-            });
-        }
+    pub fn admit(&mut self, record: &Record) -> Result<u32> {
+        self.footprints.admit(record)?;
 
         let number = self.last_number.checked_add(1);
         self.last_number =
@@ -94,7 +73,7 @@ impl JobTable {
         }
     }
 
-    /// For a change that neither ends the job nor revives it.
+    /// For a change that neither ends the job, revives it, nor alters what it asks for.
     pub fn edit(&mut self, id: JobId) -> Result<&mut Record> {
         let record = self.records.get_mut(&id).ok_or(Error::NoSuchJob(id))?;
         self.undo.entry(id).or_insert_with(|| Some(record.clone()));
@@ -118,8 +97,9 @@ impl JobTable {
     }
 
     pub fn remove_expired(&mut self, now: UnixSeconds) {
-        while let Some(&(ended_at, id)) = self.by_end.first()
-            && now.seconds_since(ended_at) > KEPT_SECONDS
+        while let Some(id) = self
+            .footprints
+            .next_to_forget(now.plus_seconds(-KEPT_SECONDS))
         {
             let before = self.replace(id, None);
             self.undo.entry(id).or_insert(before);
@@ -151,29 +131,12 @@ impl JobTable {
     fn replace(&mut self, id: JobId, record: Option<Arc<Record>>) -> Option<Arc<Record>> {
         let before = self.records.remove(&id);
         if let Some(before) = &before {
-            self.count(before, -1);
+            self.footprints.count(before, -1);
         }
         if let Some(record) = record {
-            self.count(&record, 1);
+            self.footprints.count(&record, 1);
             self.records.insert(id, record);
         }
         before
-    }
-
-    fn count(&mut self, record: &Record, change: isize) {
-        match record.state {
-            State::Over { ended_at, .. } if change > 0 => {
-                self.by_end.insert((ended_at, record.id()));
-            }
-            State::Over { ended_at, .. } => {
-                self.by_end.remove(&(ended_at, record.id()));
-            }
-            State::Pending | State::Active(_) => {
-                let own = self.unfinished_by_user.entry(record.user.clone());
-                let own = own.or_default();
-                *own = own.saturating_add_signed(change);
-                self.unfinished = self.unfinished.saturating_add_signed(change);
-            }
-        }
     }
 }

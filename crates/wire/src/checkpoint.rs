@@ -34,6 +34,9 @@ pub struct CheckpointId {
 pub struct CheckpointAccess {
     pub id: CheckpointId,
     pub secret: String,
+    /// Whose share of a node's room it takes. It is set in the list of those that a node must keep.
+    #[serde(default)]
+    pub user: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use wikigate_core::hostlist::Name;
 
+/// An agent repeats each reason in every status, and a user can choose much of its text.
+const MAX_REASON_BYTES: usize = 1000;
+
 /// Its JSON form is a store format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{node}: {why}")]
@@ -34,4 +37,16 @@ impl Fault {
             why: format!("{why:#}"),
         }
     }
+}
+
+/// Keeps the start of a long reason, and its end, which has the cause.
+pub(crate) fn shorten(reason: &mut String) {
+    if reason.len() <= MAX_REASON_BYTES {
+        return;
+    }
+
+    let kept = MAX_REASON_BYTES / 5;
+    let start = &reason[..reason.floor_char_boundary(kept)];
+    let end = &reason[reason.ceil_char_boundary(reason.len() - kept)..];
+    *reason = format!("{start} ... {end}");
 }

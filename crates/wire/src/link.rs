@@ -14,6 +14,7 @@ use wikigate_core::{hostlist::Name, time::UnixMicros};
 use crate::{
     Endpoint, Fault,
     checkpoint::{ChannelOrder, ChannelReport, CheckpointAccess},
+    fault::shorten,
     launch::{Attempt, Incarnation, Start},
 };
 
@@ -198,7 +199,9 @@ impl Usage {
 impl Findings {
     /// Adds what was found later. The first end counts: a script that is stopped for its time
     /// limit also exits.
-    pub fn add(&mut self, later: Self) {
+    pub fn add(&mut self, mut later: Self) {
+        later.shorten_reasons();
+
         if self.end.is_none() {
             let is_latest = later.end.is_some() || later.ended_at > self.ended_at;
             if is_latest {
@@ -215,6 +218,15 @@ impl Findings {
             .into_iter()
             .chain(later.usage)
             .reduce(Usage::plus);
+    }
+
+    fn shorten_reasons(&mut self) {
+        if let Some(End::Failed(why)) = &mut self.end {
+            shorten(why);
+        }
+        for fault in self.fault.iter_mut().chain(&mut self.node_fault) {
+            shorten(&mut fault.why);
+        }
     }
 
     /// The attempt is over because of a fault.

@@ -30,6 +30,8 @@ const LINK_QUEUE: usize = 4096;
 /// During a checkpoint, a status holds a hash for each rank.
 const MAX_STATUS_BYTES: usize = 8 << 20;
 const MAX_STEP_REQUEST_BYTES: usize = 4 << 20;
+/// The pause of a call for a step while its user has too many others being read.
+const PLACE_AWAITED: Duration = Duration::from_millis(10);
 const CALL_WITHIN: Duration = Duration::from_secs(20);
 /// The certificate is only for opening a step's connections. This allows for clocks that differ.
 const PERMIT_SECONDS: i64 = 3600;
@@ -268,6 +270,14 @@ async fn serve_step(
     let known = checking.await.map_err(refusal);
     connection.answer(known.clone()).await?;
     known?;
+
+    let user = backend.user_of(attempt.job_id());
+    let _place = loop {
+        match backend.step_calls.take(&user, 1) {
+            Some(place) => break place,
+            None => sleep(PLACE_AWAITED).await,
+        }
+    };
 
     let request = connection.receiver.receive(MAX_STEP_REQUEST_BYTES).await?;
     let permit = permit(backend, attempt.job_id(), Some((attempt, secret)), request).await;

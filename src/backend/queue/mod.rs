@@ -37,7 +37,7 @@ use wikigate_core::{
     inventory::{Node, Owner},
     job::{JobId, Phase, Site},
 };
-use wikigate_host::lock;
+use wikigate_host::{lock, quota::Quota};
 use wikigate_queue::{HeldBy, Input, has_agent};
 use wikigate_wire::launch::{Permit, StepRequest};
 
@@ -55,6 +55,8 @@ use crate::{
 
 /// How long a request for a step waits for its job to start, before the caller must ask again.
 const START_AWAITED: Duration = Duration::from_secs(3);
+const MAX_AWAITED_STARTS: u64 = 256;
+const MAX_STEP_CALLS: u64 = 32;
 const SCRIPTS_ERASED_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct QueueBackend {
@@ -71,6 +73,10 @@ pub struct QueueBackend {
     ready_nodes: Mutex<HashSet<Name>>,
     health: Mutex<Health>,
     job_ended: Notify,
+    /// The requests for steps that are being held until their jobs start, by user.
+    awaited_starts: Quota<String>,
+    /// The requests for steps that are being read from inside jobs, by user.
+    step_calls: Quota<String>,
 }
 
 impl QueueBackend {
@@ -95,7 +101,14 @@ impl QueueBackend {
             ready_nodes: Mutex::default(),
             health: Mutex::default(),
             job_ended: Notify::new(),
+            awaited_starts: Quota::new(MAX_AWAITED_STARTS),
+            step_calls: Quota::new(MAX_STEP_CALLS),
         }
+    }
+
+    fn user_of(&self, id: JobId) -> String {
+        let job = self.handles.board.job(id);
+        job.map(|job| job.user.to_string()).unwrap_or_default()
     }
 
     /// A script that has been deleted is still in SQLite's log, until that is emptied.
@@ -186,8 +199,13 @@ impl Backend for QueueBackend {
             let phase = self.handles.board.job(id).map(|job| job.phase);
             !matches!(phase, Some(Phase::Pending | Phase::Starting))
         };
+
+        // A user's further commands are answered at once, so that each can ask again in time.
+        let place = self.awaited_starts.take(&self.user_of(id), 1);
+        let wait = place.as_ref().map_or(Duration::ZERO, |_| START_AWAITED);
+
         let mut published = self.published.subscribe();
-        if timeout(START_AWAITED, published.wait_for(has_started))
+        if timeout(wait, published.wait_for(has_started))
             .await
             .is_err()
         {

@@ -8,7 +8,7 @@ use wikigate_core::{
     inventory::{Gres, Snapshot},
     job::{Constraint, Memory, Request},
 };
-use wikigate_queue::{Checkpoints, HeldBy, Payload, Record};
+use wikigate_queue::{Checkpoints, HeldBy, MAX_GRES_BYTES, Payload, Record};
 use wikigate_wire::launch::{Context, Script};
 
 use crate::{
@@ -21,6 +21,8 @@ pub const MAX_SCRIPT_BYTES: usize = 512 << 10;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_PARTITIONS: usize = 8;
+/// Each takes far more memory than the few bytes that it may have in a request.
+const MAX_ARGUMENTS_AND_VARIABLES: usize = 20_000;
 const DEFAULT_OUTPUT: &str = "wikigate-%j.out";
 const DEFAULT_UMASK: u32 = 0o022;
 
@@ -44,6 +46,10 @@ enum Flaw {
     NoInterpreter,
     #[error("the script is over the limit of {MAX_SCRIPT_BYTES} bytes")]
     LongScript,
+    #[error("the script's #! line is over the limit of {MAX_PATH_BYTES} bytes")]
+    LongInterpreter,
+    #[error("a job has at most {MAX_ARGUMENTS_AND_VARIABLES} arguments and variables together")]
+    TooManyValues,
     #[error("an argument or a variable holds a NUL, or a variable's name is empty or holds `=`")]
     BadEnvironment,
     #[error(
@@ -61,6 +67,7 @@ pub(super) async fn check(
     let mut record = record(user, &submission, nodes)?;
     let payload = payload(submission)?;
     payload.iter().try_for_each(Payload::check)?;
+    record.payload_bytes = payload.as_ref().map_or(0, Payload::bytes);
 
     let user = record.user.clone();
     let known = tokio::task::spawn_blocking(move || uid_and_group(&user)).await;
@@ -155,7 +162,6 @@ fn request(submission: &Submission, nodes: &Snapshot) -> Result<Request, Flaw> {
         .constraint
         .as_deref()
         .map(|words| text("constraint", words, MAX_PATH_BYTES));
-    let gres = Gres::parse_list(submission.gres.as_deref().unwrap_or_default());
     let cpus_per_task = positive("cpus_per_task", submission.cpus_per_task)?.unwrap_or(1);
 
     Ok(Request {
@@ -173,7 +179,7 @@ fn request(submission: &Submission, nodes: &Snapshot) -> Result<Request, Flaw> {
             Some(megabytes) => Memory::PerNode(megabytes),
         },
         constraint: Constraint(constraint.transpose()?.unwrap_or_default()),
-        gres_per_node: gres.map_err(|error| Flaw::Field("gres", error.to_string()))?,
+        gres_per_node: gres(submission.gres.as_deref().unwrap_or_default())?,
         required_nodes,
         excluded_nodes,
         ..Request::default()
@@ -189,6 +195,12 @@ fn payload(submission: Submission) -> Result<Option<Payload>, Flaw> {
     }
     if !script.starts_with("#!") {
         return Err(Flaw::NoInterpreter);
+    }
+    if script.lines().next().unwrap_or_default().len() > MAX_PATH_BYTES {
+        return Err(Flaw::LongInterpreter);
+    }
+    if submission.arguments.len() + submission.environment.len() > MAX_ARGUMENTS_AND_VARIABLES {
+        return Err(Flaw::TooManyValues);
     }
 
     let mut values = submission
@@ -227,6 +239,13 @@ fn text(field: &'static str, text: &str, limit: usize) -> Result<String, Flaw> {
         return Err(Flaw::BadText(field, limit));
     }
     Ok(text.to_owned())
+}
+
+fn gres(list: &str) -> Result<Vec<Gres>, Flaw> {
+    if !list.is_empty() {
+        text("gres", list, MAX_GRES_BYTES)?;
+    }
+    Gres::parse_list(list).map_err(|error| Flaw::Field("gres", error.to_string()))
 }
 
 fn partitions(list: Option<&str>) -> Result<Vec<String>, Flaw> {

@@ -78,6 +78,9 @@ pub struct Agent {
     /// The most that jobs' checkpoints may take, in MB or with K, M, G or T [default: half of the disk]
     #[arg(long, env = "WIKIGATE_AGENT_CHECKPOINT_LIMIT", value_name = "SIZE", value_parser = megabytes)]
     checkpoint_limit: Option<u64>,
+    /// The most that one user's unreceived messages may take, in MB or with K, M, G or T [default: 1/64 of the memory, at least 256M]
+    #[arg(long, env = "WIKIGATE_AGENT_MESSAGE_LIMIT", value_name = "SIZE", value_parser = megabytes)]
+    message_limit: Option<u64>,
     /// A program to run in each report interval; the node is drained for as long as it fails
     #[arg(long, env = "WIKIGATE_AGENT_HEALTH_CHECK", value_name = "PROGRAM")]
     health_check: Option<PathBuf>,
@@ -114,6 +117,7 @@ impl Agent {
             );
         }
 
+        let bytes = |megabytes: u64| megabytes.saturating_mul(1 << 20);
         Ok(Options {
             name: self.name.map_or_else(short_host_name, Ok)?,
             gateways: self.gateway,
@@ -130,9 +134,8 @@ impl Agent {
             health_check: self.health_check,
             prolog: self.prolog,
             epilog: self.epilog,
-            checkpoint_limit: self
-                .checkpoint_limit
-                .map(|megabytes| megabytes.saturating_mul(1 << 20)),
+            checkpoint_limit: self.checkpoint_limit.map(bytes),
+            message_limit: self.message_limit.map(bytes),
         })
     }
 }

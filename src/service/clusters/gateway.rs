@@ -1,6 +1,6 @@
 //! One other cluster's gateway: whether it answers, and requests to it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
@@ -9,6 +9,7 @@ use reqwest::{
     header::{self, HeaderMap},
 };
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -29,6 +30,8 @@ const CHECK_WITHIN: Duration = Duration::from_secs(5);
 const READ_WITHIN: Duration = Duration::from_secs(60);
 /// For the replies that are held in memory. All others are passed on as they come.
 const MAX_JSON_BYTES: usize = 16 << 20;
+/// For a status or a problem. Many callers may ask at once, and parsed JSON is far larger than its text.
+const MAX_STATUS_BYTES: usize = 32 << 10;
 
 /// Anything else, such as a page with scripts, must not be served under this gateway's address.
 const CONTENT_TYPES: [&str; 4] = [
@@ -155,10 +158,15 @@ impl OtherGateway {
         }
     }
 
+    /// Reads a successful reply to `/v1/status`, with whatever fields that gateway's release has.
+    pub async fn status(response: Response) -> Result<BTreeMap<String, Box<RawValue>>, ReadError> {
+        Self::json(response, MAX_STATUS_BYTES).await
+    }
+
     /// Reads the body of a small, successful reply.
-    pub async fn json<T: DeserializeOwned>(response: Response) -> Result<T, ReadError> {
+    async fn json<T: DeserializeOwned>(response: Response, limit: usize) -> Result<T, ReadError> {
         let status = response.status();
-        let body = small_body(response).await?;
+        let body = small_body(response, limit).await?;
 
         let value = serde_json::from_slice(&body).ok();
         value
@@ -175,15 +183,16 @@ impl OtherGateway {
     }
 
     async fn check(&self) -> Result<(Status, Partitions), ReadError> {
-        Ok((self.get("status").await?, self.get("partitions").await?))
+        let status = self.get("status", MAX_STATUS_BYTES).await?;
+        Ok((status, self.get("partitions", MAX_JSON_BYTES).await?))
     }
 
-    async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, ReadError> {
+    async fn get<T: DeserializeOwned>(&self, route: &str, limit: usize) -> Result<T, ReadError> {
         let path = ["v1", route];
         let response = self
             .send(&path, Parameters::InUrl(None), HeaderMap::new())
             .await?;
-        Self::json(response).await
+        Self::json(response, limit).await
     }
 
     /// Logs only changes, so that an outage is two lines.
@@ -250,7 +259,8 @@ impl OtherGateway {
 
         let status = response.status();
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            let problem = serde_json::from_slice::<Problem>(&small_body(response).await?);
+            let problem =
+                serde_json::from_slice::<Problem>(&small_body(response, MAX_STATUS_BYTES).await?);
             let cause = problem.map_or_else(|_| status.to_string(), |problem| problem.detail);
             return Err(ReadError::Denied(cause));
         }
@@ -274,10 +284,10 @@ fn is_from_a_gateway(response: &Response) -> bool {
         && !content_type.contains(',')
 }
 
-async fn small_body(mut response: Response) -> Result<Vec<u8>, ReadError> {
+async fn small_body(mut response: Response, limit: usize) -> Result<Vec<u8>, ReadError> {
     let mut body = Vec::new();
     while let Some(piece) = response.chunk().await? {
-        if body.len() + piece.len() > MAX_JSON_BYTES {
+        if body.len() + piece.len() > limit {
             return Err(ReadError::Foreign(response.status()));
         }
         body.extend_from_slice(&piece);

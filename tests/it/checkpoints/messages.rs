@@ -9,7 +9,7 @@ use std::{
 use super::{await_starts, result_of, run_command, save, site_with_ring, store_of};
 use crate::support::{
     Setup, assert_has,
-    queue::{Site, stderr},
+    queue::{RUNS_JOBS, Site, stderr},
     wait_until,
 };
 
@@ -37,6 +37,24 @@ fn a_sender_waits_for_a_receiver_that_is_far_behind() {
     for agent in site.agents.values() {
         assert!(agent.memory_mb("VmHWM") < 150.0);
     }
+}
+
+#[test]
+fn ranks_that_leave_too_much_unreceived_fail_and_their_agent_stays_small() {
+    let mut site = Site::without_agents(Setup::new(), 1);
+    site.start_agent("n1", &[RUNS_JOBS, &["--message-limit=100M"]].concat());
+    site.await_nodes(1);
+
+    let id = site.submit(
+        &[],
+        &run_command("hoard").replace("$W run", "$W run -O -n8"),
+    );
+    assert_eq!(site.await_state(&id, "completed")["outcome"], "failed");
+    assert_has(site.output_of(&id), "--message-limit");
+    assert!(site.agents["n1"].memory_mb("VmHWM") < 200.0);
+
+    let next = site.submit(&["-n2"], &run_command("all_to_all"));
+    result_of(&site, &next);
 }
 
 #[test]

@@ -160,3 +160,18 @@ fn flood() {
     }
     channel.finalize().unwrap();
 }
+
+/// Each rank sends 16 MiB to every other, and receives nothing.
+#[test]
+fn hoard() {
+    let mut channel = Channel::init().unwrap();
+    let own = channel.rank();
+    for other in (0..channel.size()).filter(|&other| other != own) {
+        channel.send(other, 0, &vec![7; 16 << 20]).unwrap();
+    }
+
+    match channel.size() {
+        1 => assert_eq!(own, 0),
+        _ => sleep(Duration::from_secs(600)),
+    }
+}

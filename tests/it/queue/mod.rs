@@ -2,6 +2,7 @@
 
 mod accounts;
 mod bad_nodes;
+mod bounds;
 mod faults;
 mod mpi;
 mod outages;

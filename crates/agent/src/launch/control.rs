@@ -40,6 +40,8 @@ pub(super) struct Task {
     pub start: Start,
     pub ticket: Ticket,
     pub account: Account,
+    /// The job's limit on them.
+    pub open_files: u64,
     pub workspace: Workspace,
     pub files: StepFiles,
     pub gateways: Vec<String>,

@@ -16,6 +16,7 @@
 mod access;
 mod account;
 mod attempts;
+mod budgets;
 mod channel;
 mod checkpoints;
 mod clock;
@@ -46,6 +47,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
@@ -58,6 +60,7 @@ use wikigate_wire::{
 use self::{
     access::AccessPolicy,
     attempts::{Attempts, Hook},
+    budgets::Budgets,
     channel::Channels,
     checkpoints::Store,
     clock::uptime,
@@ -76,6 +79,7 @@ const TICK: Duration = Duration::from_millis(500);
 pub(crate) struct Launcher {
     incarnation: Incarnation,
     access: Arc<AccessPolicy>,
+    budgets: Budgets,
     gateways: Vec<String>,
     membership: Arc<Membership>,
     hooks: Vec<(Hook, PathBuf)>,
@@ -111,7 +115,7 @@ impl Launcher {
         let path = state_dir.join("supervisors.lock");
         let lock = spawn_blocking(move || await_earlier_agent(&path)).await??;
 
-        let checkpoints = Store::open(&state_dir, options.checkpoint_limit)?;
+        let checkpoints = Store::open(&state_dir, options.checkpoint_limit, geteuid().is_root())?;
         let gate_file = state_dir.join("channel.gate");
         File::create(&gate_file)
             .with_context(|| format!("cannot create {}", gate_file.display()))?;
@@ -129,6 +133,7 @@ impl Launcher {
         let launcher = Arc::new(Self {
             incarnation,
             access: Arc::new(AccessPolicy::new(options)?),
+            budgets: Budgets::new(options.message_limit)?,
             gateways: options.gateways.clone(),
             membership,
             hooks,

@@ -22,6 +22,7 @@ use super::{
     Launcher,
     account::Account,
     attempts::{Admission, NotAdmitted},
+    budgets::StepGrant,
     control::{self, Task},
     state::Workspace,
     supervision,
@@ -38,6 +39,8 @@ struct Admitted {
     launch: Launch,
     ticket: Ticket,
     admission: Admission,
+    /// A script needs none.
+    grant: Option<StepGrant>,
 }
 
 /// The way from a supervisor to the member of the tree above it.
@@ -55,6 +58,7 @@ impl Launcher {
             launch,
             ticket,
             admission,
+            grant: None,
         };
         Ok(self.launch(admitted, None).await?)
     }
@@ -108,6 +112,7 @@ impl Launcher {
             "it lists more nodes than the step has"
         );
 
+        let grant = Some(self.budgets.add_step(&launch.user)?);
         let admission = self.admit(&launch).await;
         let admission = admission.map_err(|error| self.fault(Blame::Interruption, error))?;
         Ok(Admitted {
@@ -115,6 +120,7 @@ impl Launcher {
             launch,
             ticket,
             admission,
+            grant,
         })
     }
 
@@ -158,6 +164,7 @@ impl Launcher {
             launch,
             ticket,
             admission,
+            grant,
         } = step;
         let ends_job = match &launch.work {
             Work::Script(_) => true,
@@ -170,12 +177,11 @@ impl Launcher {
         started.map_err(|error| self.fail(&launch, ends_job, error))?;
 
         let files = self.folder.step(launch.attempt, launch.step);
-        tokio::spawn(supervision::follow(
-            self.clone(),
-            launch.attempt,
-            files,
-            admission,
-        ));
+        let following = supervision::follow(self.clone(), launch.attempt, files, admission);
+        tokio::spawn(async move {
+            following.await;
+            drop(grant);
+        });
         Ok(())
     }
 
@@ -214,6 +220,7 @@ impl Launcher {
             start,
             ticket,
             account,
+            open_files: self.budgets.open_files,
             workspace,
             files,
             gateways: self.gateways.clone(),

@@ -85,6 +85,9 @@ async fn attend(
         }
         Work::Script(_) => None,
     };
+    // A launch may have megabytes of variables, and a step may run for weeks.
+    drop((greeting, launch));
+
     let channel = opened.as_ref().map(|(channel, _guard)| channel);
     let reporting = OptionFuture::from(channel.map(|channel| launcher.report_on(channel)));
     tokio::pin!(reporting);

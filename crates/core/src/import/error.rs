@@ -136,6 +136,8 @@ pub enum TableError {
     BadWorkbook(String),
     #[error("the workbook is over the limit of 256 MiB when unpacked: save the table as CSV")]
     WorkbookTooLarge,
+    #[error("the workbook has over 4,000,000 texts, styles and names: save the table as CSV")]
+    TooManyTexts,
     #[error("a cell holds the error {0}")]
     CellError(String),
     #[error("cells are merged across rows: unmerge them, and give each row its own value")]

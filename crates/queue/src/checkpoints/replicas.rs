@@ -61,7 +61,10 @@ fn copies_of(record: &Record) -> Copies {
             .iter()
             .flat_map(|member| [&member.node, &member.partner]);
         for node in keepers.collect::<BTreeSet<_>>() {
-            let access = layout.access(record.number, number);
+            let access = CheckpointAccess {
+                user: record.user.clone(),
+                ..layout.access(record.number, number)
+            };
             copies.entry(node.clone()).or_default().push(access);
         }
     }

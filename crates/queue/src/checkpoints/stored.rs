@@ -154,6 +154,7 @@ impl AttemptCheckpoints {
 impl CopyLayout {
     pub fn access(&self, job: u32, number: Round) -> CheckpointAccess {
         CheckpointAccess {
+            user: String::new(),
             id: CheckpointId { job, number },
             secret: self.secret.clone(),
         }

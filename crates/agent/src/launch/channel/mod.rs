@@ -28,7 +28,7 @@ use tokio::sync::{OnceCell, Semaphore, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use wikigate_channel::Node;
 use wikigate_core::hostlist::Name;
-use wikigate_host::lock;
+use wikigate_host::{lock, quota::Grant};
 use wikigate_pmi::{Mapping, Rank};
 use wikigate_wire::{
     Blame, Endpoint, Fault,
@@ -37,7 +37,7 @@ use wikigate_wire::{
 };
 
 use self::wiring::Wiring;
-use super::{Launcher, checkpoints::Store};
+use super::{Launcher, budgets::Budgets, checkpoints::Store};
 use crate::membership::Membership;
 
 /// How many parts one step fetches at once.
@@ -51,6 +51,7 @@ pub(super) struct Channel {
     /// What this node says to the step's others.
     introduction: ChannelCall,
     user: String,
+    budgets: Budgets,
     uid: OnceCell<u32>,
     size: u32,
     hostlist: String,
@@ -112,6 +113,7 @@ impl Launcher {
                 position,
             },
             user: launch.user.clone(),
+            budgets: self.budgets.clone(),
             uid: OnceCell::new(),
             size: mapping.size(),
             hostlist: ranks.hostlist.clone(),
@@ -212,6 +214,23 @@ impl Channel {
     fn fail_step(&self, error: anyhow::Error) {
         let fault = Fault::new(self.membership.name(), Blame::Interruption, error);
         self.tell_root(Up::fault(fault));
+    }
+
+    /// To wait for room could be a deadlock, as when all ranks send before any receives. So without
+    /// room the step fails, and this never returns.
+    async fn room_for_message(&self, bytes: usize) -> Grant<String> {
+        match self.budgets.add_message(&self.user, bytes) {
+            Ok(grant) => grant,
+            Err(error) => {
+                self.refuse_step(&error);
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// The step has asked for too much, and would do so again.
+    fn refuse_step(&self, error: &anyhow::Error) {
+        self.tell_root(Up::failed(format!("{}: {error}", self.membership.name())));
     }
 
     fn tell_root(&self, message: Up) {

@@ -17,7 +17,7 @@ use wikigate_wire::{
 };
 
 use super::Channel;
-use crate::launch::Launcher;
+use crate::launch::{Launcher, budgets::counted};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// The step may reach the other node later than this one.
@@ -142,9 +142,13 @@ impl Channel {
         };
         let receiving = async {
             loop {
-                let transit = receiver
+                let mut transit = receiver
                     .receive(MAX_MESSAGE_BYTES + SMALL_MESSAGE_BYTES)
                     .await?;
+                if let Transit::Message(envelope) = &mut transit {
+                    let grant = self.room_for_message(envelope.data.len()).await;
+                    envelope.data = counted(std::mem::take(&mut envelope.data), grant);
+                }
                 self.apply(|node| node.take(position, transit));
             }
         };

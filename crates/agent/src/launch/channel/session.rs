@@ -31,7 +31,7 @@ use wikigate_rank::{
 use wikigate_wire::{checkpoint::CheckpointId, launch::Up};
 
 use super::{Channel, turns::Turns, until, wiring::Frame};
-use crate::launch::account::find_user;
+use crate::launch::{account::find_user, budgets::counted};
 
 /// A rank that has joined, and the frames that it gets before any message.
 struct Joined {
@@ -61,8 +61,17 @@ impl Channel {
                 continue;
             }
 
+            let grant = match self.budgets.add_rank(&self.user) {
+                Ok(grant) => grant,
+                Err(error) => {
+                    self.refuse_step(&error);
+                    return std::future::pending().await;
+                }
+            };
+
             let channel = self.clone();
             self.spawn(async move {
+                let _grant = grant;
                 // The rank learns of it from its socket, and its end is reported by the shim.
                 if let Err(error) = channel.serve(stream).await {
                     tracing::debug!("a rank has left the channel: {error:#}");
@@ -180,9 +189,12 @@ impl Channel {
                         bytes as usize <= MAX_MESSAGE_BYTES,
                         "a message is over the limit"
                     );
+                    let grant = self.room_for_message(bytes as usize).await;
                     let mut data = vec![0; bytes as usize];
                     input.read_exact(&mut data).await?;
-                    self.apply(|node| node.send(rank, to, tag, data.into()))?;
+
+                    let data = counted(data.into(), grant);
+                    self.apply(|node| node.send(rank, to, tag, data))?;
                 }
                 Request::Received { id } => self.apply(|node| node.received(rank, id))?,
                 Request::Stuck { from } => self.apply(|node| node.stuck(rank, from)),

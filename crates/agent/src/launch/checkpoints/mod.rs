@@ -29,10 +29,14 @@ pub(super) use self::{file::Restored, transfer::put};
 
 /// How long a caller waits for the gateway's orders, which reach this node by another way.
 const ORDERS_WITHIN: Duration = Duration::from_secs(10);
+/// One user may hold so many times what stays free, which is three quarters of an empty store.
+const MOST_TIMES_FREE: u64 = 3;
 
 pub(crate) struct Store {
     folder: PathBuf,
     limit: u64,
+    /// The node runs the jobs of several users.
+    is_shared: bool,
     /// `None` until the gateway's first orders.
     kept: watch::Sender<Option<Vec<CheckpointAccess>>>,
     /// The bytes set aside for each checkpoint. It is held while folders are made and removed.
@@ -41,7 +45,7 @@ pub(crate) struct Store {
 
 impl Store {
     /// Without a limit, checkpoints may take half of the file system.
-    pub(super) fn open(state_dir: &Path, limit: Option<u64>) -> Result<Arc<Self>> {
+    pub(super) fn open(state_dir: &Path, limit: Option<u64>, is_shared: bool) -> Result<Arc<Self>> {
         let folder = state_dir.join("checkpoints");
         create_private_folder(&folder)?;
         check_private(&folder)?;
@@ -51,6 +55,7 @@ impl Store {
         Ok(Arc::new(Self {
             folder,
             limit: limit.unwrap_or(disk.f_blocks.saturating_mul(disk.f_frsize) / 2),
+            is_shared,
             kept: watch::Sender::default(),
             used: Mutex::new(used),
         }))
@@ -124,8 +129,30 @@ impl Store {
             "the node would hold {total} bytes of checkpoints, and its agent's --checkpoint-limit is {}",
             self.limit
         );
+
+        let free = self.limit - total;
+        let own = self.used_by_owner_of(id, used).saturating_add(bytes);
+        ensure!(
+            !self.is_shared || own <= free.saturating_mul(MOST_TIMES_FREE),
+            "the user would hold {own} bytes of checkpoints on the node and leave only {free} to \
+             others: its agent's --checkpoint-limit is {}",
+            self.limit
+        );
+
         *used.entry(id).or_default() += bytes;
         Ok(())
+    }
+
+    fn used_by_owner_of(&self, id: CheckpointId, used: &BTreeMap<CheckpointId, u64>) -> u64 {
+        let kept = self.kept.borrow();
+        let kept = kept.as_deref().unwrap_or_default();
+        let owner = kept
+            .iter()
+            .find(|access| access.id == id)
+            .map(|access| &access.user);
+
+        let owned = kept.iter().filter(|access| Some(&access.user) == owner);
+        owned.filter_map(|access| used.get(&access.id)).sum()
     }
 
     fn sweep(&self, used: &mut BTreeMap<CheckpointId, u64>) {
@@ -208,6 +235,7 @@ mod tests {
         CheckpointAccess {
             id: CheckpointId { job: 7, number },
             secret: "secret".into(),
+            user: "ada".into(),
         }
     }
 
@@ -219,18 +247,37 @@ mod tests {
 
         for (mode, is_taken) in [(0o1777, false), (0o755, false), (0o700, true)] {
             fs::set_permissions(&scratch, PermissionsExt::from_mode(mode)).unwrap();
-            assert_eq!(Store::open(state.path(), None).is_ok(), is_taken);
+            assert_eq!(Store::open(state.path(), None, false).is_ok(), is_taken);
         }
+    }
+
+    #[tokio::test]
+    async fn one_users_checkpoints_leave_room_for_anothers() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), Some(100), true).unwrap();
+        let bobs = CheckpointAccess {
+            user: "bob".into(),
+            ..access(3)
+        };
+        store.keep_only(vec![access(1), access(2), bobs.clone()]);
+
+        store.create(access(1).id, 0, 75).await.unwrap();
+        let refusal = store.create(access(2).id, 0, 1).await.unwrap_err();
+        assert!(
+            refusal.to_string().contains("only 24 to others"),
+            "{refusal}"
+        );
+        store.create(bobs.id, 0, 18).await.unwrap();
     }
 
     #[tokio::test]
     async fn the_limit_counts_an_earlier_agents_parts_until_the_gateway_gives_them_up() {
         let folder = tempfile::tempdir().unwrap();
-        let earlier = Store::open(folder.path(), Some(10)).unwrap();
+        let earlier = Store::open(folder.path(), Some(10), false).unwrap();
         let mut part = earlier.create(access(1).id, 0, 6).await.unwrap();
         part.write_all(b"123456").unwrap();
 
-        let store = Store::open(folder.path(), Some(10)).unwrap();
+        let store = Store::open(folder.path(), Some(10), false).unwrap();
         store.keep_only(vec![access(1), access(2)]);
         let refusal = store.create(access(2).id, 0, 5).await.unwrap_err();
         assert!(refusal.to_string().contains("hold 11 bytes"), "{refusal}");

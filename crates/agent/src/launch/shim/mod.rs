@@ -18,6 +18,7 @@ use std::{
 use anyhow::{Context, Result};
 use nix::{
     sys::{
+        resource::{Resource, getrlimit, setrlimit},
         signal::{Signal, killpg},
         stat::{Mode, umask},
     },
@@ -40,6 +41,7 @@ use super::{account::Account, container::Cgroup, fault_note, processes, state::W
 pub(super) struct Options {
     pub workspace: Workspace,
     pub account: Account,
+    pub open_files: u64,
 }
 
 /// The supervisor's first message. It is read as the job's user.
@@ -120,6 +122,9 @@ fn enter(options: &Options) -> Result<()> {
         .iter()
         .try_for_each(Cgroup::join)
         .context("cannot join the step's cgroup")?;
+
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, options.open_files.min(most), most)?;
 
     let user = &options.account.name;
     options

@@ -195,6 +195,7 @@ fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
     let options = shim::Options {
         workspace,
         account: task.account.clone(),
+        open_files: task.open_files,
     };
     // A shim that has died is noticed when it is listened to.
     let _ = to_shim.write_all(&serde_json::to_vec(&options)?);

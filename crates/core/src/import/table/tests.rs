@@ -109,6 +109,21 @@ fn a_workbook_that_would_be_misread_is_refused() {
     assert_refused(&workbook(&[&table])[..100], "save it as .xlsx or CSV");
 }
 
+#[test]
+fn a_small_workbook_with_millions_of_empty_texts_is_refused() {
+    let table = workbook(&[&sheet(&[&["name"], &["v1"]])]);
+    let mut archive = ZipWriter::new_append(Cursor::new(table)).unwrap();
+    archive
+        .start_file("xl/sharedStrings.xml", SimpleFileOptions::default())
+        .unwrap();
+    write!(archive, "<sst>{}</sst>", "<si/>".repeat(4_000_001)).unwrap();
+
+    assert_refused(
+        archive.finish().unwrap().into_inner(),
+        "over 4,000,000 texts",
+    );
+}
+
 /// The XML of a sheet's cells. A text that is a number becomes one.
 fn sheet(rows: &[&[&str]]) -> String {
     let mut xml = String::from("<sheetData>");

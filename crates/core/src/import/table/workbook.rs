@@ -1,8 +1,9 @@
 //! An .xlsx workbook. Its first visible sheet with a header row is read.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
+use quick_xml::events::Event;
 use zip::ZipArchive;
 
 use super::{
@@ -17,6 +18,17 @@ use crate::{
 };
 
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
+/// The reader keeps each of these elements in memory, at many times the size of its text.
+const KEPT_ELEMENTS: [&str; 7] = [
+    "si",
+    "xf",
+    "numFmt",
+    "definedName",
+    "sheet",
+    "Relationship",
+    "mergeCell",
+];
+const MAX_KEPT_ELEMENTS: usize = 4_000_000;
 const MAX_SEARCHED_SHEETS: usize = 20;
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
@@ -28,6 +40,7 @@ pub(in crate::import) fn is_workbook(bytes: &[u8]) -> bool {
 
 pub(in crate::import) fn read_workbook(bytes: &[u8], rows: &mut Rows) -> Result<(), Error> {
     check_unpacked_size(bytes)?;
+    check_kept_elements(bytes)?;
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(unreadable)?;
 
     let sheets = workbook.sheets_metadata().iter();
@@ -67,6 +80,43 @@ fn check_unpacked_size(bytes: &[u8]) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// Any part may be the one with the shared texts, since the workbook chooses their folder.
+fn check_kept_elements(bytes: &[u8]) -> Result<(), Error> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
+
+    let mut count = 0;
+    for index in 0..archive.len() {
+        let file = archive.by_index(index).map_err(unreadable)?;
+        count += count_kept_elements(BufReader::new(file), MAX_KEPT_ELEMENTS - count);
+        if count > MAX_KEPT_ELEMENTS {
+            return Err(Error::new(TableError::TooManyTexts));
+        }
+    }
+    Ok(())
+}
+
+/// Counts up to one more than the limit. It passes over the flaws that the reader does.
+fn count_kept_elements(part: impl BufRead, limit: usize) -> usize {
+    let mut xml = quick_xml::Reader::from_reader(part);
+    xml.config_mut().check_end_names = false;
+    xml.config_mut().allow_unmatched_ends = true;
+
+    let mut count = 0;
+    let mut buffer = Vec::new();
+    while count <= limit {
+        match xml.read_event_into(&mut buffer) {
+            Ok(Event::Start(element) | Event::Empty(element)) => {
+                count += usize::from(KEPT_ELEMENTS.contains(&element.local_name().as_ref()));
+            }
+            // A picture is no XML.
+            Ok(Event::Eof) | Err(_) => break,
+            Ok(_) => {}
+        }
+        buffer.clear();
+    }
+    count
 }
 
 /// Cells are read one by one, since a sheet with two distant cells is huge as a grid.

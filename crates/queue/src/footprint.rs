@@ -1,0 +1,225 @@
+//! How much each user's jobs make the gateway hold, and the limits on that.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use wikigate_core::{job::JobId, time::UnixSeconds};
+
+use crate::{Error, Record, Result, record::State};
+
+/// These hold for the unfinished jobs, and again for those that are over.
+const ONE_USER: Footprint = Footprint {
+    jobs: 10_000,
+    option_bytes: 16 << 20,
+    payload_bytes: 1 << 30,
+};
+const ALL_USERS: Footprint = Footprint {
+    jobs: 100_000,
+    option_bytes: 64 << 20,
+    payload_bytes: 10 << 30,
+};
+/// What a resource or a required node takes in memory, beside its name.
+const ENTRY_BYTES: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Footprints {
+    all: Account,
+    by_user: HashMap<String, Account>,
+}
+
+#[derive(Default)]
+struct Account {
+    unfinished: Footprint,
+    ended: Footprint,
+    by_end: BTreeSet<(UnixSeconds, JobId)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Footprint {
+    jobs: i64,
+    /// The parts of a record that a user can make long. They are in memory.
+    option_bytes: i64,
+    /// Scripts and environments, which are in the database.
+    payload_bytes: i64,
+}
+
+impl Footprints {
+    /// Refuses a new job if its user or the queue would be over a limit with it.
+    pub fn admit(&self, record: &Record) -> Result<()> {
+        let own = self.by_user.get(&record.user);
+        let own = own.map(|account| account.unfinished).unwrap_or_default();
+
+        for (mut held, limit, whose) in [
+            (self.all.unfinished, ALL_USERS, "in all"),
+            (own, ONE_USER, "of one user"),
+        ] {
+            held.add(Footprint::of(record), 1);
+            if let Some(limit) = held.excess_over(limit) {
+                return Err(Error::Full { limit, whose });
+            }
+        }
+        Ok(())
+    }
+
+    /// `sign` is 1 for a record that comes, and -1 for one that goes.
+    pub fn count(&mut self, record: &Record, sign: i64) {
+        self.all.count(record, sign);
+
+        let own = self.by_user.entry(record.user.clone()).or_default();
+        own.count(record, sign);
+        if own.unfinished.jobs == 0 && own.ended.jobs == 0 {
+            self.by_user.remove(&record.user);
+        }
+    }
+
+    /// The job to forget next: one that ended before this time, or the oldest of too many.
+    pub fn next_to_forget(&self, ended_before: UnixSeconds) -> Option<JobId> {
+        let &(ended_at, oldest) = self.all.by_end.first()?;
+        if ended_at < ended_before {
+            return Some(oldest);
+        }
+
+        let mut users = self.by_user.values();
+        let crowded = users.find_map(|account| account.oldest_if_over(ONE_USER));
+        crowded.or_else(|| self.all.oldest_if_over(ALL_USERS))
+    }
+}
+
+impl Account {
+    fn count(&mut self, record: &Record, sign: i64) {
+        let State::Over { ended_at, .. } = record.state else {
+            return self.unfinished.add(Footprint::of(record), sign);
+        };
+
+        self.ended.add(Footprint::of(record), sign);
+        match sign > 0 {
+            true => self.by_end.insert((ended_at, record.id())),
+            false => self.by_end.remove(&(ended_at, record.id())),
+        };
+    }
+
+    fn oldest_if_over(&self, limit: Footprint) -> Option<JobId> {
+        self.ended.excess_over(limit)?;
+        self.by_end.first().map(|(_, id)| *id)
+    }
+}
+
+impl Footprint {
+    fn of(record: &Record) -> Self {
+        let request = &record.request;
+        let texts = [
+            &record.name,
+            &record.account,
+            &record.directory,
+            &request.constraint.0,
+            &request.required_nodes,
+            &request.excluded_nodes,
+        ];
+        let text_bytes: usize = texts
+            .into_iter()
+            .chain(&request.partitions)
+            .map(String::len)
+            .sum();
+
+        let required_nodes = match request.required_nodes.is_empty() {
+            true => 0,
+            false => request.min_nodes as usize,
+        };
+        let entries = required_nodes + request.gres_per_node.len();
+
+        Self {
+            jobs: 1,
+            option_bytes: (text_bytes + record.gres_bytes() + entries * ENTRY_BYTES) as i64,
+            payload_bytes: match record.state {
+                State::Over { .. } => 0,
+                State::Pending | State::Active(_) => record.payload_bytes as i64,
+            },
+        }
+    }
+
+    fn add(&mut self, other: Self, sign: i64) {
+        self.jobs += sign * other.jobs;
+        self.option_bytes += sign * other.option_bytes;
+        self.payload_bytes += sign * other.payload_bytes;
+    }
+
+    /// Names the first limit that this is over.
+    fn excess_over(self, limit: Self) -> Option<String> {
+        if self.jobs > limit.jobs {
+            Some(format!("{} unfinished jobs", limit.jobs))
+        } else if self.option_bytes > limit.option_bytes {
+            let mebibytes = limit.option_bytes >> 20;
+            Some(format!(
+                "{mebibytes} MiB of options for the unfinished jobs"
+            ))
+        } else if self.payload_bytes > limit.payload_bytes {
+            let gibibytes = limit.payload_bytes >> 30;
+            Some(format!("{gibibytes} GiB of scripts and environments"))
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::outcome::Outcome;
+
+    fn record(user: &str, number: u32) -> Record {
+        Record {
+            number,
+            user: user.into(),
+            ..Record::default()
+        }
+    }
+
+    #[test]
+    fn a_user_at_a_limit_is_refused_and_others_are_not() {
+        for (directory_bytes, payload_bytes, admitted, cause) in [
+            (0, 0, 10_000, "10000 unfinished jobs of one user"),
+            (4096, 0, 4096, "16 MiB of options"),
+            (0, 1 << 20, 1024, "1 GiB of scripts"),
+        ] {
+            let job = |user| Record {
+                directory: "x".repeat(directory_bytes),
+                payload_bytes,
+                ..record(user, 1)
+            };
+            let mut footprints = Footprints::default();
+            for _ in 0..admitted {
+                footprints.admit(&job("eve")).unwrap();
+                footprints.count(&job("eve"), 1);
+            }
+
+            let refusal = footprints.admit(&job("eve")).unwrap_err().to_string();
+            assert!(refusal.contains(cause), "{refusal}");
+            footprints.admit(&job("ada")).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_user_with_too_many_ended_jobs_loses_the_oldest_early_and_others_keep_theirs() {
+        let ended = |user, number: u32| Record {
+            state: State::Over {
+                outcome: Outcome::Cancelled,
+                allocation: Default::default(),
+                started_at: None,
+                ended_at: UnixSeconds(number.into()),
+                usage: None,
+                is_recorded: true,
+            },
+            ..record(user, number)
+        };
+        let mut footprints = Footprints::default();
+        footprints.count(&ended("ada", 1), 1);
+        for number in 2..=10_002 {
+            footprints.count(&ended("eve", number), 1);
+        }
+
+        assert_eq!(footprints.next_to_forget(UnixSeconds(0)), Some(2.into()));
+        footprints.count(&ended("eve", 2), -1);
+        assert_eq!(footprints.next_to_forget(UnixSeconds(0)), None);
+        assert_eq!(footprints.next_to_forget(UnixSeconds(2)), Some(1.into()));
+    }
+}

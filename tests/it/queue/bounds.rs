@@ -1,0 +1,178 @@
+//! One user cannot use up what the gateway or an agent has for all.
+
+use std::{io::Write, net::TcpStream, process::Command, thread};
+
+use reqwest::Method;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+
+use super::users::{as_user, shared_site};
+use crate::support::{
+    Setup, assert_has,
+    gateway::{BINARY, Reply},
+    queue::Site,
+    run, wait_until,
+};
+
+fn submit_as(site: &Site, token: &str, job: &Value) -> Reply {
+    let request = site.gateway.request(Method::POST, "/v1/jobs");
+    Reply::to(request.bearer_auth(token).json(job))
+}
+
+/// Begins more requests than a caller may have in progress, and finishes none.
+fn stall_requests(site: &Site, token: &str) -> Vec<TcpStream> {
+    let files = getrlimit(Resource::Nofile);
+    let raised = Rlimit {
+        current: files.maximum,
+        ..files
+    };
+    setrlimit(Resource::Nofile, raised).unwrap();
+
+    let begin = |_| {
+        let mut stream = site.gateway.open("POST /v1/jobs", token, 100);
+        // A request that has been refused is closed.
+        let _ = stream.write_all(b"{");
+        stream
+    };
+    let stalled = (0..1100).map(begin).collect();
+
+    wait_until("the refusal", || {
+        site.gateway.get_as(token, "/v1/jobs").status == 503
+    });
+    stalled
+}
+
+#[test]
+fn no_field_of_a_job_may_be_long() {
+    let site = Site::start(Setup::new(), 1);
+    let token = site.gateway.create_token("eve", "user");
+    let long = "x".repeat(400_000);
+
+    for (field, value, cause) in [
+        ("gres", json!(format!("{long}:0")), "gres must have"),
+        ("name", json!(long), "name must have"),
+        ("account", json!(long), "account must have"),
+        ("partition", json!(long), "partition must have"),
+        ("constraint", json!(long), "constraint must have"),
+        ("output", json!(long), "output must have"),
+        ("error", json!(long), "error must have"),
+        (
+            "directory",
+            json!(format!("/{long}")),
+            "directory must have",
+        ),
+        ("required_nodes", json!(long), "required_nodes"),
+        ("excluded_nodes", json!(long), "excluded_nodes"),
+        ("script", json!(format!("#!/{long}")), "#! line"),
+        ("arguments", json!(vec![""; 20_001]), "at most 20000"),
+    ] {
+        let mut job = json!({"directory": "/", "script": "#!/bin/sh"});
+        job[field] = value;
+        submit_as(&site, &token, &job).assert_refused(400, cause);
+    }
+}
+
+#[test]
+fn a_long_gres_that_0_2_has_stored_is_dropped_and_its_job_runs() {
+    let mut site = Site::start(Setup::new(), 1);
+    let id = site.submit(&["--hold", "--gres=unheard:0"], "true");
+
+    site.gateway.process.kill();
+    let long = "x".repeat(1 << 20);
+    let statement = format!("UPDATE queue_tasks SET record = replace(record, 'unheard', '{long}')");
+    site.gateway.setup.execute(&statement);
+    let longest = "SELECT max(length(record)) FROM queue_tasks";
+    assert!(site.gateway.setup.count(longest) > 1 << 20);
+
+    site.gateway.restart();
+    site.job(&id);
+    site.cli(&["release", &id]);
+    site.await_state(&id, "completed");
+    assert!(site.gateway.setup.count(longest) < 10_000);
+}
+
+#[test]
+fn a_long_fault_that_a_job_claims_does_not_silence_its_node() {
+    let site = Site::start(Setup::new(), 1);
+    let fault = json!({"node": "n1", "blame": "Unclear", "why": "x".repeat(9 << 20)});
+    site.gateway.setup.write("fault", fault.to_string());
+
+    let script =
+        "own=$(dirname $WIKIGATE_JOB_ACCESS); cp fault $own; mv $own/fault $own/fault.json";
+    let id = site.submit(&[], script);
+    assert_eq!(site.await_state(&id, "completed")["outcome"], "failed");
+    assert_eq!(run(&mut site.run(&[], "echo alive")), "alive\n");
+}
+
+#[test]
+fn a_job_that_its_owner_requeues_goes_to_the_back() {
+    let site = Site::start(Setup::new(), 1);
+    let script = "echo first >>order; [ $WIKIGATE_JOB_RESTARTS = 1 ] || sleep 600";
+    let first = site.submit(&["--exclusive"], script);
+    site.await_file("order");
+    site.submit(&["--exclusive"], "echo second >>order");
+
+    run(site
+        .command(&["requeue", &first])
+        .env_remove("WIKIGATE_TOKEN"));
+    site.await_state(&first, "completed");
+    assert_eq!(site.read("order"), "first\nsecond\nfirst\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_local_user_has_a_rate_limit_of_their_own() {
+    let (site, binary) = shared_site(Setup::new().set("rate_limit", 100), Command::new(BINARY));
+    let status = || site.gateway.get("/v1/status").status;
+
+    thread::scope(|scope| {
+        let asking = scope.spawn(|| run(as_user("nobody", &binary, &site).arg("jobs")));
+        let mut was_limited = false;
+        while !(was_limited && asking.is_finished()) {
+            was_limited |= status() == 429;
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and prlimit"]
+fn while_one_user_takes_all_that_they_can_anothers_job_runs() {
+    let mut agent = Command::new("prlimit");
+    agent.args(["--nofile=256", BINARY]);
+    let capped = Setup::new().under(&["prlimit", "--data=1000000000"]);
+    let (site, binary) = shared_site(capped, agent);
+    let token = site.gateway.create_token("nobody", "user");
+
+    let steps = "for step in $(seq 60); do $W run sh -c 'until [ -e go ]; do sleep 1; done' \
+                 2>>refusals & done; wait";
+    run(as_user("nobody", &binary, &site).args(["submit", "--wrap", steps]));
+    wait_until("a step to be refused", || {
+        site.read("refusals")
+            .contains("as many steps on this node as one user may")
+    });
+
+    let long = "x".repeat(4000);
+    let held = json!({
+        "directory": format!("/{long}"),
+        "name": "x".repeat(255),
+        "script": "#!/bin/sh",
+        "hold": true,
+    });
+    thread::scope(|scope| {
+        for _ in 0..16 {
+            scope.spawn(|| while submit_as(&site, &token, &held).status == 201 {});
+        }
+    });
+    assert_has(submit_as(&site, &token, &held).text, "16 MiB of options");
+    let _stalled = stall_requests(&site, &token);
+
+    assert_eq!(site.gateway.get_as(&token, "/healthz").status, 200);
+    let other = run(as_user("daemon", &binary, &site).args(["run", "echo", "ran"]));
+    assert_eq!(other, "ran\n");
+
+    println!(
+        "the peak was {:.0} MB",
+        site.gateway.process.memory_mb("VmHWM")
+    );
+    site.touch("go");
+}
