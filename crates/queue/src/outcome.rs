@@ -5,7 +5,10 @@ use wikigate_core::{
     hostlist::Name,
     job::{JobOutcome, Phase},
 };
-use wikigate_wire::{Blame, Fault, link::End};
+use wikigate_wire::{
+    Blame, Fault,
+    link::{End, KILLED_STATUS, OUT_OF_MEMORY},
+};
 
 /// Its JSON form is a store format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,7 @@ impl Outcome {
     pub(crate) fn overrides(&self, earlier: &Self) -> bool {
         match (self, earlier) {
             (Self::Ended(End::TimedOut), Self::Requeued) => false,
+            (Self::Ended(End::OutOfMemory), Self::Ended(End::Exited(_) | End::Failed(_))) => true,
             (Self::Ended(_), Self::Requeued | Self::NodeLost(_) | Self::Fault(_)) => true,
             // The node's own account says more than the broken connection that it caused.
             (Self::Fault(later), Self::Fault(earlier)) => {
@@ -53,6 +57,7 @@ impl Outcome {
             Self::Ended(End::Exited(0)) => return None,
             Self::Ended(End::Exited(status)) => format!("it exited with status {status}"),
             Self::Ended(End::TimedOut) => "it reached its time limit".into(),
+            Self::Ended(End::OutOfMemory) => OUT_OF_MEMORY.into(),
             Self::Ended(End::Failed(why)) | Self::NotRestored(why) => why.clone(),
             Self::Cancelled => "it was cancelled".into(),
             Self::Requeued => "it was requeued".into(),
@@ -67,6 +72,7 @@ impl Outcome {
             Self::Ended(End::Exited(0)) => JobOutcome::Succeeded,
             Self::Ended(End::Exited(_) | End::Failed(_)) => JobOutcome::Failed,
             Self::Ended(End::TimedOut) => JobOutcome::Timeout,
+            Self::Ended(End::OutOfMemory) => JobOutcome::OutOfMemory,
             Self::Cancelled | Self::Requeued | Self::Abandoned => JobOutcome::Cancelled,
             Self::NodeLost(_) | Self::NotRestored(_) | Self::Fault(_) => JobOutcome::NodeFailure,
         }
@@ -83,6 +89,7 @@ impl Outcome {
         match self {
             Self::Ended(End::Exited(status)) => Some((*status).into()),
             Self::Ended(End::Failed(_)) => Some(1),
+            Self::Ended(End::OutOfMemory) => Some(KILLED_STATUS.into()),
             _ => None,
         }
     }

@@ -20,6 +20,9 @@ use crate::{
 
 /// An agent pauses its jobs this many intervals after it last asked for a renewal that it got.
 pub const LEASE_INTERVALS: u32 = 10;
+/// The reason and the exit status of a job that has ended with [`End::OutOfMemory`].
+pub const OUT_OF_MEMORY: &str = "it ran out of memory: ask for more with --mem";
+pub const KILLED_STATUS: u8 = 128 + 9;
 
 /// The request that opens a link.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -106,6 +109,8 @@ pub struct Usage {
 pub enum End {
     Exited(u8),
     TimedOut,
+    /// A process was killed because the job had taken more memory than it asked for.
+    OutOfMemory,
     /// The job could not be started, or its `wikigate run` went away.
     Failed(String),
 }
@@ -198,11 +203,12 @@ impl Usage {
 
 impl Findings {
     /// Adds what was found later. The first end counts: a script that is stopped for its time
-    /// limit also exits.
+    /// limit also exits. Only a lack of memory may be found after the failure that it has caused.
     pub fn add(&mut self, mut later: Self) {
         later.shorten_reasons();
 
-        if self.end.is_none() {
+        let is_cause = later.end == Some(End::OutOfMemory) && self.end != Some(End::TimedOut);
+        if self.end.is_none() || is_cause {
             let is_latest = later.end.is_some() || later.ended_at > self.ended_at;
             if is_latest {
                 self.ended_at = later.ended_at;

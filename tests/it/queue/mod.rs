@@ -3,6 +3,7 @@
 mod accounts;
 mod bad_nodes;
 mod bounds;
+mod confinement;
 mod faults;
 mod mpi;
 mod outages;

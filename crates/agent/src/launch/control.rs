@@ -21,12 +21,13 @@ use wikigate_pmi::Rank;
 use wikigate_wire::{
     Credentials, Encoded,
     launch::{Down, Launch, Start, Ticket, Up},
-    link::Findings,
+    link::{Findings, NodeShare},
 };
 
 use super::{
     account::Account,
     clock::Uptime,
+    container::Machine,
     state::{StepFiles, Workspace},
 };
 
@@ -42,6 +43,7 @@ pub(super) struct Task {
     pub account: Account,
     /// The job's limit on them.
     pub open_files: u64,
+    pub machine: Machine,
     pub workspace: Workspace,
     pub files: StepFiles,
     pub gateways: Vec<String>,
@@ -58,6 +60,9 @@ pub(super) struct Directive {
     /// The processes are paused from this time on.
     pub run_until: Uptime,
     pub stop: Option<Stop>,
+    /// Its CPUs may change when a suspended job is resumed.
+    #[serde(default)]
+    pub share: NodeShare,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

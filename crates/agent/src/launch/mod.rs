@@ -64,7 +64,7 @@ use self::{
     channel::Channels,
     checkpoints::Store,
     clock::uptime,
-    container::Cgroups,
+    container::{Cgroups, Machine},
     spare::Spare,
     state::JobsFolder,
     witness::Witness,
@@ -86,6 +86,7 @@ pub(crate) struct Launcher {
     folder: JobsFolder,
     spare: Spare,
     cgroups: Option<Cgroups>,
+    machine: Machine,
     attempts: Mutex<Attempts>,
     channels: Mutex<Channels>,
     /// An empty file, which is opened for each rank's [gate](wikigate_rank::gate).
@@ -129,6 +130,9 @@ impl Launcher {
         let found = folder.attempts()?;
         let known = found.clone();
         let cgroups = spawn_blocking(move || find_cgroups(&state_dir, &known)).await?;
+        let controllers = cgroups.as_ref().map(|cgroups| cgroups.controllers);
+        let machine = Machine::read(controllers.unwrap_or_default())?;
+        tracing::info!("jobs are held to their {}", machine.controllers);
 
         let launcher = Arc::new(Self {
             incarnation,
@@ -140,6 +144,7 @@ impl Launcher {
             folder,
             spare: Spare::default(),
             cgroups,
+            machine,
             attempts: Mutex::new(attempts),
             channels: Mutex::default(),
             gate_file,
@@ -232,6 +237,13 @@ impl Launcher {
 
     /// Removes what is left of an attempt whose end the gateway has stored.
     fn forget(&self, attempt: Attempt) {
+        if let Some(folder) = self.folder.tmpdir_of(attempt) {
+            spawn_blocking(move || {
+                if let Err(error) = folder.remove() {
+                    tracing::warn!(%error, "the TMPDIR of job {attempt} is not removed");
+                }
+            });
+        }
         if let Err(error) = self.folder.remove(attempt) {
             tracing::warn!(%error, "the files of job {attempt} are not removed");
         }

@@ -3,6 +3,7 @@
 //! ```text
 //! jobs/incarnation.json   which boot of the machine the rest is from
 //! jobs/attempts.json      the last orders, the lease, and the time that each attempt has used
+//! jobs/7.0/tmpdir.json    the job's temporary folder, unless the step that ends the job removes it
 //! jobs/7.0/STEP.start     what to clean up if the step's supervisor is killed
 //! jobs/7.0/STEP.socket    where that supervisor listens
 //! jobs/7.0/STEP.end       how the step ended; it stays until the gateway has stored the job's end
@@ -28,11 +29,18 @@ use wikigate_host::{
     random_hex,
 };
 use wikigate_wire::{
-    launch::{Attempt, Incarnation},
+    launch::{Attempt, Incarnation, Launch},
     link::Findings,
 };
 
-use super::{account::Account, attempts::Saved, container::Cgroup, user_folder::Owner};
+use super::{
+    account::Account,
+    attempts::Saved,
+    container::Cgroup,
+    user_folder::{JobFolder, Owner},
+};
+
+const TMPDIR_FILE: &str = "tmpdir.json";
 
 pub(super) struct JobsFolder(PathBuf);
 
@@ -55,6 +63,8 @@ pub(super) struct Workspace {
     pub ends_job: bool,
     #[serde(default)]
     pub owner: Owner,
+    #[serde(default)]
+    pub job_folder: Option<JobFolder>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,6 +131,10 @@ impl JobsFolder {
         }
     }
 
+    pub fn tmpdir_of(&self, attempt: Attempt) -> Option<JobFolder> {
+        read(&self.0.join(attempt.to_string()).join(TMPDIR_FILE))
+    }
+
     pub fn remove(&self, attempt: Attempt) -> io::Result<()> {
         match fs::remove_dir_all(self.0.join(attempt.to_string())) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -134,9 +148,15 @@ impl StepFiles {
     /// is about to get it.
     pub fn begin(&self, workspace: &Workspace) -> Result<UnixListener> {
         create_private_folder(&self.folder)?;
-        let begun = write(&self.path("start"), workspace)
-            .and_then(|_| self.with_socket(UnixListener::bind));
-        begun.with_context(|| format!("cannot write in {}", self.folder.display()))
+
+        let begin = || {
+            if !workspace.ends_job {
+                write(&self.folder.join(TMPDIR_FILE), &workspace.job_folder)?;
+            }
+            write(&self.path("start"), workspace)?;
+            self.with_socket(UnixListener::bind)
+        };
+        begin().with_context(|| format!("cannot write in {}", self.folder.display()))
     }
 
     pub fn connect(&self) -> io::Result<UnixStream> {
@@ -191,19 +211,35 @@ impl StepFiles {
 }
 
 impl Workspace {
-    pub fn new(cgroup: Option<Cgroup>, account: &Account, ends_job: bool) -> io::Result<Self> {
+    pub fn new(
+        node: &str,
+        launch: &Launch,
+        account: &Account,
+        cgroup: Option<Cgroup>,
+        ends_job: bool,
+    ) -> io::Result<Self> {
         let name = format!("wikigate-job-{}", random_hex(12)?);
+        let parent = std::path::absolute(std::env::temp_dir())?;
+        let owner = Owner::of(account);
+
         Ok(Self {
-            folder: std::path::absolute(std::env::temp_dir())?.join(&name),
+            folder: parent.join(&name),
             shared_memory: Path::new("/dev/shm").join(name),
             cgroup,
             ends_job,
-            owner: Owner::of(account),
+            owner,
+            job_folder: Some(JobFolder::new(&parent, node, launch, owner)),
         })
     }
 
     pub fn remove_folders(&self) {
-        for folder in [&self.folder, &self.shared_memory] {
+        let job_folder = self.job_folder.as_ref().filter(|_| self.ends_job);
+        let job_folder = job_folder.map(|folder| &folder.path);
+
+        for folder in [&self.folder, &self.shared_memory]
+            .into_iter()
+            .chain(job_folder)
+        {
             if let Err(error) = self.owner.remove_folder(folder) {
                 eprintln!("wikigate: cannot remove {}: {error}", folder.display());
             }

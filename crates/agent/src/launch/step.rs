@@ -207,11 +207,8 @@ impl Launcher {
             .cgroups
             .as_ref()
             .map(|cgroups| cgroups.of_job(launch.attempt));
-        let workspace = Workspace::new(
-            job_cgroup.map(|job| job.of_step(launch.step)),
-            &account,
-            ends_job,
-        )?;
+        let cgroup = job_cgroup.map(|job| job.of_step(launch.step));
+        let workspace = Workspace::new(self.membership.name(), launch, &account, cgroup, ends_job)?;
         let files = self.folder.step(launch.attempt, launch.step);
         let listener = files.begin(&workspace)?;
 
@@ -221,6 +218,7 @@ impl Launcher {
             ticket,
             account,
             open_files: self.budgets.open_files,
+            machine: self.machine.clone(),
             workspace,
             files,
             gateways: self.gateways.clone(),

@@ -3,24 +3,66 @@
 use std::{
     fs::{self, DirBuilder},
     io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt, chown},
-    path::Path,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown},
+    path::{Path, PathBuf},
     thread,
 };
 
 use nix::unistd::{geteuid, setfsgid, setfsuid};
 use serde::{Deserialize, Serialize};
+use wikigate_wire::launch::Launch;
 
 use super::account::Account;
 
 /// The removal recurses once for each level of folders, as deep as there are descriptors for.
 const STACK_BYTES: usize = 256 << 20;
+const JOB_FOLDER_PREFIX: &str = "wikigate-tmp-";
 
 /// Its JSON form is a store format.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Owner {
     uid: u32,
     gid: u32,
+}
+
+/// The `TMPDIR` that all steps of a job share on this node. Its JSON form is a store format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct JobFolder {
+    pub path: PathBuf,
+    owner: Owner,
+}
+
+impl JobFolder {
+    /// Other users cannot guess the name and take it first.
+    pub fn new(parent: &Path, node: &str, launch: &Launch, owner: Owner) -> Self {
+        let hash = blake3::hash(format!("{} {node}", launch.secret).as_bytes()).to_hex();
+        Self {
+            path: parent.join(format!("{JOB_FOLDER_PREFIX}{}", &hash[..16])),
+            owner,
+        }
+    }
+
+    /// Whether a path is that of some job's folder.
+    pub fn is_any(path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        name.to_string_lossy().starts_with(JOB_FOLDER_PREFIX)
+    }
+
+    /// Fails if the job has removed its folder, and another user has taken the name.
+    pub fn make_or_find(&self) -> io::Result<()> {
+        self.owner.make_folder(&self.path).or_else(|error| {
+            // It is root's for a moment while another step makes it.
+            let found = self.path.symlink_metadata()?;
+            match found.is_dir() && [0, self.owner.uid].contains(&found.uid()) {
+                true => Ok(()),
+                false => Err(error),
+            }
+        })
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        self.owner.remove_folder(&self.path)
+    }
 }
 
 impl Owner {
@@ -39,6 +81,11 @@ impl Owner {
     /// Removes as much as the user could. Root could also remove what the user has moved there of
     /// other users' files.
     pub fn remove_folder(self, path: &Path) -> io::Result<()> {
+        // Most are empty, and need no thread.
+        if fs::remove_dir(path).is_ok() {
+            return Ok(());
+        }
+
         let remove = || {
             self.use_files_as_user()?;
             fs::remove_dir_all(path).or_else(|_| {

@@ -11,7 +11,7 @@ use wikigate_core::time::UnixMicros;
 use wikigate_wire::{
     checkpoint::ChannelReport,
     launch::Down,
-    link::{Action, End, Findings, Order, Progress},
+    link::{Action, End, Findings, OUT_OF_MEMORY, Order, Progress},
 };
 
 use super::Admission;
@@ -113,6 +113,7 @@ impl Entry {
         let stop = match (&self.findings.end, &self.kept.order.action) {
             _ if self.kept.is_given_away => Some(Stop::AtOnce),
             (Some(End::TimedOut), _) => gently(Some("it reached its time limit".into())),
+            (Some(End::OutOfMemory), _) => gently(Some(OUT_OF_MEMORY.into())),
             (Some(_), _) => gently(self.findings.fault.as_ref().map(ToString::to_string)),
             (None, Action::Stop(why)) => gently(why.clone()),
             (None, Action::Run | Action::Suspend) => None,
@@ -123,6 +124,7 @@ impl Entry {
         let directive = Directive {
             run_until: if is_paused { Uptime::ZERO } else { lease_end },
             stop,
+            share: self.kept.order.share.clone(),
         };
         if *self.directives.borrow() != directive {
             self.directives.send_replace(directive);

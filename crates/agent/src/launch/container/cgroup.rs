@@ -1,4 +1,4 @@
-//! A cgroup (version 2) for each job, below the agent's own, with one for each step inside it.
+//! A cgroup (version 2) for each job, which has its limits, with one for each step inside it.
 
 use std::{
     fs, io,
@@ -12,15 +12,18 @@ use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 use wikigate_wire::launch::Attempt;
 
-use super::{Container, Subreaper};
+use super::{Container, Controllers, Limits, Subreaper};
 
 /// How long a cgroup is waited for. One that stays is tried again at the agent's next start.
 const EMPTY_WITHIN: Duration = Duration::from_secs(10);
+/// The cgroup of all jobs, at the top of the hierarchy.
+const ALL_JOBS: &str = "wikigate";
 
 /// Makes the names of one agent's cgroups. Several agents may share a parent cgroup.
 pub(in crate::launch) struct Cgroups {
     parent: PathBuf,
     prefix: String,
+    pub controllers: Controllers,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,8 +34,12 @@ impl Cgroups {
     /// 5.14).
     pub fn find(state_dir: &Path) -> Result<Self> {
         let agent = blake3::hash(state_dir.canonicalize()?.as_os_str().as_encoded_bytes());
+        let (top, own) = top_and_own_cgroup()?;
+        let (parent, controllers) =
+            parent_with_controllers(&top).unwrap_or((own, Controllers::default()));
         let cgroups = Self {
-            parent: own_cgroup()?,
+            parent,
+            controllers,
             prefix: format!("wikigate-{}-", &agent.to_hex()[..12]),
         };
 
@@ -72,7 +79,26 @@ impl Cgroups {
     }
 }
 
-fn own_cgroup() -> Result<PathBuf> {
+/// A cgroup that hands controllers down can hold no process. So the jobs cannot be below the
+/// agent's: while one ran, systemd could not start the next agent there.
+fn parent_with_controllers(top: &Path) -> Option<(PathBuf, Controllers)> {
+    let parent = top.join(ALL_JOBS);
+    let enable = |name: &str| {
+        fs::write(top.join("cgroup.subtree_control"), format!("+{name}"))?;
+        fs::create_dir_all(&parent)?;
+        fs::write(parent.join("cgroup.subtree_control"), format!("+{name}"))
+    };
+
+    // This fails without root, inside most containers, and where version 1 has the controller.
+    let controllers = Controllers {
+        cpuset: enable("cpuset").is_ok(),
+        memory: enable("memory").is_ok(),
+        pids: enable("pids").is_ok(),
+    };
+    (controllers != Controllers::default()).then_some((parent, controllers))
+}
+
+fn top_and_own_cgroup() -> Result<(PathBuf, PathBuf)> {
     let myself = Process::myself()?;
     let mut mounts = myself.mountinfo()?.into_iter();
     let mount = mounts.find(|mount| mount.fs_type == "cgroup2");
@@ -83,12 +109,47 @@ fn own_cgroup() -> Result<PathBuf> {
     let own = own.context("the agent is in no cgroup of version 2")?;
 
     let below_mount = Path::new(&own.pathname).strip_prefix(&mount.root)?;
-    Ok(mount.mount_point.join(below_mount))
+    let own = mount.mount_point.join(below_mount);
+    Ok((mount.mount_point, own))
 }
 
 impl Cgroup {
     pub fn of_step(&self, step: u64) -> Self {
         Self(self.0.join(format!("{step:x}")))
+    }
+
+    /// The job's cgroup, for that of a step.
+    pub fn of_its_job(&self) -> Self {
+        Self(self.0.parent().unwrap_or(&self.0).to_owned())
+    }
+
+    /// Sets those limits that there are controllers for.
+    pub fn limit(&self, limits: &Limits, controllers: Controllers) -> io::Result<()> {
+        let set = |file, value: String| fs::write(self.0.join(file), value);
+
+        if controllers.cpuset && !limits.cpus.is_empty() {
+            let cpus: Vec<_> = limits.cpus.iter().map(usize::to_string).collect();
+            set("cpuset.cpus", cpus.join(","))?;
+        }
+        if let Some(bytes) = limits.memory_bytes.filter(|_| controllers.memory) {
+            set("memory.max", bytes.to_string())?;
+            if self.0.join("memory.swap.max").exists() {
+                set("memory.swap.max", "0".into())?;
+            }
+        }
+        if controllers.pids {
+            set("pids.max", limits.tasks.to_string())?;
+        }
+        Ok(())
+    }
+
+    /// Whether the kernel has killed a process in it for lack of memory.
+    pub fn has_oom_kill(&self) -> bool {
+        let events = fs::read_to_string(self.0.join("memory.events")).unwrap_or_default();
+        let mut kills = events
+            .lines()
+            .filter_map(|line| line.strip_prefix("oom_kill "));
+        kills.any(|count| count != "0")
     }
 
     pub fn create(&self) -> io::Result<()> {
@@ -134,7 +195,15 @@ impl Container for Cgroup {
     fn processes(&self) -> io::Result<Vec<Pid>> {
         let list = fs::read_to_string(self.0.join("cgroup.procs"))?;
         let numbers = list.lines().filter_map(|line| line.parse().ok());
-        Ok(numbers.map(Pid::from_raw).collect())
+        let mut found: Vec<_> = numbers.map(Pid::from_raw).collect();
+
+        for entry in fs::read_dir(&self.0)?.flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                // A step may have ended since it was listed.
+                found.extend(Self(entry.path()).processes().unwrap_or_default());
+            }
+        }
+        Ok(found)
     }
 
     fn set_paused(&self, is_paused: bool) -> io::Result<()> {

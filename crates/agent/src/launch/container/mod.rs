@@ -1,6 +1,7 @@
 //! What holds a step's processes, so that none escapes a pause, a measurement or the end.
 
 mod cgroup;
+mod machine;
 
 use std::{io, time::Duration};
 
@@ -12,7 +13,10 @@ use procfs::process::Process;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::cgroup::{Cgroup, Cgroups};
+pub(super) use self::{
+    cgroup::{Cgroup, Cgroups},
+    machine::{Controllers, Limits, Machine},
+};
 use super::processes;
 
 /// A search of all processes is costly, so what has been killed gets this long to go first.
@@ -96,6 +100,18 @@ pub(super) fn resident_bytes(container: &dyn Container) -> u64 {
         }
     }
     (own_pages + shared_pages) * procfs::page_size()
+}
+
+/// The memory that the kernel could not take back without swap. Unlike in [`resident_bytes`], what
+/// forked processes share counts once, but it is slow to find out.
+pub(super) fn unreclaimable_bytes(container: &dyn Container) -> u64 {
+    let of_process = |pid: Pid| {
+        let rollup = Process::new(pid.as_raw()).ok()?.smaps_rollup().ok()?;
+        let sizes = &rollup.memory_map_rollup.0.first()?.extension.map;
+        Some(sizes.get("Pss_Anon")? + sizes.get("Pss_Shmem")?)
+    };
+    let processes = container.processes().unwrap_or_default();
+    processes.into_iter().filter_map(of_process).sum()
 }
 
 #[cfg(test)]

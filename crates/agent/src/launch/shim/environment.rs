@@ -1,21 +1,13 @@
 //! The variables that a step's processes get, and the files that some of them name.
 
-use std::{collections::BTreeMap, ffi::OsString, fs, io};
+use std::{collections::BTreeMap, ffi::OsString, fs, io, path::Path};
 
 use wikigate_core::hostlist::sorted_names;
 use wikigate_host::files::replace_private;
 use wikigate_wire::launch::Placement;
 
 use super::{Options, Setup};
-use crate::launch::root::JOB_ACCESS_VARIABLE;
-
-/// Each of these would renumber or widen the GPUs that `CUDA_VISIBLE_DEVICES` names. AMD's runtime
-/// follows that variable too.
-const OTHER_GPU_VARIABLES: [&str; 3] = [
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-];
+use crate::launch::{root::JOB_ACCESS_VARIABLE, state::Workspace, user_folder::JobFolder};
 
 #[derive(Clone)]
 pub(super) struct Environment(pub BTreeMap<String, OsString>);
@@ -23,6 +15,31 @@ pub(super) struct Environment(pub BTreeMap<String, OsString>);
 impl Environment {
     pub fn set(&mut self, name: &str, value: impl ToString) {
         self.0.insert(name.to_owned(), value.to_string().into());
+    }
+
+    fn name_gpus(&mut self, gpus: &[u32]) {
+        let on_node: Vec<_> = gpus.iter().map(u32::to_string).collect();
+        let in_job: Vec<_> = (0..gpus.len()).map(|index| index.to_string()).collect();
+
+        // CUDA would otherwise number the fastest GPU first.
+        self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        self.set("CUDA_VISIBLE_DEVICES", on_node.join(","));
+
+        // HIP chooses among those that ROCr shows, and without its own variable follows CUDA's.
+        self.set("ROCR_VISIBLE_DEVICES", on_node.join(","));
+        self.set("HIP_VISIBLE_DEVICES", in_job.join(","));
+        self.0.remove("GPU_DEVICE_ORDINAL");
+    }
+
+    /// A folder that the user has chosen stays, if this node has it.
+    fn name_temporary_folder(&mut self, workspace: &Workspace) {
+        let chosen = self.0.get("TMPDIR").map(Path::new);
+        if chosen.is_some_and(|path| path.is_dir() && !JobFolder::is_any(path)) {
+            return;
+        }
+
+        let folder = workspace.job_folder.as_ref().map(|folder| &folder.path);
+        self.set("TMPDIR", folder.unwrap_or(&workspace.folder).display());
     }
 }
 
@@ -34,9 +51,6 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
             .map(|(name, value)| (name, value.into()))
             .collect(),
     );
-    environment
-        .0
-        .retain(|name, _| !OTHER_GPU_VARIABLES.contains(&name.as_str()));
 
     // An administrator who submits for another user passes on an environment that is not that
     // user's.
@@ -60,7 +74,6 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
     fs::write(&host_file, host_lines(&launch.allocation))?;
     let access_file = options.workspace.folder.join("access.json");
     replace_private(&access_file, &serde_json::to_vec(&setup.access)?)?;
-    let gpus: Vec<_> = setup.ticket.gpus.iter().map(u32::to_string).collect();
 
     environment.set("WIKIGATE_JOB_ID", launch.attempt.job_id());
     environment.set("WIKIGATE_JOB_NAME", &launch.job_name);
@@ -71,7 +84,8 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
     environment.set("WIKIGATE_JOB_NODE", &setup.node);
     environment.set("WIKIGATE_JOB_HOSTFILE", host_file.display());
     environment.set(JOB_ACCESS_VARIABLE, access_file.display());
-    environment.set("CUDA_VISIBLE_DEVICES", gpus.join(","));
+    environment.name_gpus(&setup.ticket.gpus);
+    environment.name_temporary_folder(&options.workspace);
     Ok(environment)
 }
 

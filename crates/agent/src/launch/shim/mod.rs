@@ -42,6 +42,8 @@ pub(super) struct Options {
     pub workspace: Workspace,
     pub account: Account,
     pub open_files: u64,
+    /// For all processes and threads of the user together.
+    pub processes: u64,
 }
 
 /// The supervisor's first message. It is read as the job's user.
@@ -125,6 +127,12 @@ fn enter(options: &Options) -> Result<()> {
 
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, options.open_files.min(most), most)?;
+    let (current, most) = getrlimit(Resource::RLIMIT_NPROC)?;
+    setrlimit(
+        Resource::RLIMIT_NPROC,
+        current.min(options.processes),
+        most.min(options.processes),
+    )?;
 
     let user = &options.account.name;
     options

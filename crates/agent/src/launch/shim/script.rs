@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, OpenOptions},
     io::Write,
+    mem::replace,
     path::Path,
     process::Stdio,
     time::Duration,
@@ -13,9 +14,11 @@ use tokio::process::Command;
 use wikigate_wire::{
     Blame, Sender,
     launch::{Down, Script, Up},
+    link::OUT_OF_MEMORY,
 };
 
 use super::{Downlink, NotStarted, Options, Setup, environment::Environment, status_code};
+use crate::launch::container::Cgroup;
 
 /// A script that goes on after a node has failed one of its steps is stopped within this time.
 const FAULT_NOTED_WITHIN: Duration = Duration::from_secs(1);
@@ -54,12 +57,18 @@ pub(super) async fn run(
 
     let mut looks = tokio::time::interval(FAULT_NOTED_WITHIN);
     let mut has_fault = false;
+    let mut has_told_of_memory = false;
     let status = loop {
         tokio::select! {
             biased;
             status = child.wait() => break status_code(status?),
             message = downlink.next() => {
                 if let Down::Notice(text) = message? {
+                    // The supervisor, the agent and the gateway may each say so.
+                    if text.ends_with(OUT_OF_MEMORY) && replace(&mut has_told_of_memory, true) {
+                        continue;
+                    }
+
                     // A full disk must not end the job, and there is nowhere else to say so.
                     let _ = writeln!(errors, "wikigate: {text}");
                 }
@@ -72,6 +81,16 @@ pub(super) async fn run(
             }
         }
     };
+
+    // The script may have ended before the supervisor has looked.
+    let job_cgroup = options.workspace.cgroup.as_ref().map(Cgroup::of_its_job);
+    if !has_told_of_memory && job_cgroup.is_some_and(|cgroup| cgroup.has_oom_kill()) {
+        let job = setup.launch.attempt.job_id();
+        let _ = writeln!(
+            errors,
+            "wikigate: a process of job {job} was killed: {OUT_OF_MEMORY}"
+        );
+    }
 
     let was_terminated = downlink.was_terminated;
     let end = setup.noted_fault(options).unwrap_or(Up::ScriptEnded {

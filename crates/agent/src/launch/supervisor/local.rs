@@ -18,6 +18,7 @@ use nix::{
     errno::Errno,
     sys::resource::{UsageWho, getrusage},
     sys::time::TimeValLike,
+    unistd::Pid,
 };
 use tokio::{
     net::UnixStream,
@@ -29,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use wikigate_wire::{
     self as wire, Blame, Fault, Receiver, Sender,
     launch::{Down, JobAccess, MAX_STEP_MESSAGE_BYTES, Up, Work},
-    link::Usage,
+    link::{End, KILLED_STATUS, OUT_OF_MEMORY, Usage},
 };
 
 use super::Step;
@@ -37,7 +38,7 @@ use crate::launch::{
     Role,
     clock::uptime,
     container::{self, Container, Subreaper},
-    control::Stop,
+    control::{Directive, Stop},
     shim,
     tree::{Branch, Upward},
 };
@@ -52,6 +53,7 @@ const TICKS_PER_SAMPLE: u64 = 5;
 
 /// A shim that waits for its options.
 pub(super) struct Shim {
+    pid: Pid,
     input: ChildStdin,
     socket: std::os::unix::net::UnixStream,
     has_task: Arc<AtomicBool>,
@@ -66,8 +68,10 @@ impl Shim {
         let mut command = Role::Shim.command()?;
         command.stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
 
+        let child = command.spawn()?;
         let shim = Self {
-            input: command.spawn()?.stdin.context("the shim has no input")?,
+            pid: Pid::from_raw(child.id().try_into()?),
+            input: child.stdin.context("the shim has no input")?,
             socket,
             has_task: Arc::default(),
             emptied: CancellationToken::new(),
@@ -114,7 +118,15 @@ pub(super) async fn run(
 
     // The news may have to wait for a slow reader, and the kill must not.
     let telling = async {
-        if let Err(error) = followed {
+        if step.confinement.is_out_of_memory() {
+            step.end_with(End::OutOfMemory);
+            let failure = Up::Failed {
+                status: KILLED_STATUS,
+                message: format!("{}: {}", step.task.node, stop_notice(step, OUT_OF_MEMORY)),
+                fault: None,
+            };
+            pass_up(step, &branch.upward, failure).await;
+        } else if let Err(error) = followed {
             let failure = match error.downcast() {
                 Ok(fault) => Up::fault(fault),
                 Err(error) => Up::failed(format!("{}: {error:#}", step.task.node)),
@@ -158,7 +170,8 @@ async fn follow(
     // A step that starts while its job is suspended, or while the lease is over, must wait.
     let mut directives = step.agent.directives.subscribe();
     let may_start = directives.wait_for(|it| it.run_until > uptime() || it.stop.is_some());
-    if may_start.await?.stop.is_some() {
+    let directive = may_start.await?.clone();
+    if directive.stop.is_some() {
         bail!(Fault::new(
             &step.task.node,
             Blame::Interruption,
@@ -166,11 +179,23 @@ async fn follow(
         ));
     }
 
+    // The shim starts nothing before its first message.
+    confine(step, &directive, || vec![shim.pid])?;
+
     tokio::select! {
         done = hear_shim(step, receiver, &branch.upward) => done,
         Err(error) = obey(step, container, &branch.upward) => Err(error),
         never = tell_shim(step, sender, &mut branch.downward) => match never {},
     }
+}
+
+fn confine(
+    step: &Step,
+    directive: &Directive,
+    processes: impl FnOnce() -> Vec<Pid>,
+) -> Result<(), Fault> {
+    let applied = step.confinement.apply(&directive.share, processes);
+    applied.map_err(|error| Fault::new(&step.task.node, Blame::Node, error))
 }
 
 fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
@@ -188,6 +213,9 @@ fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
     if make_folder(&workspace.shared_memory).is_err() {
         workspace.shared_memory = workspace.folder.clone();
     }
+    workspace
+        .job_folder
+        .take_if(|folder| folder.make_or_find().is_err());
     if let Some(cgroup) = &workspace.cgroup {
         cgroup.create().context("cannot make a cgroup")?;
     }
@@ -196,6 +224,7 @@ fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
         workspace,
         account: task.account.clone(),
         open_files: task.open_files,
+        processes: task.machine.tasks_of_one_user(),
     };
     // A shim that has died is noticed when it is listened to.
     let _ = to_shim.write_all(&serde_json::to_vec(&options)?);
@@ -265,6 +294,10 @@ async fn obey(step: &Step, container: &dyn Container, upward: &Upward) -> Result
 
     loop {
         let directive = directives.borrow_and_update().clone();
+        confine(step, &directive, || {
+            container.processes().unwrap_or_default()
+        })?;
+
         match directive.stop {
             Some(Stop::AtOnce) => {
                 bail!(Fault::new(node, Blame::Interruption, "it has lost the job"))
@@ -296,10 +329,9 @@ async fn obey(step: &Step, container: &dyn Container, upward: &Upward) -> Result
 
 fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
     if let Some(why) = why {
-        let job = step.launch.attempt.job_id();
         step.agent
             .downward
-            .put(Down::Notice(format!("job {job} is stopped: {why}")));
+            .put(Down::Notice(stop_notice(step, &why)));
 
         // The script's node may hear of the stop only after these ranks have died of it.
         if matches!(step.launch.work, Work::Ranks(..)) {
@@ -309,6 +341,19 @@ fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
         }
     }
     step.agent.downward.put(Down::Signal("SIGTERM".into()));
+}
+
+fn stop_notice(step: &Step, why: &str) -> String {
+    format!("job {} is stopped: {why}", step.launch.attempt.job_id())
+}
+
+/// There is no time of grace, in which the job would go on taking memory.
+fn kill_for_memory(step: &Step) {
+    step.end_with(End::OutOfMemory);
+
+    let to_shim = &step.agent.downward;
+    to_shim.put(Down::Notice(stop_notice(step, OUT_OF_MEMORY)));
+    to_shim.put(Down::Signal("SIGKILL".into()));
 }
 
 /// Measures the step, and ends it if the node is going down or its agent has lost its state.
@@ -332,6 +377,11 @@ async fn watch(
 
         if ticks < TICKS_PER_SAMPLE || ticks % TICKS_PER_SAMPLE == 0 {
             peak_bytes.set(peak_bytes.get().max(container::resident_bytes(container)));
+        }
+
+        step.confinement.measure();
+        if step.confinement.is_out_of_memory() {
+            kill_for_memory(step);
         }
         step.publish();
     }

@@ -6,10 +6,12 @@
 //! | Module | Job |
 //! |---|---|
 //! | `agent` | Take directives from whichever agent connects, and tell it the findings |
+//! | `confinement` | Hold the processes to the job's CPUs, memory and number of processes |
 //! | `local` | Start, pause, measure and kill this node's processes |
 //! | `relay` | Be a member of the step's tree |
 
 mod agent;
+mod confinement;
 mod local;
 mod relay;
 
@@ -25,7 +27,7 @@ use wikigate_wire::{
     link::{End, Findings},
 };
 
-use self::{agent::AgentLink, local::Shim};
+use self::{agent::AgentLink, confinement::Confinement, local::Shim};
 use super::{
     control::{self, Task},
     tree::{Builder, Inbox},
@@ -41,6 +43,7 @@ struct Step {
     task: Task,
     launch: Launch,
     agent: AgentLink,
+    confinement: Confinement,
     findings: RefCell<Findings>,
 }
 
@@ -67,6 +70,7 @@ async fn supervise(task: Task, sockets: Vec<OwnedFd>, shim: Shim) -> Result<()> 
     let step = Step {
         launch: task.start.launch.decode()?,
         agent: AgentLink::default(),
+        confinement: Confinement::new(&task),
         findings: RefCell::default(),
         task,
     };

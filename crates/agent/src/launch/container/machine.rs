@@ -1,0 +1,142 @@
+//! What the node has to give, and what a job's share of it comes to.
+
+use std::{fmt, fs};
+
+use anyhow::Result;
+use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::{Deserialize, Serialize};
+use wikigate_wire::link::NodeShare;
+
+/// A job with a small share of a large node may still have so many processes and threads.
+const LEAST_TASKS: u64 = 512;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::launch) struct Machine {
+    /// The kernel's numbers of the CPUs that the agent may use. The threads of a core are
+    /// neighbours here, and so are the cores of a NUMA node.
+    cpus: Vec<usize>,
+    /// How many processes and threads the kernel can have.
+    tasks: u64,
+    pub controllers: Controllers,
+}
+
+/// Which limits the kernel enforces on a job's cgroup.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::launch) struct Controllers {
+    pub cpuset: bool,
+    pub memory: bool,
+    pub pids: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(in crate::launch) struct Limits {
+    /// It is empty under a gateway of release 0.2, which gives out no CPUs by number.
+    pub cpus: Vec<usize>,
+    pub memory_bytes: Option<u64>,
+    pub tasks: u64,
+}
+
+impl Machine {
+    pub fn read(controllers: Controllers) -> Result<Self> {
+        let allowed = sched_getaffinity(None)?;
+        let mut cpus = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)));
+        cpus.sort_by_cached_key(|&cpu| (numa_node_of(cpu), first_sibling_of(cpu)));
+
+        let pids = u64::try_from(procfs::sys::kernel::pid_max()?)?;
+        let threads = u64::from(procfs::sys::kernel::threads_max()?);
+        Ok(Self {
+            cpus,
+            tasks: pids.min(threads),
+            controllers,
+        })
+    }
+
+    /// A node may be described with more CPUs than it has. Its real ones are then shared.
+    pub fn limits(&self, share: &NodeShare) -> Limits {
+        let numbers = share.cpus.iter().cloned().flatten().take(self.cpus.len());
+        let mut cpus: Vec<_> = numbers
+            .map(|number| self.cpus[number as usize % self.cpus.len()])
+            .collect();
+        cpus.sort_unstable();
+        cpus.dedup();
+
+        let tasks = match cpus.len() as u64 {
+            0 => self.tasks_of_one_user(),
+            count => self.tasks_of_one_user() * count / self.cpus.len() as u64,
+        };
+        Limits {
+            cpus,
+            memory_bytes: Some(share.memory_mb.saturating_mul(1 << 20)).filter(|&bytes| bytes > 0),
+            tasks: tasks.max(LEAST_TASKS),
+        }
+    }
+
+    /// It is also what all jobs together get, if each has a cgroup that counts them.
+    pub fn tasks_of_one_user(&self) -> u64 {
+        self.tasks / 2
+    }
+}
+
+/// A kernel without NUMA lists none.
+fn numa_node_of(cpu: usize) -> Option<u32> {
+    let entries = fs::read_dir(format!("/sys/devices/system/cpu/cpu{cpu}")).ok()?;
+    entries.flatten().find_map(|entry| {
+        entry
+            .file_name()
+            .to_str()?
+            .strip_prefix("node")?
+            .parse()
+            .ok()
+    })
+}
+
+fn first_sibling_of(cpu: usize) -> usize {
+    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+    let list = fs::read_to_string(path).unwrap_or_default();
+    let first = list.trim().split([',', '-']).next();
+    first.and_then(|number| number.parse().ok()).unwrap_or(cpu)
+}
+
+impl fmt::Display for Controllers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let by = |is_enforced, otherwise| if is_enforced { "a cgroup" } else { otherwise };
+        write!(
+            f,
+            "CPUs by {}, memory by {}, and processes by {}",
+            by(self.cpuset, "affinity"),
+            by(self.memory, "measuring it"),
+            by(self.pids, "a limit for each user")
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbouring_numbers_are_one_core_and_processes_follow_the_cpus() {
+        let machine = Machine {
+            cpus: vec![0, 4, 1, 5, 2, 6, 3, 7],
+            tasks: 32_000,
+            controllers: Controllers::default(),
+        };
+        let limits = |cpus, memory_mb| {
+            machine.limits(&NodeShare {
+                cpus,
+                memory_mb,
+                gpus: Vec::new(),
+            })
+        };
+
+        let expected = Limits {
+            cpus: vec![1, 3, 5, 7],
+            memory_bytes: Some(100 << 20),
+            tasks: 8000,
+        };
+        assert_eq!(limits(vec![2..4, 6..8], 100), expected);
+
+        let oversized = limits(vec![8..9, 20..u32::MAX], 0);
+        assert_eq!((oversized.cpus.len(), oversized.memory_bytes), (7, None));
+    }
+}

@@ -1,0 +1,104 @@
+//! Holds a step to its job's share of the node: through the job's cgroup as far as that has
+//! controllers, and otherwise by affinity and by measuring.
+
+use std::cell::{Cell, RefCell};
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use procfs::process::Process;
+use rustix::thread::{CpuSet, sched_setaffinity};
+use wikigate_wire::link::NodeShare;
+
+use crate::launch::{
+    container::{self, Cgroup, Container, Limits, Machine, Subreaper},
+    control::Task,
+};
+
+pub(super) struct Confinement {
+    machine: Machine,
+    job_cgroup: Option<Cgroup>,
+    applied: RefCell<Option<Limits>>,
+    is_out_of_memory: Cell<bool>,
+}
+
+impl Confinement {
+    pub fn new(task: &Task) -> Self {
+        Self {
+            machine: task.machine.clone(),
+            job_cgroup: task.workspace.cgroup.as_ref().map(Cgroup::of_its_job),
+            applied: RefCell::default(),
+            is_out_of_memory: Cell::default(),
+        }
+    }
+
+    /// Applies a share, unless it is in force. `processes` lists those that the step has now.
+    pub fn apply(&self, share: &NodeShare, processes: impl FnOnce() -> Vec<Pid>) -> Result<()> {
+        let limits = self.machine.limits(share);
+        let mut applied = self.applied.borrow_mut();
+
+        // An agent that has lost its orders knows no share until the gateway's next.
+        let is_unknown = applied.is_some() && limits.cpus.is_empty();
+        if is_unknown || applied.as_ref() == Some(&limits) {
+            return Ok(());
+        }
+
+        let controllers = self.machine.controllers;
+        if let Some(cgroup) = &self.job_cgroup {
+            let limited = cgroup.limit(&limits, controllers);
+            limited.context("cannot set the limits of the job's cgroup")?;
+        }
+        if !controllers.cpuset && !limits.cpus.is_empty() {
+            bind(processes(), &limits.cpus);
+        }
+
+        *applied = Some(limits);
+        Ok(())
+    }
+
+    /// Whether the kernel has killed a process for going over the job's limit, or
+    /// [`Self::measure`] has found the job over it.
+    pub fn is_out_of_memory(&self) -> bool {
+        let is_enforced = self.machine.controllers.memory && self.memory_limit().is_some();
+        let cgroup = self.job_cgroup.as_ref().filter(|_| is_enforced);
+        self.is_out_of_memory.get() || cgroup.is_some_and(Cgroup::has_oom_kill)
+    }
+
+    /// Takes the place of the kernel's limit. Without any cgroup, it sees only this step.
+    pub fn measure(&self) {
+        let Some(limit) = self
+            .memory_limit()
+            .filter(|_| !self.machine.controllers.memory)
+        else {
+            return;
+        };
+
+        let job: &dyn Container = match &self.job_cgroup {
+            Some(cgroup) => cgroup,
+            None => &Subreaper,
+        };
+        if container::resident_bytes(job) > limit && container::unreclaimable_bytes(job) > limit {
+            self.is_out_of_memory.set(true);
+        }
+    }
+
+    fn memory_limit(&self) -> Option<u64> {
+        self.applied.borrow().as_ref()?.memory_bytes
+    }
+}
+
+fn bind(processes: Vec<Pid>, cpus: &[usize]) {
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        set.set(cpu);
+    }
+
+    for pid in processes {
+        let threads = Process::new(pid.as_raw()).and_then(|process| process.tasks());
+        for thread in threads.into_iter().flatten().flatten() {
+            if let Some(id) = rustix::process::Pid::from_raw(thread.tid) {
+                // This fails for a thread that has just ended, or for CPUs that have gone offline.
+                let _ = sched_setaffinity(Some(id), &set);
+            }
+        }
+    }
+}
