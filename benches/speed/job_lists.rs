@@ -1,6 +1,8 @@
 //! Listings of a long queue in which jobs keep changing, beside a bare socket that sends the same bytes.
 
 use std::{
+    io::{self, Write},
+    net::TcpStream,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
@@ -14,15 +16,16 @@ use crate::{
     simulated::{self, submit_many},
     socket::{ROUNDS, bare_socket, fetch, request},
     support::{
-        Gateway, Setup,
+        Gateway, Setup, assert_has,
         gateway::TOKEN,
-        wiki::{KEY, exchange, frame},
+        wiki::{KEY, frame},
     },
 };
 
 /// About as many as Maui holds.
 const NODES: usize = 5000;
 const JOBS: usize = 100_000;
+const RUNNING_JOBS: usize = 2000;
 const CHANGES_PER_SECOND: u32 = 100;
 
 pub fn job_lists() {
@@ -30,6 +33,10 @@ pub fn job_lists() {
     let gateway = &fleet.gateway;
     submit_many(gateway, 0..JOBS);
     gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=T");
+    for id in 1..=RUNNING_JOBS {
+        let reply = gateway.ask_as("moab", &format!("CMD=STARTJOB ARG={id} TASKLIST="));
+        assert_has(reply, "SC=0");
+    }
 
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
@@ -58,7 +65,9 @@ fn measure(gateway: &Gateway) {
         ("/v1/jobs", http, listing),
     ] {
         let first = fetch(address, &request);
-        let reply = exchange(address, &request).unwrap();
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        let reply = io::read_to_string(stream).unwrap();
         let megabytes = reply.len() as f64 / 1e6;
         let bare = bare_socket(reply);
 

@@ -1,5 +1,5 @@
--- Keeps jobs for the scheduler behind wikigate: each job asks for a licence that nobody can get, until the gateway takes
--- that licence off it.
+-- Keeps jobs for the scheduler behind wikigate: each job asks for a licence that nobody can get, until the gateway
+-- takes that licence off it.
 --
 -- Copy this file beside slurm.conf, set JobSubmitPlugins=lua, add wikigate:1 to Licenses, and restart slurmctld.
 --
@@ -36,6 +36,9 @@ local TEST_ONLY = GATE .. ":0"
 
 -- A submission with this name and comment asks which rules apply, and is never accepted.
 local DOCTOR = "wikigate-doctor"
+
+-- Release 0.2 wrote this in each job's AdminComment, and `wikigate adopt --upgrade` takes it out.
+local OLD_MARK = "wikigate: kept"
 
 local ANY_NODE_COUNT = 999999
 
@@ -166,12 +169,13 @@ function wikigate.job_submit(request, partitions, uid)
         return refuse("The scheduler cannot start a scrontab job; use a partition that Slurm schedules itself.")
     end
     if is_choice(request.licenses) then
-        return refuse("The scheduler cannot take a choice of licences; name one, or use a partition that Slurm schedules.")
+        return refuse("The scheduler cannot take a choice of licences; name just one.")
     end
 
     if request.licenses == TEST_ONLY then
         request.licenses = ""
         request.priority = 0
+        slurm.log_user("%s is meant for --test-only; a real job that asks for it is held.", TEST_ONLY)
     else
         request.licenses = with_gate(request.licenses)
     end
@@ -197,8 +201,13 @@ function wikigate.job_modify(request, job, _, uid)
         return refuse("The scheduler keeps its own notes in a job's comment, so it cannot be changed.")
     end
 
-    -- Any change but a hold would let a job that is past the gate take what the scheduler did not give it.
+    -- Such a job is held already, so its owner's hold would be lifted together with the old one.
     local is_pending = job.job_state % 256 == PENDING
+    if is_pending and (job.admin_comment or ""):find(OLD_MARK, 1, true) then
+        return refuse("The scheduler is being upgraded; try again in a few minutes.")
+    end
+
+    -- Any change but a hold would let a job that is past the gate take what the scheduler did not give it.
     local has_gate = select(2, split(job.licenses))
     if is_pending and not has_gate and request.priority ~= 0 then
         return refuse("The job is being started or put back in the queue; try again in a moment.")

@@ -1,8 +1,8 @@
 //! The commands on a job, and JOBWILLRUN.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::task::block_in_place;
+use tokio::{task::block_in_place, time::timeout};
 use wikigate_core::{
     actor::Actor,
     job::{
@@ -17,6 +17,9 @@ use super::{
     answer::{Asker, Reply, refusal},
 };
 use crate::service::jobs::JobError;
+
+/// A change of comment that takes longer goes on by itself, and the command no longer waits for it.
+const COMMENT_WITHIN: Duration = Duration::from_millis(200);
 
 impl Socket {
     pub(super) async fn job_command(
@@ -107,7 +110,7 @@ impl Socket {
         if let Some(comment) = comment.filter(|text| job.is_some_and(|job| job.comment != *text)) {
             let change = Command::Modify(vec![Modification::Comment(comment)]);
             // A failure is in the history, and is no reason to leave the job as it is.
-            let _ = self.jobs.command(actor.clone(), id, change).await;
+            let _ = timeout(COMMENT_WITHIN, self.jobs.command(actor.clone(), id, change)).await;
         }
 
         let done = self.jobs.command(actor, id, command).await;

@@ -6,7 +6,7 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 
-use crate::{Error, Result, Slurm, SlurmJob, jobs::NOTE_MARK, programs::SHORT_TIMEOUT};
+use crate::{Error, Result, Slurm, SlurmJob, programs::SHORT_TIMEOUT};
 
 /// What scontrol does to a job, given only its id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,11 +26,10 @@ impl Slurm {
         self.scontrol(&[&verb, &id.to_string()]).await
     }
 
-    /// Leaves a note that `scontrol show job` prints. What the site wrote in `AdminComment` stays.
+    /// Leaves a note that `scontrol show job` prints.
     pub async fn annotate(&self, known: &SlurmJob, note: &str) -> Result<()> {
-        let text = format!("{} {NOTE_MARK} {note}", known.site_comment());
-        let field = format!("AdminComment={}", text.trim_start());
-        self.update(known.job.id, &[field]).await
+        self.update(known.job.id, &[known.note_field(Some(note))])
+            .await
     }
 
     /// `fields` are like `TimeLimit=5`.

@@ -47,6 +47,7 @@ pub(super) async fn carry_out(
                 .await?;
             jobs.change(id, |known, _| {
                 known.is_held = is_held;
+                known.has_stray_hold = false;
                 known.reason = if is_held {
                     HELD_BY_ADMINISTRATOR
                 } else {
@@ -109,7 +110,9 @@ async fn requeue(known: &SlurmJob, jobs: &mut KnownJobs) -> Result<()> {
     }
 
     jobs.context.slurm.change(job.id, Change::Requeue).await?;
-    jobs.change(job.id, |_, job: &mut Job| {
+    let has_stray_hold = known.would_keep_stray_hold();
+    jobs.change(job.id, |known, job: &mut Job| {
+        known.has_stray_hold = has_stray_hold;
         job.phase = Phase::Pending;
         job.restarts += 1;
         job.allocation = Allocation::default();

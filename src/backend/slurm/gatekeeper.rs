@@ -8,8 +8,8 @@ use std::{
 };
 
 use foldhash::HashMap;
-use wikigate_core::job::{JobId, Phase};
-use wikigate_slurm::{self as slurm, JobTable, SlurmJob, gate, start::Stage};
+use wikigate_core::job::{Job, JobId, Phase};
+use wikigate_slurm::{self as slurm, Change, JobTable, SlurmJob, gate, start::Stage};
 
 use super::{driver::Reading, known::KnownJobs, starts::Starts};
 
@@ -38,7 +38,7 @@ impl Gatekeeper {
         let wrong = jobs
             .table
             .jobs()
-            .filter(|known| correction(known, &jobs.table).is_some());
+            .filter(|known| correction(known, &jobs.table).is_some() || needs_release(known));
         let ids = wrong.map(|known| known.job.id);
         self.due = ids
             .filter(|id| !starts.has(*id) && !self.refused_at.contains_key(id))
@@ -49,16 +49,25 @@ impl Gatekeeper {
         let Some(id) = self.due.pop_front().filter(|id| !starts.has(*id)) else {
             return;
         };
-        let Some(fields) = jobs
-            .table
-            .get(id)
-            .and_then(|known| correction(known, &jobs.table))
-        else {
+        let Some(known) = jobs.table.get(id) else {
             return;
         };
 
-        match jobs.context.slurm.update(id, &fields).await {
-            Ok(()) => jobs.change(id, |known, _| known.is_gated = !known.is_gated),
+        let slurm = &jobs.context.slurm;
+        let done = match correction(known, &jobs.table) {
+            Some(fields) => {
+                let updated = slurm.update(id, &fields).await;
+                updated.map(|()| jobs.change(id, |known, _| known.is_gated = !known.is_gated))
+            }
+            None if needs_release(known) => {
+                let released = slurm.change(id, Change::Release).await;
+                released.map(|()| jobs.change(id, note_release))
+            }
+            None => return,
+        };
+
+        match done {
+            Ok(()) => {}
             Err(slurm::Error::Refused(why)) => {
                 tracing::debug!("job {id} may have just ended: {why}");
                 self.refused_at.insert(id, Instant::now());
@@ -98,6 +107,16 @@ impl Gatekeeper {
             jobs.context.board.note_unscheduled_start();
         }
     }
+}
+
+/// The hold is lifted only once the job is behind the gate.
+fn needs_release(known: &SlurmJob) -> bool {
+    known.has_stray_hold && known.is_gated && known.job.phase == Phase::Pending
+}
+
+fn note_release(known: &mut SlurmJob, _: &mut Job) {
+    known.has_stray_hold = false;
+    known.is_held = false;
 }
 
 /// The arguments of `scontrol update` that a job needs. Slurm changes the licences only of a pending or a running job.

@@ -5,14 +5,14 @@ use wikigate_core::job::{Hold, Phase, Site};
 use wikigate_host::now;
 use wikigate_slurm::{self as slurm, Change, HELD_BY_USER, Slurm, SlurmJob, gate};
 
-use super::{Progress, managed_jobs, slurm_of};
+use super::{Progress, managed_jobs, require_settled, slurm_of};
 use crate::cli::{Local, block_on, output};
 
 /// Releases 0.1 and 0.2 held every job, and put this before the comment of one that its owner held.
 const OLD_OWNER_MARK: &str = "[held]";
 
 /// Run it once job_submit.lua is in force. It makes the gate's reservation, and puts the jobs that were submitted earlier
-/// behind the gate. Holds stay as they are. Running it again does no harm.
+/// behind the gate. Holds stay as they are. If it is cut off, run it again.
 #[derive(clap::Args)]
 pub struct Adopt {
     /// Say what would be done and which jobs could never start, and change nothing
@@ -27,7 +27,7 @@ pub struct Adopt {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Release {
-    /// It did not mark the jobs that it held, so any user's hold without "[held]" is taken for its own
+    /// It did not mark the jobs that it held, so any user's hold without "[held]" is taken for its own, even a new one
     #[value(name = "0.1")]
     First,
     #[value(name = "0.2")]
@@ -111,7 +111,7 @@ fn obstacle(known: &SlurmJob, site: &Site) -> Option<Hold> {
 impl<'a> Adoption<'a> {
     fn of(known: &'a SlurmJob, upgrade: Option<Release>) -> Self {
         let is_old = match upgrade {
-            Some(Release::First) => true,
+            Some(Release::First) => !known.has_note() || known.has_old_mark(),
             Some(Release::Second) => known.has_old_mark(),
             None => false,
         };
@@ -150,6 +150,8 @@ impl<'a> Adoption<'a> {
     /// In this order, no job gets past the scheduler or loses a hold if the command is cut off and run again.
     async fn carry_out(&self, slurm: &Slurm) -> slurm::Result<()> {
         let (known, id) = (self.known, self.known.job.id);
+        require_settled(known)?;
+
         if self.needs_gate {
             slurm
                 .update(id, &[gate::closing_field(&known.own_licences)])
@@ -160,7 +162,10 @@ impl<'a> Adoption<'a> {
         }
         if self.needs_unmarking {
             let comment = known.job.comment.strip_prefix(OLD_OWNER_MARK);
-            let mut fields = vec![format!("AdminComment={}", known.site_comment())];
+
+            // Without this, a second run could take the owner's hold for one of 0.1's.
+            let note = comment.map(|_| "held by its owner");
+            let mut fields = vec![known.note_field(note)];
             fields.extend(
                 comment.map(|own| format!("Comment={}", own.strip_prefix(' ').unwrap_or(own))),
             );

@@ -12,7 +12,7 @@ use wikigate_slurm::{
     start::{Record, Stage},
 };
 
-use super::{Progress, managed_jobs, slurm_of};
+use super::{Progress, managed_jobs, require_settled, slurm_of};
 use crate::{
     cli::{Local, block_on, output},
     config::Settings,
@@ -187,6 +187,8 @@ async fn hand_job_back(
     known: &SlurmJob,
     records: &HashMap<JobId, Record>,
 ) -> slurm::Result<()> {
+    require_settled(known)?;
+
     let id = known.job.id;
     let record = record_of(known, records);
     if let Some(record) = record.filter(|_| is_pinned(known, records) && known.is_gated) {
@@ -205,7 +207,7 @@ async fn hand_job_back(
         fields.push(gate::opening_field(&known.own_licences));
     }
     if known.has_note() && !known.has_old_mark() {
-        fields.push(format!("AdminComment={}", known.site_comment()));
+        fields.push(known.note_field(None));
     }
     if fields.is_empty() {
         return Ok(());

@@ -9,6 +9,7 @@ mod site_checks;
 mod wiki;
 
 use anyhow::{Context, Result};
+use wikigate_core::job::Phase;
 use wikigate_slurm::{Slurm, SlurmJob};
 
 use crate::config::Settings;
@@ -115,4 +116,13 @@ impl Progress {
         );
         Ok(())
     }
+}
+
+/// A completing job may be on its way back to the queue, and Slurm lets nobody change it meanwhile.
+fn require_settled(known: &SlurmJob) -> wikigate_slurm::Result<()> {
+    if known.job.phase != Phase::Completing {
+        return Ok(());
+    }
+    let why = "it cannot be changed while it is completing";
+    Err(wikigate_slurm::Error::Refused(why.to_owned()))
 }

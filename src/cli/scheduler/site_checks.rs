@@ -1,5 +1,7 @@
 //! The part of `wikigate doctor` that checks Slurm.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use wikigate_core::job::{Memory, Phase, Site};
 use wikigate_core::wiki::Dialect;
@@ -14,6 +16,8 @@ use crate::{cli::output, config::Settings};
 
 /// A pass of Slurm's scheduler should cover one round of starts, and few of the jobs that wait at the gate.
 const QUEUE_DEPTH: u32 = 500;
+/// With more, a pass over that many jobs at the gate takes much of a second.
+const MANY_NODES: usize = 200;
 
 pub(super) async fn check_slurm(settings: &Settings, report: &mut Report) -> Result<()> {
     let slurm = slurm_of(settings);
@@ -51,6 +55,7 @@ pub(super) async fn check_slurm(settings: &Settings, report: &mut Report) -> Res
 
     check_user(&config, report);
     check_settings(&config, version, &site);
+    check_scheduling(&config, version, &site, settings, nodes);
     check_gate(&slurm, report).await?;
     check_rules(&slurm, &config, &site, settings, report).await?;
     check_jobs(&jobs, report);
@@ -85,6 +90,34 @@ fn check_user(config: &Config, report: &mut Report) {
     );
 }
 
+/// What keeps Slurm's own scheduler from reaching a job that has been let through.
+fn check_scheduling(
+    config: &Config,
+    version: Version,
+    site: &Site,
+    settings: &Settings,
+    nodes: usize,
+) {
+    if version.is_at_least(23, 2) && nodes > MANY_NODES {
+        advise(
+            config.lists("SchedulerParameters", "bf_licenses"),
+            "a pass of Slurm's scheduler ends at the first job that waits at the gate",
+            "slurmctld tries each waiting job on all nodes, for up to 2 s at a time: add bf_licenses to SchedulerParameters",
+        );
+    }
+
+    let partitions = site.partitions.iter();
+    let managed = partitions.filter(|(name, _)| !settings.exclude_partitions.contains(name));
+    let tiers: BTreeSet<_> = managed.map(|(_, rules)| rules.priority_tier).collect();
+    if tiers.len() > 1 {
+        say(
+            "warn",
+            "many waiting jobs in a partition of a higher PriorityTier delay the starts in others: \
+             give all of the scheduler's one tier, and rank the classes in the scheduler",
+        );
+    }
+}
+
 /// The settings of slurm.conf that make a working site slow or wasteful.
 fn check_settings(config: &Config, version: Version, site: &Site) {
     advise(
@@ -105,21 +138,6 @@ fn check_settings(config: &Config, version: Version, site: &Site) {
             "set default_queue_depth={QUEUE_DEPTH} in SchedulerParameters: less delays starts, and more slows slurmctld"
         ),
     );
-
-    let mut tiers = site
-        .partitions
-        .values()
-        .map(|partition| partition.priority_tier);
-    if tiers
-        .next()
-        .is_some_and(|first| tiers.any(|tier| tier != first))
-    {
-        say(
-            "warn",
-            "many waiting jobs in a partition of a higher PriorityTier delay the starts in others: \
-             give all one tier, and rank the classes in the scheduler",
-        );
-    }
 
     let is_first_come = config.get("SchedulerType").ends_with("builtin")
         && config.get("PriorityType").ends_with("basic");

@@ -84,6 +84,13 @@ fn sacct_and_sreport_have_all_that_ran_and_the_doctor_finds_what_a_hold_has_dama
     );
     assert!(used >= 6 * 3 + 2 * 3 + 2 * 2, "{runs:?}");
     assert_eq!(site.charged(), used);
+    wait_until("the gateway's own records", || {
+        let report = site.gateway.get("/v1/report?by=user").json();
+        let seconds = report["rows"][0]["cpu_hours"].as_f64().unwrap() * 3600.0;
+
+        // The end of the requeued run, which had two CPUs, is known only to a second or two.
+        report["rows"][0]["attempts"] == 8 && (seconds - used as f64).abs() < 5.0
+    });
     assert_has(
         site.gateway.cli(&["doctor"]),
         "ok    sacct and sreport see every job",

@@ -44,6 +44,29 @@ fn a_job_is_suspended_resumed_and_cancelled() {
 
 #[test]
 #[ignore = "needs Slurm"]
+fn a_suspended_job_that_is_requeued_is_offered_again_unless_it_was_to_be_held() {
+    let site = Site::start();
+    let ids = ["n1", "n2", "n3"].map(|node| site.running(&[], node));
+    for id in &ids {
+        site.await_gated(id);
+        site.order(&format!("SUSPENDJOB ARG={id}"));
+    }
+
+    let [by_scheduler, by_slurm, held] = &ids;
+    site.order(&format!("REQUEUEJOB ARG={by_scheduler}"));
+    site.slurm.scontrol(&["requeue", by_slurm]);
+    site.slurm.scontrol(&["requeuehold", held]);
+
+    for id in [by_scheduler, by_slurm] {
+        site.await_record(id, "STATE=Idle");
+        site.run_on(id, "n4");
+    }
+    site.await_record(held, "STATE=Hold");
+    assert_eq!(site.slurm.show(held, "%T %Q"), "PENDING 0");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
 fn a_signal_and_a_message_reach_the_job_and_its_exit_code_comes_back() {
     let site = Site::start();
     let script = "--wrap=trap 'exit 3' USR1; echo waiting; while :; do sleep 0.1; done";

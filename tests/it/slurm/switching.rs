@@ -146,7 +146,7 @@ fn a_queue_that_release_0_2_kept_with_holds_is_upgraded_with_every_hold_meaning_
     let shown = site.slurm.scontrol(&["show", "job", &owners]);
     let mut lines = shown.lines().map(str::trim);
     assert!(
-        lines.any(|line| line == "AdminComment=of the site"),
+        lines.any(|line| line == "AdminComment=of the site [wikigate] held by its owner"),
         "{shown}"
     );
 
@@ -160,6 +160,7 @@ fn a_queue_that_release_0_2_kept_with_holds_is_upgraded_with_every_hold_meaning_
 
     site.gateway.cli(&["adopt", "--upgrade=0.1"]);
     site.await_record(&unmarked, "STATE=Idle");
+    assert_eq!(site.slurm.show(&owners, "%r"), "JobHeldUser");
 }
 
 #[test]

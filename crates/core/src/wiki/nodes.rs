@@ -47,6 +47,7 @@ pub enum Style {
 }
 
 /// What a node has free. With a back end, starts that the inventory does not show yet count too.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Free {
     pub cpus: Option<u64>,
     pub memory_mb: Option<u64>,
@@ -94,16 +95,14 @@ impl Printer<'_> {
         (out, count)
     }
 
-    /// Appends the record of a listed node, with only the names that Maui has room for.
-    pub(super) fn push_limited(
+    /// The fields of a listed node, with only the names that Maui has room for.
+    pub(super) fn limited_fields(
         &self,
-        out: &mut String,
-        node: &Node,
+        info: &Info,
         free: &Free,
         vocabulary: &Vocabulary,
-    ) {
-        let fields = self.describe(&node.info, free, Some(vocabulary));
-        self.record(out, &node.name, &fields, node.gauges.load);
+    ) -> String {
+        self.describe(info, free, Some(vocabulary))
     }
 
     /// Appends a record. The load, which is in hundredths, goes after the state.
@@ -174,6 +173,9 @@ impl Printer<'_> {
             );
             record.maybe("CPROC", info.cpus);
         }
+
+        // The text may be kept for each of a million nodes.
+        record.0.shrink_to_fit();
         record.0
     }
 

@@ -11,18 +11,28 @@ pub fn records_head(count: usize) -> String {
 }
 
 /// The `KEY=value;` pairs of a record. A pair with an empty value is left out.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Record(pub String);
+
+impl Default for Record {
+    fn default() -> Self {
+        const USUAL_BYTES: usize = 320;
+        Self(String::with_capacity(USUAL_BYTES))
+    }
+}
 
 impl Record {
     pub fn put(&mut self, key: &str, value: impl Display) {
         let start = self.0.len();
-        // Writing to a string cannot fail.
-        let _ = write!(self.0, "{key}={value};");
+        self.0.extend([key, "="]);
 
-        let is_empty = self.0.len() == start + key.len() + "=;".len();
-        if is_empty {
+        let value_start = self.0.len();
+        // Writing to a string cannot fail.
+        let _ = write!(self.0, "{value}");
+        if self.0.len() == value_start {
             self.0.truncate(start);
+        } else {
+            self.0.push(';');
         }
     }
 

@@ -3,7 +3,7 @@
 use wikigate_core::{
     hostlist::{Name, sorted_names},
     inventory::Gres,
-    job::{Allocation, Resources, Share},
+    job::{Allocation, Request, Resources, Share},
 };
 
 use super::record::{JobResources, OldShare, OrOther, Record, positive, text};
@@ -16,7 +16,7 @@ struct Part {
     memory_mb: u64,
 }
 
-pub fn read(record: &Record) -> Allocation {
+pub fn read(record: &Record, request: &Request) -> Allocation {
     let parts = parts(record);
     let weights: Vec<u64> = parts.iter().map(|part| part.weight).collect();
     let all_cpus = positive(record.cpus).unwrap_or(0);
@@ -30,16 +30,36 @@ pub fn read(record: &Record) -> Allocation {
         .filter(|details| details.len() == parts.len());
     let gres = |index: usize| Gres::parse_list(details?[index].as_deref()?).ok();
 
+    let nodes = parts.len() as u64;
+    let gres = |index| {
+        gres(index).unwrap_or_else(|| requested_gres(request, tasks[index], index as u64, nodes))
+    };
+
     let shares = parts.into_iter().enumerate().map(|(index, part)| Share {
         node: part.node,
         tasks: tasks[index],
         resources: Resources {
             cpus: cpus[index],
             memory_mb: part.memory_mb,
-            gres: gres(index).unwrap_or_default(),
+            gres: gres(index),
         },
     });
     Allocation::new(shares.collect())
+}
+
+/// Stands in for the details of a job that has ended. What it asked for as a whole is dealt out over its nodes.
+fn requested_gres(request: &Request, tasks: u64, index: u64, nodes: u64) -> Vec<Gres> {
+    let part = |gres: &Gres| Gres {
+        count: gres.count / nodes + u64::from(index < gres.count % nodes),
+        ..gres.clone()
+    };
+    let of_job: Vec<_> = request.gres_per_job.iter().map(part).collect();
+
+    let mut resources = Resources::default();
+    resources.add_gres(&request.gres_per_node, 1);
+    resources.add_gres(&request.gres_per_task, tasks);
+    resources.add_gres(&of_job, 1);
+    resources.gres
 }
 
 fn parts(record: &Record) -> Vec<Part> {

@@ -14,10 +14,10 @@ use wikigate_core::{
     job::{Allocation, Hold, Job, JobId, JobOutcome, Phase},
 };
 
-use crate::{Error, OriginalRequest, Result, gate};
+use crate::{Error, HELD_BY_ADMINISTRATOR, HELD_BY_USER, OriginalRequest, Result, gate};
 
 /// What the gateway writes in a job's `AdminComment` comes after this.
-pub(crate) const NOTE_MARK: &str = "[wikigate]";
+const NOTE_MARK: &str = "[wikigate]";
 /// Release 0.2 wrote this in the `AdminComment` of each job that it held for the scheduler.
 const OLD_MARK: &str = "wikigate:";
 
@@ -48,9 +48,17 @@ pub struct SlurmJob {
     pub takes_gate: bool,
     /// A person or a failure requeued it with a hold.
     pub was_requeued_held: bool,
+    /// It is held only because it was requeued while it was suspended, and a suspended job has priority 0.
+    pub has_stray_hold: bool,
 }
 
 impl SlurmJob {
+    /// Whether a requeue now would leave the job with a hold that nobody asked for.
+    pub fn would_keep_stray_hold(&self) -> bool {
+        let is_held_on_purpose = matches!(&*self.reason, HELD_BY_USER | HELD_BY_ADMINISTRATOR);
+        self.has_stray_hold || (self.job.phase == Phase::Suspended && !is_held_on_purpose)
+    }
+
     /// Whether release 0.2 has kept the job for the scheduler with a hold.
     pub fn has_old_mark(&self) -> bool {
         let before_note = self.admin_comment.split(NOTE_MARK).next();
@@ -67,6 +75,15 @@ impl SlurmJob {
         let marks = [NOTE_MARK, OLD_MARK].map(|mark| self.admin_comment.find(mark));
         let end = marks.into_iter().flatten().min();
         self.admin_comment[..end.unwrap_or(self.admin_comment.len())].trim_end()
+    }
+
+    /// The argument of `scontrol update` that leaves this note of the gateway's, or none. What the site wrote stays.
+    pub fn note_field(&self, note: Option<&str>) -> String {
+        let note = note
+            .map(|note| format!(" {NOTE_MARK} {note}"))
+            .unwrap_or_default();
+        let text = format!("{}{note}", self.site_comment());
+        format!("AdminComment={}", text.trim_start())
     }
 
     /// A start sets the tasks on each node, and 22.05 lets the CPUs of a task be known only while the job waits.
@@ -133,7 +150,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
     let allocation = if phase == Phase::Pending {
         Allocation::default()
     } else {
-        allocation::read(record)
+        allocation::read(record, &request)
     };
 
     let reason = text(&record.state_reason);
@@ -205,6 +222,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         association: record.association_id.0.unwrap_or(0),
         array_limit: positive(record.array_max_tasks),
         unstartable,
+        has_stray_hold: false,
         was_requeued_held: record.job_state.has("SPECIAL_EXIT")
             || (description.contains("requeued") && description.contains("held")),
     })

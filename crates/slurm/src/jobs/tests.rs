@@ -135,6 +135,15 @@ fn the_users_own_memory_is_found_behind_the_partitions_default_for_each_gpu() {
 }
 
 #[test]
+fn a_job_that_has_ended_had_the_gpus_that_it_asked_for() {
+    let ended = jobs(json!([{
+        "job_id": 7, "job_state": "COMPLETED", "nodes": "n[1-2]", "tasks": 2, "cpus": 2,
+        "tres_per_job": "gres/gpu:3", "gres_detail": [],
+    }]));
+    assert_eq!(ended[0].job.resources().gpus(), 3);
+}
+
+#[test]
 fn an_overcommitted_job_counts_as_one_task_for_each_cpu() {
     let running = jobs(
         json!([{"job_id": 1, "job_state": "RUNNING", "tasks": 2_000_000_000, "cpus": 2, "nodes": "n1"}]),

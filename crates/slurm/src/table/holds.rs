@@ -129,6 +129,7 @@ impl<'a> Assessor<'a> {
         let is_managed = self.table.conditions.is_managed(&job.request.partitions);
 
         Some(match known.reason.as_str() {
+            _ if known.has_stray_hold && is_managed => Hold::Requeuing,
             HELD_BY_ADMINISTRATOR if known.is_held => Hold::Administrator,
             _ if known.is_held && known.has_old_mark() => Hold::NotAdopted,
             HELD_BY_USER if known.is_held => Hold::Owner,

@@ -14,7 +14,7 @@ pub(crate) use holds::is_lasting_reason;
 use usage::Usage;
 use wikigate_core::{
     inventory::Snapshot,
-    job::{Hold, Job, JobId, Phase},
+    job::{Allocation, Hold, Job, JobId, Phase},
     time::UnixSeconds,
 };
 
@@ -157,6 +157,31 @@ impl JobTable {
     /// Adds what Slurm's record does not say, from what was known before.
     fn complete(&self, new: &mut SlurmJob) {
         let id = new.job.id;
+
+        let may_wait = matches!(new.job.phase, Phase::Pending | Phase::Completing);
+        new.has_stray_hold = may_wait
+            && new.is_held
+            && !new.was_requeued_held
+            && self.get(id).is_some_and(SlurmJob::would_keep_stray_hold);
+
+        // Slurm forgets which GPUs a job had once it has ended.
+        let is_same_run = |earlier: &&SlurmJob| {
+            earlier.job.restarts == new.job.restarts
+                && earlier.job.phase != Phase::Starting
+                && earlier
+                    .job
+                    .allocation
+                    .nodes()
+                    .eq(new.job.allocation.nodes())
+        };
+        let is_ending = new.job.phase.is_over() || new.job.phase == Phase::Completing;
+        if let Some(earlier) = self.get(id).filter(|_| is_ending).filter(is_same_run) {
+            let mut shares = new.job.allocation.to_vec();
+            for (share, before) in shares.iter_mut().zip(earlier.job.allocation.iter()) {
+                share.resources.gres.clone_from(&before.resources.gres);
+            }
+            Arc::make_mut(&mut new.job).allocation = Allocation::new(shares);
+        }
 
         // While a job is completing, 22.05 does not say whether it was cancelled or requeued.
         if let Some(earlier) = self.get(id).filter(|_| new.job.phase == Phase::Completing) {

@@ -126,7 +126,7 @@ impl Records {
             let suspended = job
                 .suspended_at
                 .map_or(0, |since| now.seconds_since(since).max(0));
-            sums.add(job, suspended.unsigned_abs());
+            sums.add(job, job.suspended_seconds + suspended.unsigned_abs());
         }
         Ok(sums.finish())
     }

@@ -205,7 +205,7 @@ impl<'a> Demand<'a> {
         })
     }
 
-    fn takes_whole_nodes(&self) -> bool {
+    pub fn takes_whole_nodes(&self) -> bool {
         self.request.exclusive || self.rules.granularity == Granularity::Node
     }
 

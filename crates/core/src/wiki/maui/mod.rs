@@ -14,6 +14,8 @@ mod shapes;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use caps::CpuCaps;
 pub use jobs::JobReply;
 pub use limits::{Excess, Limits};
@@ -118,6 +120,7 @@ impl<'a> View<'a> {
             count: 0,
             left_out: self.left_out.clone(),
         };
+        let mut fields_by_use = foldhash::HashMap::default();
         for node in &nodes {
             let mut free = Free::of(&node.info);
             if let Some((kind, room)) = rooms.get(&node.name) {
@@ -129,8 +132,12 @@ impl<'a> View<'a> {
                 free.disk = caps.disk(node, room);
             }
 
+            let fields = fields_by_use
+                .entry((Arc::as_ptr(&node.info), free))
+                .or_insert_with(|| printer.limited_fields(&node.info, &free, &self.vocabulary));
+
             let length = reply.records.len();
-            printer.push_limited(&mut reply.records, node, &free, &self.vocabulary);
+            printer.record(&mut reply.records, &node.name, fields, node.gauges.load);
             if reply.records.len() > self.limits.reply_bytes() {
                 reply.records.truncate(length);
                 break;

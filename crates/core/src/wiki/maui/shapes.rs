@@ -85,7 +85,7 @@ impl<'r, 'a> Offers<'r, 'a> {
                 .elastic(demand)
                 .filter(|offer| !had_hosts && self.has_room(demand, offer, When::Empty));
             if let Some(offer) = elastic {
-                shapes.push((demand, Shape::Elastic(offer)));
+                shapes.push((demand, Shape::Elastic(offer.into())));
                 continue;
             }
             for nodes in self.rooms.node_counts(demand) {
@@ -93,7 +93,8 @@ impl<'r, 'a> Offers<'r, 'a> {
                     omission = Omission::TooLarge;
                     continue;
                 }
-                for size in self.node_sizes(demand, nodes) {
+                let sizes = self.node_sizes(demand, nodes).into_iter().map(Some);
+                for size in sizes.chain([None]) {
                     shapes.push((demand, Shape::Nodes { nodes, size }));
                 }
             }
@@ -121,17 +122,25 @@ impl<'r, 'a> Offers<'r, 'a> {
 
     /// Maui counts one number of CPUs for all of a job's tasks. So a job that takes whole nodes is first offered on nodes
     /// of each one size, and only then on any.
-    fn node_sizes(&self, demand: &Demand<'_>, nodes: u64) -> Vec<Option<u64>> {
-        let mut sizes = BTreeSet::new();
-        for kind in self.rooms.kinds.iter().filter(|kind| demand.admits(kind)) {
-            let fit = demand.fit(kind, demand.portion(nodes));
-            sizes.extend(fit.filter(|fit| fit.takes_all_cpus).map(|_| kind.cpus));
+    fn node_sizes(&self, demand: &Demand<'_>, nodes: u64) -> BTreeSet<u64> {
+        if !demand.takes_whole_nodes() {
+            return BTreeSet::new();
         }
 
+        let holds = |kind: &&Kind<'_>| {
+            demand.admits(kind) && demand.fit(kind, demand.portion(nodes)).is_some()
+        };
+        let mut sizes: BTreeSet<_> = self
+            .rooms
+            .kinds
+            .iter()
+            .filter(holds)
+            .map(|kind| kind.cpus)
+            .collect();
         if sizes.len() == 1 {
             sizes.clear();
         }
-        sizes.into_iter().map(Some).chain([None]).collect()
+        sizes
     }
 
     fn in_shape(
@@ -142,7 +151,9 @@ impl<'r, 'a> Offers<'r, 'a> {
         when: When,
     ) -> Option<Offer<'a>> {
         match *shape {
-            Shape::Elastic(ref offer) => self.has_room(demand, offer, when).then(|| offer.clone()),
+            Shape::Elastic(ref offer) => self
+                .has_room(demand, offer, when)
+                .then(|| Offer::clone(offer)),
             Shape::Nodes { nodes, size } => self.per_node(demand, nodes, size, had_hosts, when),
         }
     }
@@ -367,7 +378,7 @@ impl<'r, 'a> Offers<'r, 'a> {
 }
 
 enum Shape<'a> {
-    Elastic(Offer<'a>),
+    Elastic(Box<Offer<'a>>),
     /// With a `size`, only nodes that have so many CPUs.
     Nodes {
         nodes: u64,

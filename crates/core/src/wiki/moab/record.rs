@@ -58,9 +58,10 @@ impl Form for RecordForm {
             job,
             rules: jobs.site.partition(job.partition()),
             host_format: self.host_format,
-            record: Record(format!("#{}:", job.id)),
+            record: Record::default(),
             draft,
         };
+        writer.draft.push(&format!("#{}:", job.id));
         writer.state();
         if !self.is_brief {
             writer.description();
