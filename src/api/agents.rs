@@ -21,6 +21,17 @@ pub struct Invitation {
     pub user: Option<String>,
 }
 
+/// What holds a node's jobs to their shares.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Confinement {
+    /// `cpuset`, or `affinity`, which a job can widen.
+    pub cpus: String,
+    /// `memory.max`, or `polling` once a second.
+    pub memory: String,
+    /// `pids.max` for each job, or `rlimit` for each user.
+    pub processes: String,
+}
+
 /// A request to stop trusting agents.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,6 +53,9 @@ pub struct Agent {
     pub address: SocketAddr,
     #[schema(value_type = String, format = DateTime)]
     pub enrolled_at: Timestamp,
+    /// Null unless the agent has offered this replica to run jobs.
+    #[serde(default)]
+    pub confinement: Option<Confinement>,
 }
 
 /// A file to put on nodes.

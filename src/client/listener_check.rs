@@ -60,22 +60,24 @@ fn check_tcp(connection: &impl Connection, folder_owner: Uid) -> io::Result<()> 
     let mut extras = Extensions::new();
     connection.connected().get_extras(&mut extras);
 
-    let owner = match extras.get::<HttpInfo>() {
-        Some(ends) => socket_owner::of_server(ends.local_addr(), ends.remote_addr()),
-        None => Ok(None),
+    let refusal = |why: String| {
+        io::Error::other(format!(
+            "{why}, so the token of this machine's gateway is not sent"
+        ))
     };
-    let why = match owner.map(|owner| owner.map(Uid::from_raw)) {
-        Ok(Some(uid)) if uid.is_root() || uid == Uid::effective() || uid == folder_owner => {
-            return Ok(());
-        }
-        Ok(Some(uid)) => format!("the user with uid {uid} listens there"),
-        Ok(None) => "the system does not say who listens there".into(),
-        Err(error) => format!("the system does not say who listens there ({error})"),
-    };
+    let unknown = "the system does not say who listens there";
 
-    Err(io::Error::other(format!(
-        "{why}, so the token of this machine's gateway is not sent"
-    )))
+    let ends = extras.get::<HttpInfo>();
+    let ends = ends.ok_or_else(|| refusal(unknown.into()))?;
+    let owners = socket_owner::of_server(ends.local_addr(), ends.remote_addr());
+    let owners = owners.map_err(|error| refusal(format!("{unknown} ({error})")))?;
+
+    let trusted = [0, Uid::effective().as_raw(), folder_owner.as_raw()];
+    match owners.iter().find(|uid| !trusted.contains(uid)) {
+        Some(uid) => Err(refusal(format!("the user with uid {uid} listens there"))),
+        None if owners.is_empty() => Err(refusal(unknown.into())),
+        None => Ok(()),
+    }
 }
 
 impl<Connector> Layer<Connector> for ListenerCheck {

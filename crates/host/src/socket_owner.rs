@@ -1,13 +1,15 @@
 //! Which user of this machine has the other end of a TCP connection.
 //!
 //! The kernel is asked about one socket, as in `sock_diag(7)`. That takes microseconds, where
-//! `/proc/net/tcp` takes milliseconds and can skip a line while connections come and go.
+//! `/proc/net/tcp` takes milliseconds and can skip a line while connections come and go. So
+//! that table is only the last resort.
 
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
+use procfs::net::{TcpNetEntry, TcpState};
 use rustix::{
     io::Errno,
     net::{
@@ -40,8 +42,17 @@ pub fn of_client(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u3
     Ok(find_connected(client, server)?.and_then(|socket| socket.owner))
 }
 
-/// The user who reads what `client` sends to `server`. `None` if that is nobody on this machine.
-pub fn of_server(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>> {
+/// The users who may read what `client` sends to `server`: the one who listens, and the one who has
+/// accepted the connection. There is none if it does not end on this machine.
+pub fn of_server(client: SocketAddr, server: SocketAddr) -> io::Result<Vec<u32>> {
+    match ask_about_server(client, server) {
+        Ok(owners) if !owners.is_empty() => Ok(owners),
+        // A kernel without its module tcp_diag finds no socket at all.
+        _ => look_up_server(client, server).map_err(io::Error::other),
+    }
+}
+
+fn ask_about_server(client: SocketAddr, server: SocketAddr) -> io::Result<Vec<u32>> {
     let nobody: IpAddr = match server {
         SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
@@ -51,12 +62,35 @@ pub fn of_server(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u3
     // afterwards, the listener that was found first is its own.
     let listener = find(server, SocketAddr::new(nobody, 0))?;
     let Some(connection) = find_connected(server, client)? else {
-        return Ok(None);
+        return Ok(Vec::new());
     };
 
-    Ok(connection
-        .owner
-        .or(listener.and_then(|socket| socket.owner)))
+    let sockets = listener.into_iter().chain([connection]);
+    Ok(sockets.filter_map(|socket| socket.owner).collect())
+}
+
+/// Each table has its listeners first, which is the order that they must be read in.
+fn look_up_server(client: SocketAddr, server: SocketAddr) -> procfs::ProcResult<Vec<u32>> {
+    let mut table = procfs::net::tcp()?;
+    // A kernel without IPv6 has no table for it.
+    table.extend(procfs::net::tcp6().unwrap_or_default());
+
+    let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
+    let is_connection = |socket: &TcpNetEntry| {
+        plain(socket.local_address) == plain(server)
+            && plain(socket.remote_address) == plain(client)
+    };
+    let is_listener = |socket: &TcpNetEntry| {
+        let own = socket.local_address;
+        let is_on_all = own.ip().is_unspecified() && own.port() == server.port();
+        socket.state == TcpState::Listen && (is_on_all || plain(own) == plain(server))
+    };
+
+    if !table.iter().any(is_connection) {
+        return Ok(Vec::new());
+    }
+    table.retain(|socket| socket.inode != 0 && (is_connection(socket) || is_listener(socket)));
+    Ok(table.iter().map(|socket| socket.uid).collect())
 }
 
 fn find_connected(own: SocketAddr, far: SocketAddr) -> io::Result<Option<Socket>> {
@@ -135,20 +169,21 @@ mod tests {
 
     #[test]
     fn each_end_is_known_by_its_user_for_as_long_as_it_is_held() {
-        let user = Some(rustix::process::geteuid().as_raw());
+        let user = rustix::process::geteuid().as_raw();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = listener.local_addr().unwrap();
         let stream = TcpStream::connect(server).unwrap();
         let client = stream.local_addr().unwrap();
-        assert_eq!(of_server(client, server).unwrap(), user);
+        assert_eq!(of_server(client, server).unwrap(), [user]);
+        assert_eq!(look_up_server(client, server).unwrap(), [user]);
 
         let absent = SocketAddr::new(client.ip(), 1);
-        assert_eq!(of_server(absent, server).unwrap(), None);
+        assert_eq!(of_server(absent, server).unwrap(), [0; 0]);
 
         let _accepted = listener.accept().unwrap();
         drop(listener);
-        assert_eq!(of_server(client, server).unwrap(), user);
-        assert_eq!(of_client(client, server).unwrap(), user);
+        assert_eq!(of_server(client, server).unwrap(), [user]);
+        assert_eq!(of_client(client, server).unwrap(), Some(user));
 
         drop(stream);
         assert_eq!(of_client(client, server).unwrap(), None);

@@ -33,6 +33,17 @@ pub struct Hello {
     /// The highest job number that the node has seen, which a restored gateway may not know.
     #[serde(default)]
     pub last_job: u32,
+    /// An agent of release 0.2 enforces nothing, and has none.
+    #[serde(default)]
+    pub controllers: Option<Controllers>,
+}
+
+/// Which limits the kernel enforces on a job's cgroup. The agent does what it can about the others.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Controllers {
+    pub cpuset: bool,
+    pub memory: bool,
+    pub pids: bool,
 }
 
 /// Whose jobs an agent runs.
@@ -182,6 +193,17 @@ pub enum Action {
     Suspend,
     /// With a line for the job's standard error, unless the job ended by itself.
     Stop(Option<String>),
+}
+
+impl Controllers {
+    /// What holds a job to its CPUs, to its memory, and to its number of processes.
+    pub fn mechanisms(self) -> [&'static str; 3] {
+        [
+            if self.cpuset { "cpuset" } else { "affinity" },
+            if self.memory { "memory.max" } else { "polling" },
+            if self.pids { "pids.max" } else { "rlimit" },
+        ]
+    }
 }
 
 impl Panel {

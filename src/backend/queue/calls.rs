@@ -95,6 +95,10 @@ async fn serve_link(
             .fleet
             .authenticate(&link.node, &connection.peer)?
             .identity;
+        backend
+            .fleet
+            .note_controllers(&link.node, hello.controllers);
+
         Ok(backend
             .requests
             .ask(|answer| Request::Link {

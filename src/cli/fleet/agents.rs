@@ -67,10 +67,13 @@ fn list(client: &Client) -> Result<()> {
     let list: AgentList = client.json(client.get(&["v1", "agents"]))?;
     let rows = list.agents.into_iter().map(|agent| {
         let enrolled = output::local_time(agent.enrolled_at);
-        [enrolled, agent.address.to_string(), agent.name]
+        let confinement = agent.confinement.map_or("-".into(), |by| {
+            format!("{},{},{}", by.cpus, by.memory, by.processes)
+        });
+        [enrolled, agent.address.to_string(), confinement, agent.name]
     });
 
-    output::table(["ENROLLED", "ADDRESS", "NODE"], rows)
+    output::table(["ENROLLED", "ADDRESS", "CONFINEMENT", "NODE"], rows)
 }
 
 fn revoke(client: &Client, nodes: String) -> Result<()> {

@@ -15,6 +15,7 @@ use wikigate_host::{lock, now_micros, random_hex};
 use wikigate_wire::{
     Endpoint, Peer, Role,
     enrolment::{Application, Assignment, CheckIn, EnrolmentToken},
+    link::Controllers,
 };
 
 use super::{Fleet, FleetError, node, roster::Now};
@@ -200,9 +201,27 @@ impl Fleet {
         })
     }
 
+    /// Keeps what an agent that runs jobs has said it can enforce, for the list of agents.
+    pub fn note_controllers(&self, name: &Name, controllers: Option<Controllers>) {
+        let mut known = lock(&self.controllers);
+        match controllers {
+            Some(controllers) => known.insert(name.clone(), controllers),
+            None => known.remove(name),
+        };
+    }
+
     pub async fn enrolled_agents(&self) -> Result<Vec<api::Agent>> {
         let agents = self.database.store.agents().await?;
+        let controllers = lock(&self.controllers);
         let describe = |agent: Enrolled| api::Agent {
+            confinement: controllers.get(&agent.name).map(|known| {
+                let [cpus, memory, processes] = known.mechanisms().map(str::to_owned);
+                api::Confinement {
+                    cpus,
+                    memory,
+                    processes,
+                }
+            }),
             name: agent.name.to_string(),
             address: agent.endpoint.address,
             enrolled_at: agent.at.seconds().timestamp(),

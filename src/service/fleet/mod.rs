@@ -25,10 +25,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use arc_swap::ArcSwapOption;
 pub use dispatch::JobCall;
 pub use error::FleetError;
+use foldhash::HashMap;
 use tokio::sync::mpsc;
 use wikigate_core::{hostlist::Name, route::Topology};
 use wikigate_host::lock;
-use wikigate_wire::{Connection, Endpoint, Generation, NodeKey};
+use wikigate_wire::{Connection, Endpoint, Generation, NodeKey, link::Controllers};
 
 use self::{roster::Roster, trust::Trust};
 use super::{Result, database::Database, inventory::Inventory, lease::Lease, metrics::Metrics};
@@ -47,6 +48,8 @@ pub struct Fleet {
     /// Set when the listener starts.
     trust: ArcSwapOption<Trust>,
     roster: Mutex<Roster>,
+    /// What each agent that runs jobs has last said it can enforce.
+    controllers: Mutex<HashMap<Name, Controllers>>,
     /// Held from a change of the stored agents until the roster has it, and while the roster is
     /// loaded, so that a load undoes no change. It is taken before the store's write lock.
     stored_agents: tokio::sync::Mutex<()>,
@@ -78,6 +81,7 @@ impl Fleet {
             topology_text,
             trust: ArcSwapOption::empty(),
             roster: Mutex::new(roster),
+            controllers: Mutex::default(),
             stored_agents: tokio::sync::Mutex::default(),
         }))
     }

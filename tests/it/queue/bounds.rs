@@ -1,15 +1,21 @@
 //! One user cannot use up what the gateway or an agent has for all.
 
-use std::{io::Write, net::TcpStream, process::Command, thread};
+use std::{
+    io::{self, Write},
+    net::TcpStream,
+    process::Command,
+    thread,
+};
 
 use reqwest::Method;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
+use wikigate_wire::{Encoded, launch::StepRequest};
 
 use super::users::{as_user, shared_site};
 use crate::support::{
     Setup, assert_has,
-    gateway::{BINARY, Reply},
+    gateway::{BINARY, Reply, TOKEN},
     queue::Site,
     run, wait_until,
 };
@@ -19,8 +25,14 @@ fn submit_as(site: &Site, token: &str, job: &Value) -> Reply {
     Reply::to(request.bearer_auth(token).json(job))
 }
 
-/// Begins more requests than a caller may have in progress, and finishes none.
-fn stall_requests(site: &Site, token: &str) -> Vec<TcpStream> {
+/// Begins more requests than a caller may have in progress. `sent` is the start of each body.
+fn flood(
+    site: &Site,
+    token: &str,
+    request: &str,
+    body_bytes: usize,
+    sent: &[u8],
+) -> Vec<TcpStream> {
     let files = getrlimit(Resource::Nofile);
     let raised = Rlimit {
         current: files.maximum,
@@ -29,17 +41,12 @@ fn stall_requests(site: &Site, token: &str) -> Vec<TcpStream> {
     setrlimit(Resource::Nofile, raised).unwrap();
 
     let begin = |_| {
-        let mut stream = site.gateway.open("POST /v1/jobs", token, 100);
+        let mut stream = site.gateway.open(request, token, body_bytes);
         // A request that has been refused is closed.
-        let _ = stream.write_all(b"{");
+        let _ = stream.write_all(sent);
         stream
     };
-    let stalled = (0..1100).map(begin).collect();
-
-    wait_until("the refusal", || {
-        site.gateway.get_as(token, "/v1/jobs").status == 503
-    });
-    stalled
+    (0..1100).map(begin).collect()
 }
 
 #[test]
@@ -105,6 +112,28 @@ fn a_long_fault_that_a_job_claims_does_not_silence_its_node() {
 }
 
 #[test]
+fn over_a_thousand_waiting_runs_of_one_user_are_all_told_to_ask_again() {
+    let site = Site::start(Setup::new(), 1);
+    let id = site.submit(&["--hold"], "true");
+    let step = StepRequest {
+        context: Default::default(),
+        ranks: Default::default(),
+        node_count: None,
+        hostlist: None,
+        overcommit: false,
+    };
+    let step = Encoded::new(&step).unwrap();
+
+    let request = format!("POST /v1/jobs/{id}/steps");
+    let waiting = flood(&site, TOKEN, &request, step.bytes().len(), step.bytes());
+    assert_eq!(site.gateway.get("/healthz").status, 200);
+
+    for stream in waiting {
+        assert_has(io::read_to_string(stream).unwrap(), "202 Accepted");
+    }
+}
+
+#[test]
 fn a_job_that_its_owner_requeues_goes_to_the_back() {
     let site = Site::start(Setup::new(), 1);
     let script = "echo first >>order; [ $WIKIGATE_JOB_RESTARTS = 1 ] || sleep 600";
@@ -164,7 +193,10 @@ fn while_one_user_takes_all_that_they_can_anothers_job_runs() {
         }
     });
     assert_has(submit_as(&site, &token, &held).text, "16 MiB of options");
-    let _stalled = stall_requests(&site, &token);
+    let _stalled = flood(&site, &token, "POST /v1/jobs", 100, b"{");
+    wait_until("a request to be refused", || {
+        site.gateway.get_as(&token, "/v1/jobs").status == 503
+    });
 
     assert_eq!(site.gateway.get_as(&token, "/healthz").status, 200);
     let other = run(as_user("daemon", &binary, &site).args(["run", "echo", "ran"]));

@@ -61,6 +61,10 @@ fn a_job_that_takes_more_memory_than_it_asked_for_is_killed_and_told_so() {
         assert_has(site.output_of(&id), "it ran out of memory");
     }
 
+    let agents = site.gateway.get("/v1/agents").json();
+    let memory = &agents["agents"][0]["confinement"]["memory"];
+    assert!(memory == "memory.max" || memory == "polling", "{agents}");
+
     site.touch("go");
     assert_eq!(
         site.await_state(&neighbour, "completed")["outcome"],

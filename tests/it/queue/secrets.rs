@@ -34,7 +34,6 @@ fn overhear(listener: &TcpListener, command: &mut Command) -> (String, String) {
 
     thread::scope(|scope| {
         let running = scope.spawn(|| run_failing(command));
-        setfsuid(STRANGER.into());
 
         let mut heard = String::new();
         while !running.is_finished() {
@@ -46,7 +45,6 @@ fn overhear(listener: &TcpListener, command: &mut Command) -> (String, String) {
             thread::sleep(std::time::Duration::from_millis(5));
         }
 
-        setfsuid(0.into());
         (running.join().unwrap(), heard)
     })
 }
@@ -82,6 +80,43 @@ fn the_state_folders_token_goes_only_to_a_listener_of_that_folders_owner() {
     chown(setup.path("state"), Some(STRANGER), None).unwrap();
     let (_, heard) = overhear(&listener, &mut setup.command(&["history"]));
     assert_has(heard, TOKEN);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn users_trust_a_gateway_of_any_user_only_through_its_folder_under_run() {
+    let setup = Setup::new();
+    fs::set_permissions(setup.path(""), PermissionsExt::from_mode(0o1777)).unwrap();
+    let binary = setup.path("wikigate").display().to_string();
+    run(Command::new("install").args([BINARY, &binary]));
+
+    // Only the gateway's own mount namespace has the folder.
+    let script = format!(
+        "mount -t tmpfs tmpfs /run; install -d -o daemon /run/wikigate; \
+         exec setpriv --reuid=daemon --regid=daemon --clear-groups {binary} serve"
+    );
+    let site = Site::without_agents(
+        setup.under(&["unshare", "--mount", "sh", "-ec", &script]),
+        1,
+    );
+
+    let outside = run_failing(as_user("nobody", &binary, &site).args(["submit", "--wrap=true"]));
+    assert_has(outside, "set WIKIGATE_TOKEN");
+
+    let gateway = site.gateway.process.0.id();
+    let mut inside = Command::new("nsenter");
+    inside
+        .args([
+            "--mount",
+            "--target",
+            &gateway.to_string(),
+            "--setuid=65534",
+        ])
+        .args([&binary, "jobs", "--url", &site.gateway.url])
+        .env("WIKIGATE_CONFIG", "/dev/null");
+    wait_until("the list of jobs", || {
+        inside.output().unwrap().status.success()
+    });
 }
 
 #[test]

@@ -58,6 +58,7 @@ impl Launcher {
             incarnation: self.incarnation,
             users: self.access.users.clone(),
             last_job: lock(&self.attempts).last_job,
+            controllers: Some(self.machine.controllers),
         });
         let (mut connection, ()) = self.membership.open_to_gateway(&hello).await?;
 

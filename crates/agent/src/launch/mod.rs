@@ -132,7 +132,6 @@ impl Launcher {
         let cgroups = spawn_blocking(move || find_cgroups(&state_dir, &known)).await?;
         let controllers = cgroups.as_ref().map(|cgroups| cgroups.controllers);
         let machine = Machine::read(controllers.unwrap_or_default())?;
-        tracing::info!("jobs are held to their {}", machine.controllers);
 
         let launcher = Arc::new(Self {
             incarnation,

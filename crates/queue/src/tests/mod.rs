@@ -153,6 +153,7 @@ impl Cluster {
             incarnation: Incarnation(incarnation),
             users: Users::AllButRoot,
             last_job: 0,
+            controllers: None,
         };
         self.apply(Input::Link(hello, Identity(identity.into())))?;
         self.apply(Input::Reachable(name(node), true))

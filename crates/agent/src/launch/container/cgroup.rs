@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
-use wikigate_wire::launch::Attempt;
+use wikigate_wire::{launch::Attempt, link::Controllers};
 
-use super::{Container, Controllers, Limits, Subreaper};
+use super::{Container, Limits, Subreaper};
 
 /// How long a cgroup is waited for. One that stays is tried again at the agent's next start.
 const EMPTY_WITHIN: Duration = Duration::from_secs(10);

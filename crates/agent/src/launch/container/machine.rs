@@ -1,11 +1,11 @@
 //! What the node has to give, and what a job's share of it comes to.
 
-use std::{fmt, fs};
+use std::fs;
 
 use anyhow::Result;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
-use wikigate_wire::link::NodeShare;
+use wikigate_wire::link::{Controllers, NodeShare};
 
 /// A job with a small share of a large node may still have so many processes and threads.
 const LEAST_TASKS: u64 = 512;
@@ -18,14 +18,6 @@ pub(in crate::launch) struct Machine {
     /// How many processes and threads the kernel can have.
     tasks: u64,
     pub controllers: Controllers,
-}
-
-/// Which limits the kernel enforces on a job's cgroup.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::launch) struct Controllers {
-    pub cpuset: bool,
-    pub memory: bool,
-    pub pids: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -95,19 +87,6 @@ fn first_sibling_of(cpu: usize) -> usize {
     let list = fs::read_to_string(path).unwrap_or_default();
     let first = list.trim().split([',', '-']).next();
     first.and_then(|number| number.parse().ok()).unwrap_or(cpu)
-}
-
-impl fmt::Display for Controllers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let by = |is_enforced, otherwise| if is_enforced { "a cgroup" } else { otherwise };
-        write!(
-            f,
-            "CPUs by {}, memory by {}, and processes by {}",
-            by(self.cpuset, "affinity"),
-            by(self.memory, "measuring it"),
-            by(self.pids, "a limit for each user")
-        )
-    }
 }
 
 #[cfg(test)]

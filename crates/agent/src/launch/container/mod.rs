@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::{
     cgroup::{Cgroup, Cgroups},
-    machine::{Controllers, Limits, Machine},
+    machine::{Limits, Machine},
 };
 use super::processes;
 
