@@ -205,12 +205,9 @@ fn a_requeued_job_waits_for_the_scheduler_with_its_own_request() {
     site.order(&format!("RESUMEJOB ARG={id}"));
     site.gateway.cli(&["down", "n3", "-r", "smoke"]);
     site.slurm.await_shown(&id, "%T", "PENDING");
-    site.let_slurm_schedule();
-
-    // The node's slurmd is alive, and its late word on the job can make Slurm begin the wait of two minutes anew.
-    site.slurm
-        .scontrol(&["update", &format!("JobId={id}"), "StartTime=now"]);
     site.await_record(&id, "STATE=Idle");
+
+    site.let_slurm_schedule();
     assert_eq!(site.at_gate(&id), "PENDING wikigate");
     site.run_on(&id, "n2:n4");
     assert_eq!(site.slurm.show(&id, "%N"), "n[2,4]");

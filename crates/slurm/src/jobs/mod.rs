@@ -9,6 +9,7 @@ pub(crate) mod tests;
 use std::sync::Arc;
 
 use record::{Record, Reply, positive, text, time};
+pub(crate) use request::apply_original;
 use wikigate_core::{
     hostlist::{fold, sorted_names},
     job::{Allocation, Hold, Job, JobId, JobOutcome, Phase},
@@ -104,7 +105,7 @@ impl SlurmJob {
         };
 
         let job = Arc::make_mut(&mut self.job);
-        request::apply_original(Arc::make_mut(&mut job.request), &self.original, None);
+        apply_original(Arc::make_mut(&mut job.request), &self.original, None);
     }
 }
 

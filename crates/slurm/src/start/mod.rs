@@ -26,7 +26,9 @@ use wikigate_core::{
     time::UnixSeconds,
 };
 
-use crate::{Error, HELD_BY_ADMINISTRATOR, HELD_BY_USER, Probe, SlurmJob, gate};
+use crate::{
+    Error, HELD_BY_ADMINISTRATOR, HELD_BY_USER, Probe, SlurmJob, gate, jobs::apply_original,
+};
 
 /// Slurm decides once a second, or every three seconds without `batch_sched_delay=0`.
 const TIMEOUT_FOR_ROOM: Duration = Duration::from_secs(4);
@@ -179,6 +181,10 @@ impl Start {
             known.original.priority = probe.priority;
         }
         if is_waiting && self.was_requeued() {
+            // The job may not have been read since it ran.
+            let request = Arc::make_mut(&mut job.request);
+            known.original = self.record.original.clone();
+            apply_original(request, &known.original, Some(request.cpus_per_task));
             job.not_before = None;
         }
         known.is_gated |= is_waiting;

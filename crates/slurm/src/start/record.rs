@@ -67,8 +67,8 @@ impl Record {
         (present >= LOWEST_START_PRIORITY).then(|| format!("Priority={own}"))
     }
 
-    /// A requeue gives a job a new time of submission.
+    /// A requeue gives a job a new time of submission, and Slurm may set that again after it has counted the requeue.
     pub fn is_of(&self, job: &Job) -> bool {
-        self.submitted_at == job.submitted_at || self.restarts < job.restarts
+        self.submitted_at == job.submitted_at || self.restarts.max(1) <= job.restarts
     }
 }

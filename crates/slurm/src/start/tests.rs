@@ -224,3 +224,17 @@ fn a_record_of_the_first_release_is_read() {
         "ReqNodeList= NumNodes=1-2 TasksPerNode=0 MinCPUsNode=1 NumCPUs=2 NumTasks=2"
     );
 }
+
+#[test]
+fn a_record_stays_its_jobs_whenever_slurm_sets_the_time_of_a_requeue() {
+    let job = |submitted_at, restarts| Job {
+        submitted_at: wikigate_core::time::UnixSeconds(submitted_at),
+        restarts,
+        ..Job::default()
+    };
+    let record = |job: &Job| Record::new(Stage::Started, job, crate::OriginalRequest::default());
+
+    assert!(record(&job(7, 0)).is_of(&job(9, 1)));
+    assert!(record(&job(7, 1)).is_of(&job(9, 1)));
+    assert!(!record(&job(7, 0)).is_of(&job(9, 0)));
+}
