@@ -57,8 +57,17 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let query = JobQuery::all(&jobs, NOW);
     let view = maui::View::new(NODES.nodes(), &[], maui::Limits::default());
     let for_maui = view.jobs(&query, &Ledger::default()).text;
-    let records = moab::Replies::default().jobs(&query, HostFormat::Tasks, &Arc::default(), &Ledger::default());
-    let marks_for_moab = records.into_parts().flatten().filter(|byte| *byte == b'#').count();
+    let records = moab::Replies::default().jobs(
+        &query,
+        HostFormat::Tasks,
+        &Arc::default(),
+        &Ledger::default(),
+    );
+    let marks_for_moab = records
+        .into_parts()
+        .flatten()
+        .filter(|byte| *byte == b'#')
+        .count();
 
     assert_eq!(for_maui.matches('#').count(), jobs.all.len().max(1));
     assert_eq!(marks_for_moab, jobs.all.len());

@@ -143,13 +143,15 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Whether the kernel has killed a process in it for lack of memory.
+    /// Whether the kernel has killed a process in it for passing the cgroup's own limit. Kills are
+    /// also counted when the whole machine runs out, which may be another job's fault.
     pub fn has_oom_kill(&self) -> bool {
         let events = fs::read_to_string(self.0.join("memory.events")).unwrap_or_default();
-        let mut kills = events
-            .lines()
-            .filter_map(|line| line.strip_prefix("oom_kill "));
-        kills.any(|count| count != "0")
+        let has_happened = |event: &str| {
+            let mut counts = events.lines().filter_map(|line| line.strip_prefix(event));
+            counts.any(|count| count != "0")
+        };
+        has_happened("oom ") && has_happened("oom_kill ")
     }
 
     pub fn create(&self) -> io::Result<()> {

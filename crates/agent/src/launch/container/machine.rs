@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 use wikigate_wire::link::{Controllers, NodeShare};
 
@@ -12,7 +12,7 @@ const LEAST_TASKS: u64 = 512;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::launch) struct Machine {
-    /// The kernel's numbers of the CPUs that the agent may use. The threads of a core are
+    /// The kernel's numbers of the CPUs that jobs may use. The threads of a core are
     /// neighbours here, and so are the cores of a NUMA node.
     cpus: Vec<usize>,
     /// How many processes and threads the kernel can have.
@@ -30,7 +30,7 @@ pub(in crate::launch) struct Limits {
 
 impl Machine {
     pub fn read(controllers: Controllers) -> Result<Self> {
-        let allowed = sched_getaffinity(None)?;
+        let allowed = allowed_cpus()?;
         let mut cpus = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)));
         cpus.sort_by_cached_key(|&cpu| (numa_node_of(cpu), first_sibling_of(cpu)));
 
@@ -69,6 +69,19 @@ impl Machine {
     }
 }
 
+/// The node reports all its CPUs, so jobs get all of them even if the agent itself is pinned to a
+/// few. The kernel cuts a mask of every CPU down to those that exist and that the cgroup has.
+fn allowed_cpus() -> Result<CpuSet> {
+    let own = sched_getaffinity(None)?;
+    let mut every = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|cpu| every.set(cpu));
+
+    sched_setaffinity(None, &every)?;
+    let allowed = sched_getaffinity(None);
+    sched_setaffinity(None, &own)?;
+    Ok(allowed?)
+}
+
 /// A kernel without NUMA lists none.
 fn numa_node_of(cpu: usize) -> Option<u32> {
     let entries = fs::read_dir(format!("/sys/devices/system/cpu/cpu{cpu}")).ok()?;
@@ -92,6 +105,18 @@ fn first_sibling_of(cpu: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_agent_that_is_pinned_to_one_cpu_still_gives_out_all() {
+        let cpus = || Machine::read(Controllers::default()).unwrap().cpus;
+        let all = cpus();
+
+        let mut one = CpuSet::new();
+        one.set(all[0]);
+        sched_setaffinity(None, &one).unwrap();
+        assert_eq!(cpus(), all);
+        assert_eq!(sched_getaffinity(None).unwrap(), one);
+    }
 
     #[test]
     fn neighbouring_numbers_are_one_core_and_processes_follow_the_cpus() {

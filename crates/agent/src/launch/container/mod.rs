@@ -105,13 +105,22 @@ pub(super) fn resident_bytes(container: &dyn Container) -> u64 {
 /// The memory that the kernel could not take back without swap. Unlike in [`resident_bytes`], what
 /// forked processes share counts once, but it is slow to find out.
 pub(super) fn unreclaimable_bytes(container: &dyn Container) -> u64 {
-    let of_process = |pid: Pid| {
-        let rollup = Process::new(pid.as_raw()).ok()?.smaps_rollup().ok()?;
+    let own_part = |process: &Process| {
+        let rollup = process.smaps_rollup().ok()?;
         let sizes = &rollup.memory_map_rollup.0.first()?.extension.map;
         Some(sizes.get("Pss_Anon")? + sizes.get("Pss_Shmem")?)
     };
-    let processes = container.processes().unwrap_or_default();
-    processes.into_iter().filter_map(of_process).sum()
+    // Those figures need Linux 5.3 and the right to trace the process, which containers withhold.
+    let whole = |process: &Process| {
+        let status = process.status().ok()?;
+        Some((status.rssanon? + status.rssshmem?) * 1024)
+    };
+
+    let pids = container.processes().unwrap_or_default().into_iter();
+    let processes = pids.filter_map(|pid| Process::new(pid.as_raw()).ok());
+    processes
+        .filter_map(|process| own_part(&process).or_else(|| whole(&process)))
+        .sum()
 }
 
 #[cfg(test)]
