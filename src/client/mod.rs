@@ -53,8 +53,8 @@ pub enum RequestError {
     )]
     NeedsToken,
     #[error(
-        "no gateway with a queue is known to run at {0} on this machine, and any other needs a \
-         token: set WIKIGATE_TOKEN"
+        "no gateway with a queue is known to run at {0} on this machine: it may be stopped; for \
+         one on another machine, set WIKIGATE_TOKEN"
     )]
     NoLocalGateway(String),
     #[error("{detail}")]

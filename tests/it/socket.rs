@@ -272,7 +272,10 @@ fn a_sites_wiki_conf_gives_the_key_and_moabs_dialect_from_the_first_request() {
         .start_with("NodeName=n[1-3] CPUs=4 State=IDLE\nPartitionName=login Nodes=n3");
 
     let nodes = || gateway.ask_as("moab", "CMD=GETNODES ARG=0:ALL");
-    assert_eq!(nodes(), "SC=0 ARG=1#n[1-2]:STATE=Idle;CPROC=4;");
+    assert_eq!(
+        nodes(),
+        "SC=0 ARG=1#n[1-2]:STATE=Idle;CMEMORY=1;CDISK=0;CPROC=4;"
+    );
 
     gateway.ask_as("moab", "CMD=INITIALIZE ARG=USEHOSTEXP=F");
     assert_has(nodes(), "SC=0 ARG=2#n1:");

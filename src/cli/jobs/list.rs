@@ -1,6 +1,6 @@
 use anyhow::Result;
 use jiff::Timestamp;
-use wikigate_core::job::JobState;
+use wikigate_core::job::{JobOutcome, JobState};
 
 use super::{duration, outcome_name};
 use crate::{
@@ -115,6 +115,7 @@ fn row(timed: TimedJob) -> [String; 11] {
     let job = timed.job;
     let nodes_or_reason = job.nodes.or(job.reason.map(|reason| format!("({reason})")));
     let state = match (job.state, job.exit_code) {
+        _ if job.outcome == Some(JobOutcome::OutOfMemory) => outcome_name(JobOutcome::OutOfMemory),
         (JobState::Completed, Some(code @ 1..)) => format!("completed({code})"),
         (JobState::Hold, _) if job.held_by.is_none() => "blocked".to_owned(),
         (JobState::Removed, _) => job
