@@ -85,7 +85,7 @@ fn jobs_are_searched_sorted_paged_and_summed() {
     });
 
     assert_eq!(ids(&gateway, "").len(), 252);
-    assert_eq!(ids(&gateway, "search=mesh+nobody"), [&*running]);
+    assert_eq!(ids(&gateway, "search=mesh+daemon"), [&*running]);
     assert_eq!(ids(&gateway, "name=Mesh"), [&*running]);
     assert_eq!(ids(&gateway, "nodes=@own"), [&*running]);
     assert!(ids(&gateway, "nodes=n[1-2,4-2000000]").is_empty());
@@ -106,7 +106,7 @@ fn jobs_are_searched_sorted_paged_and_summed() {
         .assert_refused(404, "is an array");
 
     let usage = gateway.get("/v1/usage").json();
-    let expected = json!({"name": "nobody", "running": 1, "pending": 251, "cpus": 2, "memory_mb": 200, "gpus": 0});
+    let expected = json!({"name": "daemon", "running": 1, "pending": 251, "cpus": 2, "memory_mb": 200, "gpus": 0});
     assert_eq!(usage["users"], json!([expected]));
     assert_eq!(
         usage["pending"],
@@ -115,7 +115,7 @@ fn jobs_are_searched_sorted_paged_and_summed() {
 
     assert_has(
         gateway.get("/metrics").text,
-        "wikigate_user_cpus{user=\"nobody\"} 2",
+        "wikigate_user_cpus{user=\"daemon\"} 2",
     );
     let open_metrics = Reply::to(gateway.request(Method::GET, "/metrics")).text;
     assert_has(
@@ -123,7 +123,7 @@ fn jobs_are_searched_sorted_paged_and_summed() {
         "wikigate_pending_jobs{reason=\"Dependency\"} 1",
     );
     assert!(
-        !open_metrics.contains("nobody"),
+        !open_metrics.contains("daemon"),
         "users are named without a token"
     );
 
@@ -189,7 +189,7 @@ fn reservations_and_licences_are_listed() {
         "reservation",
         "ReservationName=course",
         "Nodes=n1",
-        "Users=nobody",
+        "Users=daemon",
         "StartTime=now+2hours",
         "Duration=60",
     ]);
@@ -203,5 +203,5 @@ fn reservations_and_licences_are_listed() {
     let reservation = &gateway.get("/v1/reservations").json()["reservations"][0];
     assert_eq!(reservation["name"], "course");
     assert_eq!(reservation["nodes"], "n1");
-    assert_eq!(reservation["users"], json!(["nobody"]));
+    assert_eq!(reservation["users"], json!(["daemon"]));
 }

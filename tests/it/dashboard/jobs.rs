@@ -63,5 +63,5 @@ fn a_node_leads_to_its_jobs_and_a_job_to_its_nodes() {
     assert_has(browser.text("#groups"), "n3");
 
     browser.click("#views [value=use]");
-    browser.await_text("#users", "nobody");
+    browser.await_text("#users", "daemon");
 }
