@@ -129,7 +129,7 @@ fn jobs_are_searched_sorted_paged_and_summed() {
 
     assert_has(
         gateway.cli(&["why", &wide]),
-        "is pending: it waits for another job",
+        "is blocked: it waits for another job",
     );
     assert_has(gateway.cli(&["why", &running]), "is running on n3");
     let table = gateway.cli(&["jobs", "--sort", "-cpus", "--limit=1"]);
