@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use wikigate_core::byte_string::ByteString;
 
 /// A job for a gateway that runs with `--queue`.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -20,18 +21,22 @@ pub struct Submission {
     /// It starts with `#!`. Its `#SBATCH` lines are read by `wikigate submit`, not by the gateway.
     /// A job without a script waits for `wikigate run` to start its ranks.
     #[schema(example = "#!/bin/sh\nhostname\n")]
-    pub script: Option<String>,
-    pub arguments: Vec<String>,
+    pub script: Option<ByteString>,
+    pub arguments: Vec<ByteString>,
     /// The absolute path of the folder that the job runs in.
     #[schema(example = "/home/ada")]
-    pub directory: String,
-    pub environment: BTreeMap<String, String>,
+    pub directory: ByteString,
+    pub environment: Variables,
+    /// The group to run with, by its number. By default the user's own.
+    pub gid: Option<u32>,
+    /// Soft limits by names such as `stack` and `nofile`, with null for unlimited.
+    pub rlimits: BTreeMap<String, Option<u64>>,
     /// By default 18, which is 022 in octal.
     pub umask: Option<u32>,
     /// The file for standard output. By default `wikigate-%j.out`.
-    pub output: Option<String>,
+    pub output: Option<ByteString>,
     /// The file for standard error. By default the same as `output`.
-    pub error: Option<String>,
+    pub error: Option<ByteString>,
     /// By default, one for each node.
     pub tasks: Option<u32>,
     pub min_nodes: Option<u32>,
@@ -59,4 +64,43 @@ pub struct Submission {
 pub struct Submitted {
     #[schema(example = "7")]
     pub id: String,
+}
+
+/// An object, or pairs of a name and a value if some name is not UTF-8.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "an object of strings")]
+pub enum Variables {
+    Object(BTreeMap<String, ByteString>),
+    Pairs(Vec<(ByteString, ByteString)>),
+}
+
+impl Default for Variables {
+    fn default() -> Self {
+        Self::Object(BTreeMap::new())
+    }
+}
+
+impl Variables {
+    pub fn from_pairs(pairs: Vec<(ByteString, ByteString)>) -> Self {
+        if pairs.iter().any(|(name, _)| name.to_str().is_none()) {
+            return Self::Pairs(pairs);
+        }
+
+        let named = pairs.into_iter();
+        Self::Object(
+            named
+                .map(|(name, value)| (name.to_string(), value))
+                .collect(),
+        )
+    }
+
+    pub fn into_pairs(self) -> Vec<(ByteString, ByteString)> {
+        match self {
+            Self::Object(object) => {
+                let named = object.into_iter();
+                named.map(|(name, value)| (name.into(), value)).collect()
+            }
+            Self::Pairs(pairs) => pairs,
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! wikigate's rules, as plain functions and types. Nothing here does I/O or reads a clock: the time is an argument.
 
 pub mod actor;
+pub mod byte_string;
 pub mod hostlist;
 pub mod import;
 pub mod inventory;

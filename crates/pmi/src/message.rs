@@ -68,10 +68,10 @@ pub struct Spawn {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     /// The executable, and then its arguments.
-    pub command: Vec<String>,
+    pub command: Vec<Bytes>,
     pub ranks: u32,
     /// Where it runs, if not in the step's own folder.
-    pub directory: Option<String>,
+    pub directory: Option<Bytes>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]

@@ -174,16 +174,14 @@ pub(crate) fn unknown_command(command: &[u8]) -> ProtocolError {
 }
 
 /// One program of a spawn. Of MPI's hints, only `wdir` is followed.
-pub(crate) fn program(command: Vec<String>, ranks: u32, hints: &[Pair]) -> Result<Program> {
+pub(crate) fn program(command: Vec<Bytes>, ranks: u32, hints: &[Pair]) -> Result<Program> {
     if ranks == 0 {
         return Err(ProtocolError::SpawnCounts);
     }
 
-    let hints = Fields(hints);
-    let directory = hints.optional("wdir").map(|_| hints.text("wdir"));
     Ok(Program {
         command,
         ranks,
-        directory: directory.transpose()?,
+        directory: Fields(hints).optional("wdir"),
     })
 }

@@ -267,7 +267,7 @@ fn both_versions_spell_the_same_spawn() {
     assert_eq!(spawn, &step.spawns[1]);
     assert_eq!(spawn.preput, [("k".into(), "v".into())]);
     assert_eq!(spawn.programs[0].command, ["a", "x y"]);
-    assert_eq!(spawn.programs[1].directory.as_deref(), Some("/"));
+    assert_eq!(spawn.programs[1].directory.as_deref(), Some(&b"/"[..]));
 }
 
 #[test]

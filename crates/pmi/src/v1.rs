@@ -43,9 +43,9 @@ impl Reader {
     }
 
     fn end_block(&mut self, block: Fields) -> Result<Option<(Request, ReplyForm)>> {
-        let mut command = vec![block.text("execname")?];
+        let mut command = vec![block.required("execname")?];
         for index in 1..=block.count("argcnt")? {
-            command.push(block.text(&format!("arg{index}"))?);
+            command.push(block.required(&format!("arg{index}"))?);
         }
         let hints = block.numbered_pairs("info_num", "info_key_", "info_val_")?;
         let programs = &mut self.spawn.programs;

@@ -108,9 +108,9 @@ fn spawn(fields: Fields) -> Result<Spawn> {
     // Each `subcmd` starts the fields of one program. The spawn's own come before the first.
     for part in fields.0.chunk_by(|_, (key, _)| key != "subcmd").skip(1) {
         let part = Fields(part);
-        let mut command = vec![part.text("subcmd")?];
+        let mut command = vec![part.required("subcmd")?];
         for index in 0..part.count("argc")? {
-            command.push(part.text(&format!("argv{index}"))?);
+            command.push(part.required(&format!("argv{index}"))?);
         }
         let hints = part.numbered_pairs("infokeycount", "infokey", "infoval")?;
         programs.push(program(command, part.number("maxprocs")?, &hints)?);

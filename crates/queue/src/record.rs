@@ -11,7 +11,7 @@ use wikigate_core::{
 };
 use wikigate_wire::{
     Fault, Identity,
-    launch::{Attempt, Context, Incarnation, Script},
+    launch::{Attempt, Incarnation},
     link::Usage,
 };
 
@@ -23,7 +23,7 @@ pub const MAX_GRES_BYTES: usize = 1024;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    /// The tasks of an array have one number, and share its request and its [`Payload`].
+    /// The tasks of an array have one number, and share its request and its [`Payload`](crate::Payload).
     #[serde(rename = "id")]
     pub number: u32,
     pub task: Option<u32>,
@@ -49,7 +49,7 @@ pub struct Record {
     pub state: State,
     pub checkpoints: Checkpoints,
     pub setbacks: Setbacks,
-    /// About the size of its [`Payload`].
+    /// About the size of its [`Payload`](crate::Payload).
     pub payload_bytes: usize,
     /// Its place in line, if it has given up the one that it had from its submission.
     pub turn: Option<Turn>,
@@ -60,13 +60,6 @@ pub struct Record {
 pub struct Turn {
     pub number: u32,
     pub since: UnixSeconds,
-}
-
-/// What a job's script needs. It is kept apart from the record, and is shown to nobody.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Payload {
-    pub script: Script,
-    pub context: Context,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The launches of a running job: its script, and the ranks that `wikigate run` asks for.
+//! Where the steps of a running job go: its script, and the ranks that `wikigate run` asks for.
 
 use wikigate_core::{
     hostlist::{Hostlist, Name, fold},
@@ -7,11 +7,11 @@ use wikigate_core::{
 use wikigate_pmi::Mapping;
 use wikigate_wire::{
     self as wire, Encoded, Endpoint, Generation, Identity, NodeKey, Sealed, is_same_secret,
-    launch::{Attempt, Context, Hop, Launch, Placement, StepRequest, Ticket, Work},
+    launch::{Attempt, Hop, Launch, StepRequest, Ticket, Work},
 };
 
 use crate::{
-    Error, Payload, Record, Result,
+    Error, Payload, Record, Result, launch,
     record::{Host, LaunchState, Run},
 };
 
@@ -41,26 +41,14 @@ pub(crate) fn awaits_script(record: &Record) -> bool {
     record.has_script && running(record).is_ok_and(|run| run.launch != LaunchState::Started)
 }
 
-pub(crate) fn plan_script(record: &Record, mut payload: Payload) -> Result<Plan> {
+pub(crate) fn plan_script(record: &Record, payload: Payload) -> Result<Plan> {
     let run = running(record)?;
     let first = run.allocation.nodes().zip(&run.hosts).take(1);
-    let nodes: Vec<_> = first
-        .map(|(node, host)| (node.clone(), host.clone(), 0))
-        .collect();
-
-    for (node, ..) in &nodes {
-        payload.script.output = file_name(&payload.script.output, record, node)?;
-        payload.script.error = file_name(&payload.script.error, record, node)?;
-    }
     Ok(Plan {
-        launch: launch(
-            record,
-            run,
-            0,
-            payload.context,
-            Work::Script(payload.script),
-        ),
-        nodes,
+        launch: launch::of_script(record, run, payload)?,
+        nodes: first
+            .map(|(node, host)| (node.clone(), host.clone(), 0))
+            .collect(),
         agents: Vec::new(),
     })
 }
@@ -89,7 +77,7 @@ pub(crate) fn plan_ranks(record: &Record, request: StepRequest) -> Result<Plan> 
 
     let step = getrandom::u64()?.max(1);
     Ok(Plan {
-        launch: launch(
+        launch: launch::of_step(
             record,
             run,
             step,
@@ -153,29 +141,6 @@ impl Plan {
             });
         }
         Ok((launch, hops))
-    }
-}
-
-fn launch(record: &Record, run: &Run, step: u64, context: Context, work: Work) -> Launch {
-    Launch {
-        attempt: record.attempt(),
-        step,
-        user: record.user.clone(),
-        uid: record.uid,
-        job_name: record.name.clone(),
-        allocation: Placement {
-            hostlist: run.allocation.hostlist(),
-            counts: run
-                .allocation
-                .iter()
-                .map(|share| share.tasks as u32)
-                .collect(),
-        },
-        cpus_per_task: record.request.cpus_per_task,
-        secret: run.secret.clone(),
-        context,
-        work,
-        is_first_run: record.restarts == record.setbacks.failed_launches,
     }
 }
 
@@ -268,54 +233,4 @@ pub(crate) fn spread(mut weights: Vec<(Name, u64)>, total: u64) -> Vec<(Name, u6
         left -= *weight;
     }
     weights
-}
-
-/// Fills in a pattern such as `out-%j`.
-pub(crate) fn file_name(pattern: &str, record: &Record, first_node: &str) -> Result<String> {
-    let mut name = String::new();
-    let mut characters = pattern.chars();
-    while let Some(character) = characters.next() {
-        if character != '%' {
-            name.push(character);
-            continue;
-        }
-
-        match characters.next() {
-            Some('%') => name.push('%'),
-            Some('j') => name += &record.id().to_string(),
-            Some('x') => name += &record.name,
-            Some('u') => name += &record.user,
-            Some('N') => name += first_node,
-            other => {
-                let code = String::from_iter(other);
-                return Err(Error::Invalid(format!(
-                    "a file's name may hold %j, %x, %u, %N and %%, not %{code}"
-                )));
-            }
-        }
-    }
-    Ok(name)
-}
-
-impl Payload {
-    pub fn bytes(&self) -> usize {
-        let script = &self.script;
-        let variables = self.context.environment.iter();
-        let texts = variables
-            .flat_map(|(name, value)| [name, value])
-            .chain(&script.arguments)
-            .chain([&script.text, &script.output, &script.error]);
-
-        // As JSON, each has quotes and a comma, and a control character takes six bytes.
-        let escaped = |text: &String| 5 * text.bytes().filter(u8::is_ascii_control).count();
-        texts.map(|text| text.len() + escaped(text) + 3).sum()
-    }
-
-    /// Refuses, while the user is still there to see it, what would fail when the job starts.
-    pub fn check(&self) -> Result<()> {
-        for pattern in [&self.script.output, &self.script.error] {
-            file_name(pattern, &Record::default(), "")?;
-        }
-        Ok(())
-    }
 }

@@ -1,9 +1,10 @@
 //! Checks a submission, and turns it into what the queue stores.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use nix::unistd::{Group, User};
 use wikigate_core::{
+    byte_string::ByteString,
     hostlist::{Hostlist, excerpt},
     inventory::{Gres, Snapshot},
     job::{Constraint, Memory, Request},
@@ -91,7 +92,7 @@ fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Rec
     if user.is_empty() || user.len() > MAX_NAME_BYTES || !user.chars().all(is_fit_for_name) {
         return Err(Flaw::BadUser(user));
     }
-    if !Path::new(&submission.directory).is_absolute() {
+    if !submission.directory.as_path().is_absolute() {
         return Err(Flaw::RelativeDirectory);
     }
 
@@ -118,7 +119,7 @@ fn record(user: String, submission: &Submission, nodes: &Snapshot) -> Result<Rec
         )?,
         user,
         account: account.transpose()?.unwrap_or_default(),
-        directory: text("directory", &submission.directory, MAX_PATH_BYTES)?,
+        directory: path("directory", &submission.directory)?.to_string(),
         has_script,
         restartable,
         request: Arc::new(request(submission, nodes)?),
@@ -193,45 +194,49 @@ fn payload(submission: Submission) -> Result<Option<Payload>, Flaw> {
     if script.len() > MAX_SCRIPT_BYTES {
         return Err(Flaw::LongScript);
     }
-    if !script.starts_with("#!") {
+    if !script.starts_with(b"#!") {
         return Err(Flaw::NoInterpreter);
     }
-    if script.lines().next().unwrap_or_default().len() > MAX_PATH_BYTES {
+    if script.iter().take_while(|&&byte| byte != b'\n').count() > MAX_PATH_BYTES {
         return Err(Flaw::LongInterpreter);
     }
-    if submission.arguments.len() + submission.environment.len() > MAX_ARGUMENTS_AND_VARIABLES {
+
+    let environment = submission.environment.into_pairs();
+    if submission.arguments.len() + environment.len() > MAX_ARGUMENTS_AND_VARIABLES {
         return Err(Flaw::TooManyValues);
     }
-
-    let mut values = submission
-        .arguments
-        .iter()
-        .chain(submission.environment.values());
-    let mut names = submission.environment.keys();
-    if values.any(|value| value.contains('\0'))
-        || names.any(|name| name.is_empty() || name.contains(['\0', '=']))
+    let is_bad_variable = |(name, value): &(ByteString, ByteString)| {
+        name.is_empty() || name.contains(&0) || name.contains(&b'=') || value.contains(&0)
+    };
+    if submission.arguments.iter().any(|word| word.contains(&0))
+        || environment.iter().any(is_bad_variable)
     {
         return Err(Flaw::BadEnvironment);
     }
 
-    let output = submission.output.as_deref().unwrap_or(DEFAULT_OUTPUT);
+    let output = submission.output.unwrap_or_else(|| DEFAULT_OUTPUT.into());
     Ok(Some(Payload {
         script: Script {
             text: script,
             arguments: submission.arguments,
-            output: text("output", output, MAX_PATH_BYTES)?,
-            error: text(
-                "error",
-                submission.error.as_deref().unwrap_or(output),
-                MAX_PATH_BYTES,
-            )?,
+            output: path("output", &output)?,
+            error: path("error", submission.error.as_ref().unwrap_or(&output))?,
         },
         context: Context {
             directory: submission.directory,
-            environment: submission.environment.into_iter().collect(),
+            environment,
             umask: submission.umask.unwrap_or(DEFAULT_UMASK),
+            gid: submission.gid,
+            rlimits: submission.rlimits,
         },
     }))
+}
+
+fn path(field: &'static str, path: &ByteString) -> Result<ByteString, Flaw> {
+    if path.is_empty() || path.len() > MAX_PATH_BYTES || path.iter().any(u8::is_ascii_control) {
+        return Err(Flaw::BadText(field, MAX_PATH_BYTES));
+    }
+    Ok(path.clone())
 }
 
 fn text(field: &'static str, text: &str, limit: usize) -> Result<String, Flaw> {

@@ -1,5 +1,7 @@
 use std::{
     env,
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -18,12 +20,12 @@ use wikigate_wire::{
 };
 
 use super::{
-    Inherited,
+    inherited,
+    new_job::JobOfRanks,
     options::{Layout, Resources},
     step_name,
 };
 use crate::{
-    api::Submission,
     cli::{Remote, output::printable},
     client::{Client, RequestError},
 };
@@ -36,7 +38,7 @@ const ASK_AGAIN: Duration = Duration::from_secs(1);
 pub struct Run {
     /// The program, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
-    command: Vec<String>,
+    command: Vec<OsString>,
     #[command(flatten)]
     layout: Layout,
     /// Allow more ranks than the job has tasks; a new job then takes one task on each node
@@ -67,13 +69,14 @@ impl Run {
     pub fn run(self) -> Result<ExitCode> {
         let access_file = env::var_os(JOB_ACCESS_VARIABLE).map(PathBuf::from);
         let access = access_file.as_deref().map(read_access).transpose()?;
-        let inherited = Inherited::capture(self.layout.chdir.as_deref(), self.user.as_deref())?;
+        let context = inherited::capture(self.layout.chdir.as_deref(), self.user.as_deref())?;
         let executable = self
             .bcast
             .then(|| which::which(&self.command[0]))
             .transpose();
-        let executable = executable.with_context(|| format!("cannot send {}", self.command[0]))?;
-        let mut request = self.step_request(inherited, executable.as_deref(), access.is_some())?;
+        let executable =
+            executable.with_context(|| format!("cannot send {}", self.command[0].display()))?;
+        let mut request = self.step_request(context, executable.as_deref(), access.is_some())?;
 
         let job_folder = access_file.as_deref().and_then(Path::parent);
         let counted = job_folder
@@ -89,10 +92,10 @@ impl Run {
             request.ranks.has_twin = counted.has_twin;
         }
 
-        let directory = &request.context.directory;
+        let directory = request.context.directory.as_path();
         let options = root::Options {
             label: self.label,
-            exists_here: Path::new(directory).is_dir()
+            exists_here: directory.is_dir()
                 && (self.bcast
                     || which::which_in(&self.command[0], env::var_os("PATH"), directory).is_ok()),
             executable,
@@ -117,7 +120,7 @@ impl Run {
 
     fn step_request(
         &self,
-        inherited: Inherited,
+        context: launch::Context,
         executable: Option<&Path>,
         is_inside_job: bool,
     ) -> Result<StepRequest> {
@@ -139,16 +142,16 @@ impl Run {
         }
 
         let program = Program {
-            command: self.command.clone(),
+            command: self
+                .command
+                .iter()
+                .map(|word| word.clone().into_vec().into())
+                .collect(),
             ranks: self.layout.ntasks.unwrap_or(0),
             directory: None,
         };
         Ok(StepRequest {
-            context: launch::Context {
-                directory: inherited.directory,
-                environment: inherited.environment.into_iter().collect(),
-                umask: inherited.umask,
-            },
+            context,
             ranks: Ranks {
                 programs: vec![program],
                 executable: executable.map(root::describe_executable).transpose()?,
@@ -162,20 +165,17 @@ impl Run {
     }
 
     fn submit(&self, request: &StepRequest) -> Result<Job> {
-        let name = Path::new(&self.command[0]).file_name().unwrap_or_default();
-        let mut submission = Submission {
-            user: self.user.clone(),
-            directory: request.context.directory.clone(),
-            ..self
-                .resources
-                .submission(&self.layout, &name.to_string_lossy())
+        let job = JobOfRanks {
+            program: &self.command[0],
+            layout: &self.layout,
+            resources: &self.resources,
+            context: &request.context,
+            user: self.user.as_deref(),
+            overcommit: self.overcommit,
         };
-        if self.overcommit {
-            submission.tasks = None;
-        }
 
         let client = Arc::new(self.remote.client()?);
-        let id = super::send(&client, submission)?;
+        let id = job.submit(&client)?;
         Ok(Job::Own { client, id })
     }
 }

@@ -1,8 +1,10 @@
 //! The name under which a `run` inside a job finds its checkpoint again after a restart.
 
 use std::{
+    ffi::OsString,
     fs::{File, OpenOptions, TryLockError},
     io::{self, Seek, Write},
+    os::unix::ffi::OsStrExt,
     path::Path,
 };
 
@@ -17,9 +19,13 @@ pub(super) struct Counted {
 }
 
 /// Counts this run of the command in `job_folder`, which is new with each start of the script.
-pub(super) fn next(job_folder: &Path, directory: &str, command: &[String]) -> io::Result<Counted> {
+pub(super) fn next(
+    job_folder: &Path,
+    directory: &[u8],
+    command: &[OsString],
+) -> io::Result<Counted> {
     let mut hasher = blake3::Hasher::new();
-    hasher.update(directory.as_bytes());
+    hasher.update(directory);
     for word in command {
         hasher.update(b"\0").update(word.as_bytes());
     }

@@ -9,9 +9,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser};
 
-use super::{Inherited, directives::Script, options::BatchOptions};
+use super::{directives::Script, inherited, new_job, options::BatchOptions};
 use crate::{
-    api::Submission,
+    api::{Submission, Variables},
     backend::queue::MAX_SCRIPT_BYTES,
     cli::{Remote, output},
 };
@@ -46,23 +46,25 @@ impl Submit {
     pub fn run(self) -> Result<()> {
         let (name, script) = self.read_script()?;
         let options = with_directives(script.options)?;
-        let inherited = Inherited::capture(options.layout.chdir.as_deref(), self.user.as_deref())?;
+        let inherited = inherited::capture(options.layout.chdir.as_deref(), self.user.as_deref())?;
 
         let submission = Submission {
             user: self.user,
-            script: Some(script.text),
-            arguments: self.script.into_iter().skip(1).collect(),
+            script: Some(script.text.into()),
+            arguments: self.script.into_iter().skip(1).map(Into::into).collect(),
             directory: inherited.directory,
-            environment: inherited.environment,
+            environment: Variables::from_pairs(inherited.environment),
+            gid: inherited.gid,
+            rlimits: inherited.rlimits,
             umask: Some(inherited.umask),
-            output: options.output,
-            error: options.error,
+            output: options.output.map(Into::into),
+            error: options.error.map(Into::into),
             hold: options.hold,
             no_requeue: options.no_requeue,
             checkpoint_interval_seconds: options.checkpoint_interval,
             ..options.resources.submission(&options.layout, &name)
         };
-        let id = super::send(&self.remote.client()?, submission)?;
+        let id = new_job::send(&self.remote.client()?, submission)?;
 
         // Programs that drive sbatch look for these words.
         match options.parsable {

@@ -176,11 +176,11 @@ fn a_ticket_starts_one_launch_on_one_node_once() {
     let mut site = Site::start(Setup::new(), 2);
     let id = site.submit(&["-N2"], "sleep 600");
     let command = ["sh", "-c", "echo $WIKIGATE_JOB_NODE >>ran"]
-        .map(str::to_owned)
+        .map(Into::into)
         .to_vec();
     let request = StepRequest {
         context: Context {
-            directory: site.path("").display().to_string(),
+            directory: site.path("").into(),
             ..Context::default()
         },
         ranks: Ranks {

@@ -26,6 +26,7 @@ mod fault_note;
 mod hooks;
 mod link;
 mod processes;
+pub mod rlimits;
 pub mod root;
 mod shim;
 mod spare;

@@ -1,6 +1,11 @@
 //! The variables that a step's processes get, and the files that some of them name.
 
-use std::{collections::BTreeMap, ffi::OsString, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs, io,
+    path::Path,
+};
 
 use wikigate_core::hostlist::sorted_names;
 use wikigate_host::files::replace_private;
@@ -10,11 +15,23 @@ use super::{Options, Setup};
 use crate::launch::{root::JOB_ACCESS_VARIABLE, state::Workspace, user_folder::JobFolder};
 
 #[derive(Clone)]
-pub(super) struct Environment(pub BTreeMap<String, OsString>);
+pub(super) struct Environment(pub BTreeMap<OsString, OsString>);
 
 impl Environment {
     pub fn set(&mut self, name: &str, value: impl ToString) {
-        self.0.insert(name.to_owned(), value.to_string().into());
+        self.0.insert(name.into(), value.to_string().into());
+    }
+
+    pub fn set_bytes(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.0.insert(name.into(), value.as_ref().to_owned());
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(OsStr::new(name));
     }
 
     fn name_gpus(&mut self, gpus: &[u32]) {
@@ -28,12 +45,12 @@ impl Environment {
         // HIP chooses among those that ROCr shows, and without its own variable follows CUDA's.
         self.set("ROCR_VISIBLE_DEVICES", on_node.join(","));
         self.set("HIP_VISIBLE_DEVICES", in_job.join(","));
-        self.0.remove("GPU_DEVICE_ORDINAL");
+        self.remove("GPU_DEVICE_ORDINAL");
     }
 
     /// A folder that the user has chosen stays, if this node has it.
     fn name_temporary_folder(&mut self, workspace: &Workspace) {
-        let chosen = self.0.get("TMPDIR").map(Path::new);
+        let chosen = self.get("TMPDIR").map(Path::new);
         if chosen.is_some_and(|path| path.is_dir() && !JobFolder::is_any(path)) {
             return;
         }
@@ -48,7 +65,7 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
     let inherited = launch.context.environment.iter().cloned();
     let mut environment = Environment(
         inherited
-            .map(|(name, value)| (name, value.into()))
+            .map(|(name, value)| (name.into(), value.into()))
             .collect(),
     );
 
@@ -56,15 +73,14 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
     // user's.
     let account = &options.account;
     let is_users_own = environment
-        .0
         .get("USER")
         .is_some_and(|user| *user == *account.name);
-    if !is_users_own || !environment.0.contains_key("HOME") {
+    if !is_users_own || environment.get("HOME").is_none() {
         environment.set("HOME", account.home.display());
     }
     environment.set("USER", &account.name);
     environment.set("LOGNAME", &account.name);
-    environment.set("PWD", &launch.context.directory);
+    environment.set_bytes("PWD", &launch.context.directory);
     environment
         .0
         .entry("PATH".into())
@@ -75,6 +91,9 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
     let access_file = options.workspace.folder.join("access.json");
     replace_private(&access_file, &serde_json::to_vec(&setup.access)?)?;
 
+    for (name, value) in &launch.details.variables {
+        environment.set_bytes(name, value);
+    }
     environment.set("WIKIGATE_JOB_ID", launch.attempt.job_id());
     environment.set("WIKIGATE_JOB_NAME", &launch.job_name);
     environment.set("WIKIGATE_JOB_NODELIST", &launch.allocation.hostlist);

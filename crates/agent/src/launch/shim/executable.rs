@@ -1,6 +1,7 @@
 //! Receives the program that `wikigate run --bcast` sends down the tree.
 
 use std::{
+    ffi::OsStr,
     fs::OpenOptions,
     io::Write,
     os::unix::fs::OpenOptionsExt,
@@ -16,7 +17,7 @@ use super::Downlink;
 /// forwarder can change the content.
 pub(super) async fn receive(
     expected: &Executable,
-    program: &str,
+    program: &OsStr,
     folder: &Path,
     downlink: &mut Downlink,
 ) -> Result<PathBuf> {

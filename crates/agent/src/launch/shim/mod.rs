@@ -10,7 +10,6 @@ mod script;
 use std::{
     io,
     os::{fd::AsFd, unix::process::ExitStatusExt},
-    path::Path,
     process::ExitStatus,
     time::Duration,
 };
@@ -184,7 +183,7 @@ async fn work(
 }
 
 fn enter_directory(account: &Account, setup: &Setup) -> Result<(), Fault> {
-    let directory = Path::new(&setup.launch.context.directory);
+    let directory = setup.launch.context.directory.as_path();
     std::env::set_current_dir(directory).map_err(|error| {
         let lacks_home = directory.starts_with(&account.home) && !account.home.exists();
         let blame = if lacks_home {

@@ -2,9 +2,13 @@
 
 use std::{
     convert::Infallible,
+    ffi::OsStr,
     fs::File,
     io::{self, Write},
-    os::fd::AsRawFd,
+    os::{
+        fd::AsRawFd,
+        unix::ffi::{OsStrExt, OsStringExt},
+    },
     process::Stdio,
 };
 
@@ -31,7 +35,7 @@ use wikigate_wire::{
 };
 
 use super::{Downlink, NotStarted, Options, Setup, environment::Environment, executable, hub::Hub};
-use crate::launch::channel;
+use crate::launch::{channel, rlimits};
 
 const PMI_CLIENT_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwikigate_pmi.so"));
 
@@ -57,14 +61,19 @@ impl Step<'_> {
                 .first_mut()
                 .and_then(|program| program.command.first_mut());
             let name = name.context("the step has no program")?;
-            let path =
-                executable::receive(expected, name, &self.options.workspace.folder, downlink).await;
+            let path = executable::receive(
+                expected,
+                OsStr::from_bytes(name),
+                &self.options.workspace.folder,
+                downlink,
+            )
+            .await;
             // The program may be too large for any node.
             let path = path.map_err(|error| match error.is::<io::Error>() {
                 true => self.setup.fault(Blame::Unclear, error).into(),
                 false => error,
             })?;
-            *name = path.display().to_string();
+            *name = path.into_os_string().into_vec().into();
         }
 
         let world = self.world();
@@ -103,7 +112,6 @@ impl Step<'_> {
 
     fn start_all(&mut self, programs: &[Program], world: &World) -> Result<Vec<Started>> {
         let local_ranks = self.mapping.ranks_on(self.setup.ticket.position);
-        make_room_for_descriptors(local_ranks.len() as u64)?;
 
         // Ranks inherit the library as a file in memory, which works where /tmp is `noexec`.
         let mut library = File::from(memfd_create("libwikigate_pmi.so", MemfdFlags::empty())?);
@@ -144,6 +152,9 @@ impl Step<'_> {
         let commands = programs.iter().map(|program| self.command_for(program));
         let mut commands = commands.collect::<Result<Vec<_>>>()?;
 
+        let _rlimits = rlimits::Inherited::apply(&self.setup.launch.context.rlimits)?;
+        make_room_for_descriptors(local_ranks.len() as u64)?;
+
         let start = |(local_rank, rank)| {
             let command = commands.get_mut(world.app_number(rank));
             self.start(command.context("a rank has no program")?, rank, local_rank)
@@ -158,13 +169,13 @@ impl Step<'_> {
             .split_first()
             .context("the command is empty")?;
 
-        let mut command = Command::new(name);
+        let mut command = Command::new(OsStr::from_bytes(name));
         command
-            .args(arguments)
+            .args(arguments.iter().map(|word| OsStr::from_bytes(word)))
             .env_clear()
             .envs(&self.environment.0);
         if let Some(directory) = &program.directory {
-            command.current_dir(directory);
+            command.current_dir(OsStr::from_bytes(directory));
         }
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)

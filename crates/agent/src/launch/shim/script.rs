@@ -1,9 +1,11 @@
 //! Runs a job's script, with its output in files that are opened as the user.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File, OpenOptions},
     io::Write,
     mem::replace,
+    os::unix::ffi::OsStrExt,
     path::Path,
     process::Stdio,
     time::Duration,
@@ -18,7 +20,7 @@ use wikigate_wire::{
 };
 
 use super::{Downlink, NotStarted, Options, Setup, environment::Environment, status_code};
-use crate::launch::container::Cgroup;
+use crate::launch::{container::Cgroup, rlimits};
 
 /// A script that goes on after a node has failed one of its steps is stopped within this time.
 const FAULT_NOTED_WITHIN: Duration = Duration::from_secs(1);
@@ -32,12 +34,12 @@ pub(super) async fn run(
     downlink: &mut Downlink,
 ) -> Result<()> {
     let path = options.workspace.folder.join("script");
-    fs::write(&path, &script.text).map_err(|error| setup.storage_fault(options, &error))?;
+    fs::write(&path, &*script.text).map_err(|error| setup.storage_fault(options, &error))?;
 
     let is_restart = setup.launch.attempt.number > 0 && !setup.launch.is_first_run;
     let open = |path| open(path, is_restart).map_err(|error| setup.fault(Blame::Unclear, error));
-    let output = open(&script.output)?;
-    let mut errors = open(&script.error)?;
+    let output = open(script.output.as_path())?;
+    let mut errors = open(script.error.as_path())?;
 
     let (interpreter, option) = interpreter(&script.text);
 
@@ -48,10 +50,12 @@ pub(super) async fn run(
         .stdin(Stdio::null())
         .stdout(output)
         .stderr(errors.try_clone()?);
+    let rlimits = rlimits::Inherited::apply(&setup.launch.context.rlimits)?;
     let mut child = command.spawn().map_err(|cause| NotStarted {
-        program: interpreter.to_owned(),
+        program: interpreter.display().to_string(),
         cause,
     })?;
+    drop(rlimits);
 
     sender.send(&Up::Started).await?;
 
@@ -103,28 +107,27 @@ pub(super) async fn run(
 
 /// Output is always appended, so two names for one file do not overwrite each other. A first
 /// attempt empties the file, and a later one keeps what the earlier ones wrote.
-fn open(path: &str, is_restart: bool) -> Result<File> {
+fn open(path: &Path, is_restart: bool) -> Result<File> {
     let opening = || {
-        let file = OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(Path::new(path))?;
+        let file = OpenOptions::new().create(true).append(true).open(path)?;
         if !is_restart && file.metadata()?.is_file() {
             file.set_len(0)?;
         }
         std::io::Result::Ok(file)
     };
-    opening().with_context(|| format!("cannot open {path}"))
+    opening().with_context(|| format!("cannot open {}", path.display()))
 }
 
 /// Reads the `#!` line as the kernel does, since the step's folder may not allow programs to run.
-fn interpreter(script: &str) -> (&str, Option<&str>) {
-    let first_line = script.lines().next().unwrap_or_default();
-    let command = first_line.strip_prefix("#!").unwrap_or("/bin/sh").trim();
-    match command.split_once([' ', '\t']) {
-        Some((program, option)) => (program, Some(option.trim_start())),
-        None => (command, None),
-    }
+fn interpreter(script: &[u8]) -> (&OsStr, Option<&OsStr>) {
+    let first_line = script.split(|&byte| byte == b'\n').next();
+    let command = first_line.and_then(|line| line.strip_prefix(b"#!"));
+    let command = command.unwrap_or(b"/bin/sh").trim_ascii();
+
+    let mut parts = command.splitn(2, |byte| b" \t".contains(byte));
+    let program = parts.next().unwrap_or_default();
+    let option = parts.next().map(<[u8]>::trim_ascii_start);
+    (OsStr::from_bytes(program), option.map(OsStr::from_bytes))
 }
 
 #[cfg(test)]
@@ -133,10 +136,13 @@ mod tests {
 
     #[test]
     fn all_that_follows_the_interpreter_is_one_argument() {
-        assert_eq!(interpreter("#!/bin/bash\necho"), ("/bin/bash", None));
         assert_eq!(
-            interpreter("#! /usr/bin/env  -S a b \n"),
-            ("/usr/bin/env", Some("-S a b"))
+            interpreter(b"#!/bin/bash\necho"),
+            ("/bin/bash".as_ref(), None)
+        );
+        assert_eq!(
+            interpreter(b"#! /usr/bin/env  -S a b \n"),
+            ("/usr/bin/env".as_ref(), Some("-S a b".as_ref()))
         );
     }
 }

@@ -1,20 +1,13 @@
-//! Steps: a job's script, or one set of ranks, and how they are started down a tree of agents.
-//!
-//! The gateway writes one [`Launch`] for a step, and a [`Ticket`] for each of its nodes. A script
-//! goes to the job's first node on that node's [link](crate::link). Ranks are started by
-//! `wikigate run`, which is the root of their tree: it sends a [`Start`] to the first node of each
-//! branch. The connections then carry [`Up`] and [`Down`] messages until the step is over.
-//!
-//! An agent does not keep such a connection. It sends [`Up::HandOver`], and gives the socket to the
-//! step's supervisor, so that the step outlives the agent.
+//! One step of a job: its launch, its tickets, and the messages along its tree.
 
 use std::{fmt, num::NonZeroU32};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use wikigate_core::{hostlist::Name, job::JobId};
+use wikigate_core::hostlist::Name;
 use wikigate_pmi::{self as pmi, Mapping, Pair, Program, Rank};
 
+use super::job::{Attempt, Context, Incarnation, JobDetails, Placement, Script};
 use crate::{
     Credentials, Encoded, Endpoint, Fault, Generation, Sealable, Sealed, checkpoint::StepName,
 };
@@ -23,46 +16,6 @@ use crate::{
 pub const STEP_GRANT: &str = "step";
 /// The limit on an [`Up`] or a [`Down`]. The largest is a fence that fills the key-value store.
 pub const MAX_STEP_MESSAGE_BYTES: usize = pmi::MAX_STORE_BYTES + (1 << 20);
-
-/// One execution of a job. A job that is requeued starts again with the next number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Attempt {
-    pub job: u32,
-    /// The task, if the job is one of an array.
-    #[serde(default)]
-    pub task: Option<u32>,
-    /// From 0, so it is also the number of restarts.
-    pub number: u32,
-}
-
-impl Attempt {
-    pub fn new(job: JobId, number: u32) -> Self {
-        Self {
-            job: job.number,
-            task: job.task,
-            number,
-        }
-    }
-
-    pub fn job_id(self) -> JobId {
-        JobId {
-            number: self.job,
-            task: self.task,
-        }
-    }
-}
-
-impl fmt::Display for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.job_id(), self.number)
-    }
-}
-
-/// A random number that an agent keeps for as long as it knows all that it has started. It draws a
-/// new one after a reboot, or if its state folder is lost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Incarnation(pub u64);
 
 /// All that the nodes of a step need to start it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -85,37 +38,14 @@ pub struct Launch {
     /// No earlier attempt got as far as its script, so the output files hold nothing of this job.
     #[serde(default)]
     pub is_first_run: bool,
-}
-
-/// Nodes in natural order, with a count for each. It stays small for any regular layout.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Placement {
-    pub hostlist: String,
-    pub counts: Mapping,
-}
-
-/// What processes inherit from the command that asked for them. Its JSON form is a store format.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Context {
-    pub directory: String,
-    pub environment: Vec<(String, String)>,
-    pub umask: u32,
+    #[serde(default)]
+    pub details: JobDetails,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Work {
     Script(Script),
     Ranks(Ranks, Mapping),
-}
-
-/// Its JSON form is a store format.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Script {
-    pub text: String,
-    pub arguments: Vec<String>,
-    /// The files for standard output and error, relative to the job's folder. They may be the same.
-    pub output: String,
-    pub error: String,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -202,16 +132,6 @@ pub struct Permit {
     pub hops: Vec<Hop>,
     pub width: NonZeroU32,
     pub credentials: Credentials,
-}
-
-/// How `wikigate run` inside a job reaches the gateway. It is in a file that only the user can
-/// read.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct JobAccess {
-    pub gateways: Vec<String>,
-    pub authority: String,
-    pub attempt: Attempt,
-    pub secret: String,
 }
 
 /// A message towards the root of a step.

@@ -1,0 +1,57 @@
+//! What a job or a step inherits from the command that asks for it.
+
+use std::{env, path::Path};
+
+use anyhow::{Context as _, Result};
+use nix::{
+    sys::stat::{Mode, umask},
+    unistd::{User, getegid, geteuid},
+};
+use wikigate_agent::launch::rlimits;
+use wikigate_core::byte_string::ByteString;
+use wikigate_wire::launch::Context;
+
+/// Call it before any thread starts: the mask can only be read by setting it.
+///
+/// `user` is the one that the job is to run as, if one is named. Another user than the caller
+/// gets neither the caller's group and limits nor its variables, which may hold passwords.
+pub(super) fn capture(directory: Option<&Path>, user: Option<&str>) -> Result<Context> {
+    let mask = umask(Mode::empty());
+    umask(mask);
+
+    let directory = std::path::absolute(directory.unwrap_or(Path::new(".")))
+        .context("cannot tell the current folder")?;
+    let mut context = Context {
+        directory: directory.into(),
+        umask: mask.bits(),
+        ..Context::default()
+    };
+
+    if user.is_none() || user == login()?.as_deref() {
+        context.environment = environment();
+        context.gid = Some(getegid().as_raw());
+        context.rlimits = rlimits::current()?;
+    }
+    Ok(context)
+}
+
+pub(super) fn login() -> Result<Option<String>> {
+    Ok(User::from_uid(geteuid())?.map(|user| user.name))
+}
+
+fn environment() -> Vec<(ByteString, ByteString)> {
+    env::vars_os()
+        .filter(|(name, _)| is_passed_on(&name.to_string_lossy()))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
+}
+
+/// Our own variables hold tokens and keys, or describe the job that this command runs in.
+fn is_passed_on(name: &str) -> bool {
+    let is_ours = name.starts_with("WIKIGATE_") && name != "WIKIGATE_URL";
+    !is_ours
+        && !matches!(
+            name,
+            "PMI_FD" | "PMI_RANK" | "PMI_SIZE" | "PMI_SPAWNED" | "PMIX_MCA_gds"
+        )
+}
