@@ -3,10 +3,9 @@
 //! Each group of modules imports only from the groups before it, and from the crates in `crates/`.
 //! `docs/architecture.md` has the whole picture.
 
-// The API's JSON, the settings, the demo, files to import, and the database.
+// The API's JSON, the settings, files to import, and the database.
 pub mod api;
 pub mod config;
-pub mod demo;
 pub mod files;
 pub mod local_socket;
 pub mod outbound;
@@ -15,8 +14,9 @@ pub mod store;
 // The parts that hold the gateway's state.
 pub mod service;
 
-// What runs the jobs.
+// What runs the jobs, and what pretends to.
 pub mod backend;
+pub mod demo;
 
 // The front ends.
 pub mod http;

@@ -66,10 +66,6 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
     let token = admin_token(&settings, &state_dir.join("token"))?;
 
     let listeners = Listeners::bind(&mut settings)?;
-    if let Some(demo) = &mut demo {
-        demo.publish_token(settings.http.port(), &token)?;
-    }
-
     let replica = replica_name(&settings);
     let services = Services::open(settings, store, &token, replica).await?;
     backend::attach(&services, key.is_some());
@@ -78,16 +74,18 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
     }
 
     let stop = net::stop_signal()?;
-    if demo.is_some() {
+    let mut notes = Vec::new();
+    if let Some(demo) = &mut demo {
         stop_on_hangup(stop.clone())?;
+        notes = demo.start(&services, &token).await?;
     }
 
     let mut background = services.run().await?;
     await_first_poll(&services).await;
 
-    let mut front_ends = start_front_ends(listeners, &services, key, &stop).await?;
+    let mut front_ends = start_front_ends(listeners, &services, key, demo.is_some(), &stop).await?;
     announce(
-        &greeting(&services, key.is_some(), &state_dir),
+        &greeting(&services, key.is_some(), &state_dir, notes),
         NotifyState::Ready,
     );
 
@@ -95,6 +93,8 @@ pub async fn run(mut settings: Settings, mut demo: Option<Demo>) -> Result<()> {
     tokio::select! {
         () = stop.cancelled() => {}
         Err(died) = front_ends.join() => return Err(died.into()),
+        // A service manager starts it again, and it then reads everything anew.
+        error = services.database.fatal_error() => return Err(error.into()),
         Err(died) = background.join() => return Err(died.into()),
     }
 
@@ -111,12 +111,13 @@ async fn start_front_ends(
     listeners: Listeners,
     services: &Services,
     key: Option<Key>,
+    is_demo: bool,
     stop: &CancellationToken,
 ) -> Result<Tasks> {
     let mut tasks = Tasks::default();
     tasks.spawn(
         "HTTP",
-        http::serve(listeners.http, services.clone(), stop.clone())?,
+        http::serve(listeners.http, services.clone(), is_demo, stop.clone())?,
     );
 
     if let Some(agents) = listeners.agents {
@@ -232,7 +233,7 @@ fn announce(text: &str, state: NotifyState<'_>) {
     let _ = sd_notify::notify(&[state]);
 }
 
-fn greeting(services: &Services, has_key: bool, state_dir: &Path) -> String {
+fn greeting(services: &Services, has_key: bool, state_dir: &Path, notes: Vec<String>) -> String {
     let settings = &services.settings;
     let version = env!("CARGO_PKG_VERSION");
     let node_count = services.inventory.snapshot().count();
@@ -252,6 +253,7 @@ fn greeting(services: &Services, has_key: bool, state_dir: &Path) -> String {
         lines.push(format!("  Agents {address}"));
     }
     lines.push(format!("  State  {}", state_dir.display()));
+    lines.extend(notes);
 
     let token_option = if settings.reads_are_open() {
         ""

@@ -7,10 +7,13 @@ use wikigate_core::{inventory::Unknown, job, time::UnixSeconds};
 
 use super::Job;
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct JobPage {
     /// How many match, before paging.
     pub total: usize,
+    /// With `records`: jobs that ended earlier match too, and are neither given nor counted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub more_records: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
     pub jobs: Vec<TimedJob>,
@@ -83,6 +86,10 @@ pub struct PendingJobs {
     /// One word from a fixed set.
     #[schema(example = "Dependency")]
     pub reason: String,
+    /// What that means for each of the jobs.
+    #[serde(default)]
+    #[schema(example = "it waits for another job")]
+    pub description: String,
     pub jobs: u64,
 }
 

@@ -34,8 +34,7 @@ impl FieldSet {
 
     /// A member that was asked for by name, and that groups do not have.
     pub fn only_of_nodes(self) -> Option<&'static str> {
-        let stamps = Field::shown().filter(|field| field.role() == Role::Stamp);
-        let mut names = stamps.map(Field::name).chain(NodeDocument::TRAILING);
+        let mut names = NodeDocument::TRAILING.into_iter();
         names.find(|name| self != Self::ALL && self.has(name))
     }
 }
@@ -72,9 +71,12 @@ impl Describer {
         }
     }
 
+    /// A reason's author and time would split groups, so they are written only if asked for by name.
     pub fn for_groups(wanted: FieldSet) -> Self {
         let mut describer = Self::for_nodes(wanted);
-        describer.fields.retain(|field| field.role() != Role::Stamp);
+        if wanted == FieldSet::ALL {
+            describer.fields.retain(|field| field.role() != Role::Stamp);
+        }
         describer
     }
 

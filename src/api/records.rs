@@ -16,6 +16,9 @@ pub struct JobDetail {
     pub job: TimedJob,
     /// Those that have ended, from the first. Null while the database is away.
     pub attempts: Option<Vec<Attempt>>,
+    /// Those of `hold`, `release`, `requeue` and `cancel` that the caller may give, and that would change the job now.
+    #[serde(default)]
+    pub commands: Vec<String>,
 }
 
 /// One execution of a job.

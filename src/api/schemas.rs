@@ -5,7 +5,7 @@ use utoipa::{
     PartialSchema, ToSchema,
     openapi::{RefOr, schema::Schema},
 };
-use wikigate_core::inventory::{Base, Field, Gres, Info, Role, State, Unknown};
+use wikigate_core::inventory::{Base, Field, Gres, Info, State, Unknown};
 
 #[derive(ToSchema)]
 pub struct NodeList {
@@ -45,7 +45,7 @@ pub struct NodeFields;
 
 impl PartialSchema for Node {
     fn schema() -> RefOr<Schema> {
-        let mut members = stored_members(|_| true);
+        let mut members = stored_members();
         members.extend(own_members());
         members.insert("name".into(), json!({"type": "string"}));
         members.insert(
@@ -62,7 +62,7 @@ impl PartialSchema for Node {
 
 impl PartialSchema for Group {
     fn schema() -> RefOr<Schema> {
-        let mut members = stored_members(|field| field.role() != Role::Stamp);
+        let mut members = stored_members();
         members.insert(
             "nodes".into(),
             json!({"type": "string", "example": "tux[001-004]"}),
@@ -70,7 +70,7 @@ impl PartialSchema for Group {
         members.insert("count".into(), json!({"type": "integer", "minimum": 0}));
 
         schema(json!({
-            "description": "Nodes, with what they have in common. Only `fields=` leaves a field out.",
+            "description": "Nodes, with what they have in common. Without `fields=`, all but `reason_by` and `reason_at` are given.",
             "type": "object", "required": ["nodes", "count"], "properties": members,
         }))
     }
@@ -78,7 +78,7 @@ impl PartialSchema for Group {
 
 impl PartialSchema for NodeFields {
     fn schema() -> RefOr<Schema> {
-        let mut members = stored_members(|_| true);
+        let mut members = stored_members();
         members.extend(own_members());
         members.insert(
             "name".into(),
@@ -111,15 +111,15 @@ macro_rules! refers_to_the_field_types {
 
 refers_to_the_field_types!(Node, Group, NodeFields);
 
-/// The state, and the wanted fields of the table.
-fn stored_members(is_wanted: impl Fn(&Field) -> bool) -> Map<String, Value> {
+/// The state, and the fields of the table.
+fn stored_members() -> Map<String, Value> {
     let example = Info::default();
     let mut members = Map::new();
     members.insert(
         "state".into(),
         json!({"$ref": "#/components/schemas/State"}),
     );
-    for field in Field::shown().filter(is_wanted) {
+    for field in Field::shown() {
         let mut schema = example.value(field).schema();
         schema["description"] = field.description().into();
         members.insert(field.name().into(), schema);

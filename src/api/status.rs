@@ -1,3 +1,4 @@
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -19,6 +20,15 @@ pub struct Status {
     pub instance: String,
     pub replica: String,
     pub revision: i64,
+    /// It differs between equal revisions of a database and of an older copy that has taken its place.
+    #[serde(default)]
+    pub stamp: String,
+    /// When this replica started. Its settings and its topology are from then.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    /// The cluster and its jobs are invented.
+    #[serde(default)]
+    pub demo: bool,
     pub nodes: usize,
     /// Since the snapshot was last known to agree with its sources.
     pub age_seconds: u64,

@@ -9,7 +9,7 @@ use crate::{config::Settings, demo::Demo, server};
 
 #[derive(clap::Args)]
 pub(super) struct Serve {
-    /// Serve an invented cluster, and keep nothing afterwards
+    /// Serve an invented cluster with invented jobs, and keep nothing afterwards
     #[arg(long, conflicts_with_all = ["import", "database", "wiki_conf", "slurm", "agents", "queue"])]
     demo: bool,
     /// Import this file at every start; may be repeated

@@ -184,7 +184,9 @@ impl<'a> Read<'a> {
         }
 
         let needs_token = match path[..] {
-            ["nodes"] | ["nodes", _] | ["wiki", "nodes"] | ["metrics", "nodes"] => false,
+            ["nodes" | "nodes.csv"] | ["nodes", _] | ["wiki", "nodes"] | ["metrics", "nodes"] => {
+                false
+            }
             ["groups" | "partitions" | "topology" | "trend" | "events"] => false,
             ["status" | "healthz" | "readyz"] => false,
             ["jobs"] | ["jobs", _] | ["usage" | "report" | "reservations" | "licenses"] => true,

@@ -73,19 +73,20 @@ struct Server {
 pub fn serve(
     listener: TcpListener,
     services: Services,
+    is_demo: bool,
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()>> {
     let tls = match (&services.settings.tls_cert, &services.settings.tls_key) {
         (Some(certificate), Some(key)) => Some(net::tls_acceptor(certificate, key)?),
         _ => None,
     };
-    let local_listeners = match services.jobs.takes_submissions() {
+    let local_listeners = match services.jobs.takes_submissions() && !is_demo {
         true => local_socket::listen(services.settings.http.port())?,
         false => Vec::new(),
     };
 
     let server = Server {
-        router: super::router(services, stop.clone())?,
+        router: super::router(services, is_demo, stop.clone())?,
         tls,
         stop,
         over_tcp: Quota::new(net::MAX_CONNECTIONS.into()),

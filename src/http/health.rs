@@ -27,6 +27,8 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 async fn status(State(app): State<App>, Visitor(caller): Visitor, _: Query) -> Json<Status> {
     Json(Status {
         caller,
+        started_at: Some(app.started_at),
+        demo: app.is_demo,
         ..app.service.status()
     })
 }

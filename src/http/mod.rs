@@ -29,6 +29,7 @@ mod trend;
 use std::{ops::Deref, sync::Arc};
 
 pub use connection::serve;
+use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use utoipa::{
@@ -50,6 +51,8 @@ struct App(Arc<Shared>);
 struct Shared {
     service: Services,
     stop: CancellationToken,
+    started_at: Timestamp,
+    is_demo: bool,
     /// One file at a time is held in memory.
     imports: Semaphore,
     all_jobs: jobs::WholeList,
@@ -124,10 +127,16 @@ pub fn openapi() -> OpenApi {
     document
 }
 
-fn router(service: Services, stop: CancellationToken) -> anyhow::Result<axum::Router> {
+fn router(
+    service: Services,
+    is_demo: bool,
+    stop: CancellationToken,
+) -> anyhow::Result<axum::Router> {
     let app = App(Arc::new(Shared {
         service,
         stop,
+        started_at: Timestamp::now(),
+        is_demo,
         imports: Semaphore::new(1),
         all_jobs: jobs::WholeList::default(),
     }));

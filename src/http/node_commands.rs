@@ -42,8 +42,8 @@ macro_rules! verb_routes {
             responses((status = 200, description = "What changed", body = Outcome)),
         )]
         async fn $in_body(State(app): State<App>, operator: Operator, _: Query, body: Bytes) -> Result<Json<Outcome>> {
-            let NodesAndReason { nodes, reason, only_reason } = json_body(&body)?;
-            run(&app, operator, Verb::$verb, &nodes, Reason { reason, only_reason }).await
+            let body: NodesAndReason = json_body(&body)?;
+            run(&app, operator, &body.nodes, body.command(Verb::$verb)?).await
         }
 
         $(#[doc = $doc])+
@@ -64,7 +64,7 @@ macro_rules! verb_routes {
             _: Query,
             body: Bytes,
         ) -> Result<Json<Outcome>> {
-            run(&app, operator, Verb::$verb, &nodes, optional_reason(&body)?).await
+            run(&app, operator, &nodes, optional_reason(&body)?.command(Verb::$verb)?).await
         }
     };
 }
@@ -73,7 +73,7 @@ verb_routes! {
     /// Drain nodes
     ///
     /// Their jobs finish, and no new ones start. A reason is needed. A node that is out of service
-    /// already keeps its own reason, unless all the named nodes have the same one.
+    /// already keeps its own reason, unless all the named nodes have the same one, or `only_reason` names it.
     Drain: drain "/v1/drain", drain_in_path "/v1/nodes/{nodes}/drain" "drain_nodes"
 }
 
@@ -101,11 +101,9 @@ fn optional_reason(body: &[u8]) -> Result<Reason> {
 async fn run(
     app: &App,
     Holder(actor): Operator,
-    verb: Verb,
     nodes: &str,
-    reason: Reason,
+    command: NodeCommand,
 ) -> Result<Json<Outcome>> {
-    let command = NodeCommand::new(verb, &reason.reason.unwrap_or_default(), reason.only_reason)?;
     Ok(Json(
         app.service.command_nodes(&actor, nodes, command).await?,
     ))

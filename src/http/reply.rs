@@ -187,8 +187,11 @@ pub(super) async fn unless_cached(
 ) -> Result<Response> {
     // The tag is weak, since the same content is sent plain or compressed.
     let tag = format!(
-        "W/\"{}-{}-{:x}\"",
-        app.service.database.instance, version.revision, version.digest
+        "W/\"{}-{}-{:x}-{:x}\"",
+        app.service.database.instance,
+        version.revision,
+        app.service.inventory.stamp(),
+        version.digest
     );
     let is_ours = |known: &str| {
         known == "*" || known.trim_start_matches("W/") == tag.trim_start_matches("W/")

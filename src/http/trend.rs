@@ -18,7 +18,7 @@ struct Options {
     period: Option<Period>,
 }
 
-/// Use, and nodes out of service, over the last day or week
+/// Use, and nodes out of service, over the last hour, day or week
 #[utoipa::path(
     get,
     path = "/v1/trend",
@@ -26,7 +26,7 @@ struct Options {
     operation_id = "show_trend",
     params(Options),
     security((), ("token" = [])),
-    responses((status = 200, description = "A sample for every five minutes", body = Trend))
+    responses((status = 200, description = "A sample for every five minutes, or for every minute of the last hour", body = Trend))
 )]
 async fn show(
     State(app): State<App>,

@@ -3,11 +3,12 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, AtomicI64, Ordering},
+        atomic::{AtomicI64, Ordering},
     },
     time::{Duration, Instant},
 };
 
+use tokio::sync::SetOnce;
 use tracing::{Instrument, debug, info, warn};
 use wikigate_core::actor::Actor;
 use wikigate_host::{lock, now};
@@ -32,8 +33,8 @@ pub struct Database {
     pub replica: String,
     pub(super) health: Mutex<Health>,
     pub(super) access_revision: AtomicI64,
-    /// Set for good once the database has lost a revision that this replica shows.
-    has_diverged: AtomicBool,
+    /// Set for good once this replica cannot go on with the database.
+    fatal: SetOnce<Error>,
     max_age: Duration,
 }
 
@@ -45,7 +46,7 @@ impl Database {
             replica,
             health: Mutex::default(),
             access_revision: AtomicI64::new(-1),
-            has_diverged: AtomicBool::new(false),
+            fatal: SetOnce::new(),
             max_age: settings.max_age.0,
         })
     }
@@ -79,18 +80,34 @@ impl Database {
         refuse_if(self.problem().or_else(|| self.store.storage_failure()))
     }
 
-    /// Refuses a head that is behind the revision that was shown before the head was read, and every
-    /// head after that one: the lost revisions' numbers will be used again, for other changes.
-    pub(super) fn require_continuous(&self, head: &Head, shown: i64) -> Result<()> {
-        if head.instance != self.instance || head.revision < shown {
-            self.has_diverged.store(true, Ordering::Relaxed);
+    /// Refuses a head that lacks the revision and stamp that were shown before the head was read, and
+    /// every head after that one: the lost revisions' numbers will be used again, for other changes.
+    pub(super) fn require_continuous(
+        &self,
+        head: &Head,
+        (revision, stamp): (i64, i64),
+    ) -> Result<()> {
+        let is_replaced = head.revision == revision && head.stamp != stamp;
+        if head.instance != self.instance || head.revision < revision || is_replaced {
+            return Err(self.note_lost_writes());
         }
+        self.fatal.get().cloned().map_or(Ok(()), Err)
+    }
 
-        if self.has_diverged.load(Ordering::Relaxed) {
-            let why = "the database was replaced or rolled back under this server: restart it";
-            return Err(Error::Unavailable(why.into()));
-        }
-        Ok(())
+    pub(super) fn note_lost_writes(&self) -> Error {
+        let why = "the database was replaced or went back in time, and has lost what this replica has read";
+        self.note_fatal(Error::Unavailable(why.into()))
+    }
+
+    pub(super) fn note_fatal(&self, error: Error) -> Error {
+        // The first cause is the one that is reported.
+        let _ = self.fatal.set(error.clone());
+        error
+    }
+
+    /// Returns once the server must stop, since nothing that it remembers can be trusted.
+    pub async fn fatal_error(&self) -> Error {
+        self.fatal.wait().await.clone()
     }
 
     /// It rises when tokens or agents change, on any replica.

@@ -9,7 +9,7 @@ use tokio::{sync::Notify, time::sleep};
 use wikigate_host::lock;
 
 use super::{Result, Services};
-use crate::store::Head;
+use crate::store::{self, Head};
 
 /// How often the head is read without a notification.
 const POLL: Duration = Duration::from_millis(250);
@@ -59,9 +59,22 @@ impl Services {
 
     /// Reads the head, and the tokens if they have changed.
     async fn follow_access(&self) -> Result<Head> {
-        let shown = self.inventory.snapshot().revision;
-        let head = self.database.store.head().await?;
+        let shown = self.inventory.shown();
+        let known_access = self.database.access_revision();
+
+        let head = self
+            .database
+            .store
+            .head()
+            .await
+            .map_err(|error| match error {
+                store::Error::NewerRelease => self.database.note_fatal(error.into()),
+                _ => error.into(),
+            })?;
         self.database.require_continuous(&head, shown)?;
+        if head.access_revision < known_access {
+            return Err(self.database.note_lost_writes());
+        }
 
         self.database
             .access_revision

@@ -22,6 +22,8 @@ pub enum Error {
     Busy,
     #[error("the request ended before its write was committed; nothing was changed")]
     Abandoned,
+    #[error("a newer release of wikigate has upgraded the database: run that one")]
+    NewerRelease,
     #[error("the database holds a record that cannot be read: {0}")]
     Record(#[from] serde_json::Error),
     #[error("the database holds nodes that cannot be read: {0}")]

@@ -1,5 +1,7 @@
 //! The inventory as it is stored: a checkpoint, and the revisions since.
 
+use std::{io, mem};
+
 use wikigate_core::inventory::{Delta, decode_batch, encode_batch};
 
 use super::{Head, Result, Session, Store, Writing, head};
@@ -11,6 +13,9 @@ const RECENT_REVISIONS: i64 = 1024;
 #[derive(Debug)]
 pub struct Revision {
     pub number: i64,
+    pub stamp: i64,
+    /// That of the revision to which the deltas apply.
+    pub previous_stamp: i64,
     pub deltas: Vec<Delta>,
 }
 
@@ -36,19 +41,26 @@ impl Store {
 impl Writing {
     /// Stores the next revision.
     pub async fn append(&mut self, deltas: &[Delta]) -> Result<()> {
+        let previous_stamp = mem::replace(&mut self.head.stamp, new_stamp()?);
         self.head.revision += 1;
 
         for (part, deltas) in (0i64..).zip(deltas.chunks(DELTAS_PER_ROW)) {
-            sqlx::query("INSERT INTO changes (revision, part, deltas) VALUES ($1, $2, $3)")
-                .bind(self.head.revision)
-                .bind(part)
-                .bind(encode_batch(deltas)?)
-                .execute(&mut *self.transaction)
-                .await?;
+            sqlx::query(
+                "INSERT INTO changes (revision, part, deltas, stamp, previous_stamp) \
+                 VALUES ($1, $2, $3, $4, $5)",
+            )
+            .bind(self.head.revision)
+            .bind(part)
+            .bind(encode_batch(deltas)?)
+            .bind(self.head.stamp)
+            .bind(previous_stamp)
+            .execute(&mut *self.transaction)
+            .await?;
         }
 
-        sqlx::query("UPDATE head SET revision = $1")
+        sqlx::query("UPDATE head SET revision = $1, stamp = $2")
             .bind(self.head.revision)
+            .bind(self.head.stamp)
             .execute(&mut *self.transaction)
             .await?;
         Ok(())
@@ -68,7 +80,7 @@ impl Writing {
             self.insert_checkpoint(part, encode_batch(deltas)?).await?;
         }
 
-        sqlx::query("UPDATE head SET checkpoint_revision = revision")
+        sqlx::query("UPDATE head SET checkpointed_revision = revision")
             .execute(&mut *self.transaction)
             .await?;
         self.head.checkpoint_revision = self.head.revision;
@@ -83,6 +95,11 @@ impl Writing {
             .await?;
         Ok(())
     }
+}
+
+pub(super) fn new_stamp() -> Result<i64> {
+    let random = getrandom::u64().map_err(|error| sqlx::Error::Io(io::Error::other(error)))?;
+    Ok(random.cast_signed())
 }
 
 pub(super) async fn load(session: &mut Session) -> Result<Stored> {
@@ -108,19 +125,25 @@ pub(super) async fn load(session: &mut Session) -> Result<Stored> {
 }
 
 async fn revisions_after(session: &mut Session, revision: i64) -> Result<Vec<Revision>> {
-    let rows: Vec<(i64, String)> = sqlx::query_as(
-        "SELECT revision, deltas FROM changes WHERE revision > $1 ORDER BY revision, part",
+    let rows: Vec<(i64, i64, i64, String)> = sqlx::query_as(
+        "SELECT revision, stamp, previous_stamp, deltas FROM changes \
+         WHERE revision > $1 ORDER BY revision, part",
     )
     .bind(revision)
     .fetch_all(session)
     .await?;
 
     let mut revisions: Vec<Revision> = Vec::new();
-    for (number, row) in rows {
+    for (number, stamp, previous_stamp, row) in rows {
         let deltas = decode_batch(&row)?;
         match revisions.last_mut() {
             Some(last) if last.number == number => last.deltas.extend(deltas),
-            _ => revisions.push(Revision { number, deltas }),
+            _ => revisions.push(Revision {
+                number,
+                stamp,
+                previous_stamp,
+                deltas,
+            }),
         }
     }
     Ok(revisions)

@@ -14,10 +14,11 @@ pub struct LeaseRow {
 impl Store {
     /// A duty that nobody has ever had gives the default row.
     pub async fn lease(&self, duty: &str) -> Result<LeaseRow> {
-        let row = sqlx::query_as("SELECT holder, replica, beat, age FROM leases WHERE duty = $1")
-            .bind(duty)
-            .fetch_optional(&self.reserved)
-            .await?;
+        let row =
+            sqlx::query_as("SELECT holder, replica, beat, age FROM replica_leases WHERE duty = $1")
+                .bind(duty)
+                .fetch_optional(&self.reserved)
+                .await?;
 
         let (holder, replica, beat, age) = row.unwrap_or_default();
         Ok(LeaseRow {
@@ -31,9 +32,9 @@ impl Store {
     /// Writes the row only if its beat is the very next one, so that of two who try, one fails.
     pub async fn advance_lease(&self, duty: &str, row: &LeaseRow) -> Result<bool> {
         let written = sqlx::query(
-            "INSERT INTO leases (duty, holder, replica, beat, age) VALUES ($1, $2, $3, $4, $5) \
+            "INSERT INTO replica_leases (duty, holder, replica, beat, age) VALUES ($1, $2, $3, $4, $5) \
              ON CONFLICT (duty) DO UPDATE SET holder = $2, replica = $3, beat = $4, age = $5 \
-             WHERE leases.beat = $4 - 1",
+             WHERE replica_leases.beat = $4 - 1",
         )
         .bind(duty)
         .bind(&row.holder)
@@ -53,11 +54,12 @@ impl Writing {
             return Ok(true);
         }
 
-        let locked = sqlx::query("UPDATE leases SET beat = beat WHERE duty = $1 AND holder = $2")
-            .bind(duty)
-            .bind(holder)
-            .execute(&mut *self.transaction)
-            .await?;
+        let locked =
+            sqlx::query("UPDATE replica_leases SET beat = beat WHERE duty = $1 AND holder = $2")
+                .bind(duty)
+                .bind(holder)
+                .execute(&mut *self.transaction)
+                .await?;
         Ok(locked.rows_affected() == 1)
     }
 }

@@ -22,9 +22,15 @@ mod starts;
 mod tokens;
 mod transaction;
 
-use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    path::PathBuf,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 pub use agents::{Enrolled, Invited};
+pub use attempts::AttemptFilter;
 pub use backup::{BackupError, VerifiedBackup};
 pub use commit_gate::CommitGate;
 use connector::{Connector, Dialect};
@@ -34,6 +40,7 @@ pub use inventory::{Revision, Stored};
 pub use leases::LeaseRow;
 pub use open::OpenError;
 use pool::{Pool, Session};
+pub use samples::SampleRing;
 use tokio::time::timeout;
 use transaction::Transaction;
 
@@ -63,6 +70,8 @@ pub struct Head {
     /// Tells this database from any other.
     pub instance: String,
     pub revision: i64,
+    /// Random. It tells the revision from one of the same number that the database has lost.
+    pub stamp: i64,
     pub checkpoint_revision: i64,
     /// Rises when tokens or agents change.
     pub access_revision: i64,
@@ -70,7 +79,22 @@ pub struct Head {
     pub history_id: i64,
 }
 
-type HeadRow = (String, i64, i64, i64, i64);
+/// The head, and the number of the latest migration.
+type HeadRow = (String, i64, i64, i64, i64, i64, i64);
+
+macro_rules! head_columns {
+    () => {
+        "instance, revision, stamp, checkpointed_revision, access_revision, history_id, \
+         (SELECT MAX(version) FROM _sqlx_migrations)"
+    };
+}
+
+static LATEST_MIGRATION: LazyLock<Option<i64>> = LazyLock::new(|| {
+    sqlx::migrate!()
+        .iter()
+        .map(|migration| migration.version)
+        .max()
+});
 
 /// The one write in progress, on any replica. Dropping it undoes it.
 pub struct Writing {
@@ -97,17 +121,17 @@ impl Store {
         let mut transaction = Transaction::begin(&self.writer, dialect, "BEGIN").await?;
 
         // The update changes nothing, but it takes the lock that orders the writers.
-        let row: HeadRow = sqlx::query_as(
-            "UPDATE head SET revision = revision \
-             RETURNING instance, revision, checkpoint_revision, access_revision, history_id",
-        )
+        let row: HeadRow = sqlx::query_as(concat!(
+            "UPDATE head SET revision = revision RETURNING ",
+            head_columns!()
+        ))
         .fetch_one(&mut *transaction)
         .await?;
 
         Ok(Writing {
             transaction,
             dialect,
-            head: row.into(),
+            head: row.try_into()?,
         })
     }
 
@@ -168,23 +192,37 @@ impl Writing {
 }
 
 async fn head(session: &mut Session) -> Result<Head> {
-    let row: HeadRow = sqlx::query_as(
-        "SELECT instance, revision, checkpoint_revision, access_revision, history_id FROM head",
-    )
-    .fetch_one(session)
-    .await?;
-    Ok(row.into())
+    let row: HeadRow = sqlx::query_as(concat!("SELECT ", head_columns!(), " FROM head"))
+        .fetch_one(session)
+        .await?;
+    row.try_into()
 }
 
-impl From<HeadRow> for Head {
-    fn from(row: HeadRow) -> Self {
-        let (instance, revision, checkpoint_revision, access_revision, history_id) = row;
-        Self {
+impl TryFrom<HeadRow> for Head {
+    type Error = Error;
+
+    /// Every write begins by reading the head, so this keeps two releases from writing to one database.
+    fn try_from(row: HeadRow) -> Result<Self> {
+        let (
             instance,
             revision,
+            stamp,
             checkpoint_revision,
             access_revision,
             history_id,
+            migration,
+        ) = row;
+        if Some(migration) > *LATEST_MIGRATION {
+            return Err(Error::NewerRelease);
         }
+
+        Ok(Self {
+            instance,
+            revision,
+            stamp,
+            checkpoint_revision,
+            access_revision,
+            history_id,
+        })
     }
 }

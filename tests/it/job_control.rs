@@ -110,8 +110,12 @@ fn jobs_are_searched_sorted_paged_and_summed() {
     assert_eq!(usage["users"], json!([expected]));
     assert_eq!(
         usage["pending"],
-        json!([{"reason": "Scheduler", "jobs": 250}, {"reason": "Dependency", "jobs": 1}])
+        json!([
+            {"reason": "Scheduler", "description": "waiting for the scheduler", "jobs": 250},
+            {"reason": "Dependency", "description": "it waits for another job", "jobs": 1},
+        ])
     );
+    assert_eq!(ids(&gateway, "reason=dependency").len(), 1);
 
     assert_has(
         gateway.get("/metrics").text,

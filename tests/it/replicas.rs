@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use crate::{
     CLUSTER,
     api::events,
-    support::{Setup, assert_has, slurm::Slurm, wait_until},
+    support::{Gateway, Setup, assert_has, run_failing, slurm::Slurm, wait_until},
 };
 
 #[test]
@@ -97,22 +97,75 @@ fn a_replica_that_slept_through_checkpoints_catches_up() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_replica_whose_database_lost_a_write_stays_out_until_it_is_restarted() {
+fn a_replica_whose_database_lost_a_write_stops_even_if_it_slept_through_that() {
     let setup = Setup::on_postgres();
-    let mut ahead = setup.start_with(CLUSTER);
-    ahead.drain("tux1", "lost in a failover").json();
-    setup.execute("DELETE FROM changes WHERE revision = 2; UPDATE head SET revision = 1");
-    wait_until("the loss to show", || ahead.get("/readyz").status == 503);
+    let mut sleeper = setup.start_with(CLUSTER);
 
-    // The lost revision's number is used again. The pause lets the first replica see that.
-    let other = setup.start();
-    assert_eq!(other.drain("tux2", "fan").json()["revision"], 2);
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    ahead.get("/readyz").assert_refused(503, "restart it");
-    ahead.drain("tux3", "fan").assert_refused(503, "restart it");
+    // The lost revision's number is not used again, is the latest one again, or is passed.
+    for later_writes in 0..=2 {
+        let lost = sleeper.drain("tux1", "lost in a failover").json()["revision"].clone();
+        sleeper.process.signal(Signal::STOP);
+        setup.execute(&format!(
+            "UPDATE head SET revision = {lost} - 1, \
+             stamp = (SELECT previous_stamp FROM changes WHERE revision = {lost}); \
+             DELETE FROM changes WHERE revision = {lost}"
+        ));
 
-    ahead.restart();
-    assert_eq!(ahead.hostlist("state=drained"), "tux2");
+        let other = setup.start();
+        for round in 0..later_writes {
+            other
+                .drain("tux2", &format!("fault {later_writes}.{round}"))
+                .json();
+        }
+
+        sleeper.process.signal(Signal::CONT);
+        assert_stops(&mut sleeper, "went back in time");
+        sleeper.restart();
+        assert_eq!(sleeper.node("tux1")["state"], "idle");
+        assert_eq!(sleeper.node("tux2"), other.node("tux2"));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_replica_stops_once_a_newer_release_has_upgraded_the_database() {
+    let setup = Setup::on_postgres();
+    let mut older = setup.start_with(CLUSTER);
+
+    setup.execute("UPDATE _sqlx_migrations SET version = 9999 WHERE version = 4");
+    assert_stops(
+        &mut older,
+        "a newer release of wikigate has upgraded the database",
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_statements_by_which_release_0_2_writes_or_keeps_a_lease_fail_after_the_upgrade() {
+    let setup = Setup::on_postgres();
+    let postgres = setup.postgres.as_ref().unwrap();
+    let statements = [
+        "UPDATE head SET revision = revision \
+         RETURNING instance, revision, checkpoint_revision, access_revision, history_id",
+        "SELECT holder, replica, beat, age FROM leases WHERE duty = 'slurm'",
+    ];
+
+    setup.create_tables_of_0_2();
+    for statement in statements {
+        postgres.sql(statement);
+    }
+
+    drop(setup.start());
+    for statement in statements {
+        assert_has(run_failing(&mut postgres.psql(statement)), "does not exist");
+    }
+}
+
+#[track_caller]
+fn assert_stops(replica: &mut Gateway, cause: &str) {
+    wait_until("the replica to stop", || replica.process.has_ended());
+    assert_eq!(replica.process.0.wait().unwrap().code(), Some(1));
+    assert_has(replica.setup.log(), cause);
 }
 
 #[test]

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use reqwest::Method;
 use wikigate_core::{
-    inventory::{Filter, Verb},
+    inventory::{Filter, State, Verb},
     job::JobId,
 };
 
 use crate::{
     api::{JobPage, NodesAndReason},
-    cli::{Remote, jobs::send_to_each, output},
+    cli::{Remote, jobs::send_to_each, output, times::parse_end_time},
     client::Client,
 };
 
@@ -23,14 +24,29 @@ pub struct Act {
     #[arg(short, long, allow_hyphen_values = true)]
     reason: Option<String>,
     #[command(flatten)]
+    conditions: Conditions,
+    #[command(flatten)]
     remote: Remote,
 }
 
 #[derive(clap::Args)]
-pub struct Resume {
-    /// Resume only the nodes that are out of service for exactly this reason
+struct Conditions {
+    /// Only the nodes that have exactly this reason; '' means those without any
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     only_reason: Option<String>,
+    /// Only the nodes whose reason was given by this name, as the history prints it
+    #[arg(long, value_name = "NAME")]
+    only_by: Option<String>,
+    /// Only the nodes that have got no reason after this time: a date, a date and time, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = parse_end_time)]
+    only_until: Option<Timestamp>,
+    /// Only the nodes in one of these states, between commas
+    #[arg(long, value_name = "STATES", value_delimiter = ',')]
+    only_state: Option<Vec<State>>,
+}
+
+#[derive(clap::Args)]
+pub struct Resume {
     #[command(flatten)]
     act: Act,
 }
@@ -38,7 +54,7 @@ pub struct Resume {
 #[derive(clap::Args)]
 pub struct Drain {
     /// Also requeue the nodes' jobs; those that make checkpoints are saved first
-    #[arg(long)]
+    #[arg(long, conflicts_with = "Conditions")]
     move_jobs: bool,
     #[command(flatten)]
     act: Act,
@@ -74,7 +90,7 @@ fn jobs_on(client: &Client, nodes: &str) -> Result<BTreeSet<JobId>> {
 
 impl Resume {
     pub fn run(self) -> Result<()> {
-        self.act.send(Verb::Resume, self.only_reason)
+        self.act.send(Verb::Resume)
     }
 }
 
@@ -85,10 +101,10 @@ impl Act {
             "{} needs a reason: add --reason 'why'",
             verb.name()
         );
-        self.send(verb, None)
+        self.send(verb)
     }
 
-    fn send(self, verb: Verb, only_reason: Option<String>) -> Result<()> {
+    fn send(self, verb: Verb) -> Result<()> {
         let nodes = selection_or_input(self.nodes)?;
         Filter::of_nodes(&nodes)?;
 
@@ -96,7 +112,10 @@ impl Act {
         let body = NodesAndReason {
             nodes,
             reason: self.reason,
-            only_reason,
+            only_reason: self.conditions.only_reason,
+            only_by: self.conditions.only_by,
+            only_until: self.conditions.only_until,
+            only_state: self.conditions.only_state,
         };
         let outcome = client.json(
             client

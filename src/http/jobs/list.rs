@@ -24,7 +24,7 @@ use crate::{
         App,
         access::Known,
         problem::{Problem, Result},
-        query::{Query, words},
+        query::{Query, switch, words},
         reply::{JSON, dated},
     },
     service::{
@@ -36,10 +36,10 @@ use crate::{
 /// The reply is encoded piece by piece as it is sent, so a slow reader holds little memory.
 const JOBS_PER_PIECE: usize = 100;
 
-#[derive(Default, PartialEq, Deserialize, IntoParams)]
+#[derive(Debug, Default, PartialEq, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Filters {
-    /// Words, in any letter case. Each must be the job's id, its array's number, or part of its
+    /// Words, in any letter case. Each must be the job's id, its array's number, its outcome, or part of its
     /// name, user, account, partition, QOS or state.
     search: Option<String>,
     /// Any of these states, between commas.
@@ -64,6 +64,13 @@ pub(super) struct Filters {
     /// the records.
     #[param(example = "failed,timeout")]
     outcome: Option<String>,
+    /// Only jobs that wait for one of these reasons of `/v1/usage`, between commas.
+    #[param(example = "Dependency")]
+    reason: Option<String>,
+    /// Also the matching jobs that are known only from their records: the 2,000 that ended last.
+    #[serde(default, deserialize_with = "switch")]
+    #[param(required = false)]
+    records: bool,
 }
 
 #[derive(Default, PartialEq, Deserialize, IntoParams)]
@@ -115,26 +122,32 @@ pub(super) async fn list(
     let now = now();
 
     let snapshot = app.service.inventory.snapshot();
-    let since = filters.since.map(UnixSeconds::from);
+    let latest_key = filters.records.then(|| format!("{filters:?}"));
     let (filter, unknown) = block_in_place(|| parse_filter(&app, &snapshot, filters))?;
 
-    let is_from_records = since.is_some() || !filter.outcomes.is_empty();
-    let ended;
-    let mut found: Vec<_> = if is_from_records {
-        let records = &app.service.jobs.records;
-        ended = records
-            .ended_since(since.unwrap_or_default(), &list, |job| filter.admits(job))
-            .await?;
-        ended.iter().collect()
-    } else {
-        block_in_place(|| list.all.values().filter(|job| filter.admits(job)).collect())
+    let searches = &app.service.jobs.records.searches;
+    let recorded = match latest_key {
+        Some(key) => searches.latest(key, &filter, &list).await?,
+        None if filter.since.is_some() || !filter.outcomes.is_empty() => {
+            searches.all(&filter, &list).await?
+        }
+        None => Default::default(),
     };
+
+    let listed = list.all.values().filter(|job| filter.admits(job, &list));
+    let mut found: Vec<_> = block_in_place(|| listed.chain(&recorded.jobs).collect());
+
     // The published jobs are in the order of their ids already.
-    if page.sort.is_some() || is_from_records {
+    if page.sort.is_some() || !recorded.jobs.is_empty() {
         block_in_place(|| order.sort(&mut found, now));
     }
 
-    let total = found.len();
+    let head = JobPage {
+        total: found.len(),
+        more_records: recorded.is_partial,
+        unknown,
+        jobs: Vec::new(),
+    };
     let wanted = found.into_iter().skip(page.offset.unwrap_or(0));
     let jobs = wanted
         .take(page.limit.unwrap_or(usize::MAX))
@@ -142,30 +155,27 @@ pub(super) async fn list(
         .collect();
 
     let pieces = Encoder { list, fields, now }.pieces(jobs);
-    Ok(dated(&app, JSON, body(total, unknown, pieces)))
+    Ok(dated(&app, JSON, body(&head, pieces)))
 }
 
 fn whole(app: &App) -> Result<Response> {
     let list = app.service.jobs.jobs()?;
     let pieces = block_in_place(|| app.all_jobs.pieces(&list, now()));
 
-    let body = body(list.all.len(), Unknown::default(), pieces.map(Ok));
-    Ok(dated(app, JSON, body))
+    let head = JobPage {
+        total: list.all.len(),
+        ..JobPage::default()
+    };
+    Ok(dated(app, JSON, body(&head, pieces.map(Ok))))
 }
 
 /// A page with the pieces in its list of jobs, which is its last member.
 fn body(
-    total: usize,
-    unknown: Unknown,
+    head: &JobPage,
     pieces: impl Iterator<Item = serde_json::Result<Bytes>> + Send + 'static,
 ) -> Body {
-    let head = JobPage {
-        total,
-        unknown,
-        jobs: Vec::new(),
-    };
     let opening =
-        serde_json::to_string(&head).map(|text| text.trim_end_matches("]}").to_owned().into());
+        serde_json::to_string(head).map(|text| text.trim_end_matches("]}").to_owned().into());
 
     let parts = [opening]
         .into_iter()
@@ -202,6 +212,8 @@ fn parse_filter<'a>(
         search: search.map_err(Error::from)?.unwrap_or_default(),
         states: parse_words("state", filters.state)?,
         outcomes: parse_words("outcome", filters.outcome)?,
+        reasons: words("reason", filters.reason)?,
+        since: filters.since.map(UnixSeconds::from),
         names: words("name", filters.name)?,
         users: words("user", filters.user)?,
         accounts: words("account", filters.account)?,

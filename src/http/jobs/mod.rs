@@ -6,7 +6,7 @@ mod report;
 mod usage;
 mod whole;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 use utoipa_axum::{router::OpenApiRouter, routes};
 pub(super) use whole::WholeList;
-use wikigate_core::job::{EndedAttempt, JobId, JobList};
+use wikigate_core::job::{Job, JobId, JobList, Phase};
 use wikigate_host::now;
 
 use super::{
@@ -28,7 +28,7 @@ use super::{
     query::Query,
     reply::{JSON, dated},
 };
-use crate::api::{Attempt, JobDetail, TimedJob};
+use crate::api::{Attempt, Caller, HeldBy, JobDetail, Role, TimedJob};
 
 const RECORDS_WITHIN: Duration = Duration::from_secs(2);
 
@@ -55,38 +55,65 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 )]
 async fn show(
     State(app): State<App>,
-    _: Known,
+    Known(caller): Known,
     Path(id): Path<String>,
     _: Query,
 ) -> Result<Response> {
     let id = parse_id(&id)?;
     let jobs = &app.service.jobs;
     let list = jobs.jobs()?;
-    let shown = |attempts: Vec<EndedAttempt>| attempts.iter().map(Attempt::from).collect();
 
-    let detail = match list.all.get(&id) {
-        Some(job) if job.restarts == 0 && !job.phase.is_over() => JobDetail {
-            job: TimedJob::new(job, &list, now()),
-            attempts: Some(Vec::new()),
-        },
+    let (job, attempts) = match list.all.get(&id) {
+        Some(job) if job.restarts == 0 && !job.phase.is_over() => (job.clone(), Some(Vec::new())),
         // A job that is listed is shown even while the database is away.
         Some(job) => {
             let attempts = timeout(RECORDS_WITHIN, jobs.records.attempts(id)).await;
-            JobDetail {
-                job: TimedJob::new(job, &list, now()),
-                attempts: attempts.ok().and_then(|read| read.ok()).map(shown),
-            }
+            (job.clone(), attempts.ok().and_then(|read| read.ok()))
         }
         None => {
             let attempts = jobs.records.attempts(id).await?;
             let last = attempts.last().ok_or_else(|| not_found(&list, id))?;
-            JobDetail {
-                job: TimedJob::new(&last.job, &list, now()),
-                attempts: Some(shown(attempts)),
-            }
+            (Arc::new(last.job.clone()), Some(attempts))
         }
     };
+
+    let timed = TimedJob::new(&job, &list, now());
+    let detail = JobDetail {
+        commands: possible_commands(&app, &caller, &job, timed.job.held_by),
+        job: timed,
+        attempts: attempts.map(|attempts| attempts.iter().map(Attempt::from).collect()),
+    };
     dated_json(&app, &detail)
+}
+
+fn possible_commands(
+    app: &App,
+    caller: &Caller,
+    job: &Job,
+    held_by: Option<HeldBy>,
+) -> Vec<String> {
+    let is_operator = caller.role >= Role::Operate;
+    let is_owner = caller.role == Role::User
+        && caller.name == job.user
+        && app.service.jobs.takes_submissions();
+    if job.phase.is_over() || !(is_operator || is_owner) {
+        return Vec::new();
+    }
+
+    // An operator's hold goes over any other, since the job's owner cannot lift it.
+    let is_operators_hold = held_by == Some(HeldBy::Administrator);
+    let would_hold = held_by.is_none() || (is_operator && !is_operators_hold);
+    let would_release = held_by.is_some() && (is_operator || !is_operators_hold);
+    let is_running = job.phase.is_active() && job.phase != Phase::Completing;
+
+    let commands = [
+        ("hold", job.phase == Phase::Pending && would_hold),
+        ("release", would_release),
+        ("requeue", is_running && job.restartable && !job.interactive),
+        ("cancel", true),
+    ];
+    let possible = commands.into_iter().filter(|(_, is_possible)| *is_possible);
+    possible.map(|(name, _)| name.to_owned()).collect()
 }
 
 fn parse_id(text: &str) -> Result<JobId> {

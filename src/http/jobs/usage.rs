@@ -3,11 +3,17 @@
 use axum::{extract::State, response::Response};
 use tokio::task::block_in_place;
 use utoipa_axum::{router::OpenApiRouter, routes};
+use wikigate_core::job::Job;
 
 use super::dated_json;
 use crate::{
-    api::{LicenseList, ReservationList, Usage},
-    http::{App, access::Reader, problem::Result, query::Query},
+    api::{LicenseList, ReservationList, Role, Usage},
+    http::{
+        App,
+        access::{Known, Reader},
+        problem::Result,
+        query::Query,
+    },
     service::job_reports,
 };
 
@@ -19,17 +25,22 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 }
 
 /// Use by user, account and QOS, and waiting jobs by reason
+///
+/// A user is shown only their own jobs.
 #[utoipa::path(
     get,
     path = "/v1/usage",
     tag = "jobs",
     operation_id = "show_usage",
-    security(("token" = ["read"])),
+    security(("token" = ["read"]), ("token" = ["user"])),
     responses((status = 200, description = "The sums", body = Usage))
 )]
-async fn usage(State(app): State<App>, _: Reader, _: Query) -> Result<Response> {
+async fn usage(State(app): State<App>, Known(caller): Known, _: Query) -> Result<Response> {
     let list = app.service.jobs.jobs()?;
-    dated_json(&app, &block_in_place(|| job_reports::usage(&list)))
+    let is_shown = |job: &&Job| caller.role != Role::User || job.user == caller.name;
+
+    let usage = block_in_place(|| job_reports::usage_of(list.jobs().filter(is_shown), &list));
+    dated_json(&app, &usage)
 }
 
 /// List Slurm's reservations

@@ -33,7 +33,7 @@ impl Inventory {
     /// Reads the revisions that the snapshot lacks, or everything if they are no longer kept.
     pub(super) async fn catch_up(&self, writer: &mut Writer, head: &Head) -> Result<()> {
         let snapshot = self.snapshot();
-        self.database.require_continuous(head, snapshot.revision)?;
+        self.database.require_continuous(head, self.shown())?;
         if head.revision == snapshot.revision {
             return Ok(());
         }
@@ -44,14 +44,18 @@ impl Inventory {
             .revisions_after(snapshot.revision)
             .await?;
         let latest = snapshot.revision + revisions.len() as i64;
-        if revisions.last().is_none_or(|last| last.number != latest) {
-            return self.reload(writer).await;
+        let (first, last) = match (revisions.first(), revisions.last()) {
+            (Some(first), Some(last)) if last.number == latest => (first, last),
+            _ => return self.reload(writer).await,
+        };
+        if first.previous_stamp != self.stamp() {
+            return Err(self.database.note_lost_writes());
         }
 
         block_in_place(|| {
             let deltas = revisions.iter().flat_map(|revision| &revision.deltas);
             let plan = replay(&snapshot, &mut writer.pool, deltas)?;
-            self.publish(snapshot.after(&plan.steps, latest), &plan);
+            self.publish(snapshot.after(&plan.steps, latest), last.stamp, &plan);
             self.announce(writer, head, &revisions);
             Ok(())
         })
@@ -85,6 +89,7 @@ impl Inventory {
             self.replies.fit(snapshot.count());
             self.published.store(Arc::new(Published {
                 snapshot,
+                stamp: head.stamp,
                 changed_at: now(),
                 resized_at: now(),
             }));

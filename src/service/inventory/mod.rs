@@ -34,6 +34,8 @@ pub struct Inventory {
 #[derive(Debug, Clone, Default)]
 pub struct Published {
     pub snapshot: Arc<Snapshot>,
+    /// That of the snapshot's revision in the database.
+    pub stamp: i64,
     pub changed_at: UnixSeconds,
     /// When a node last appeared or changed its size.
     pub resized_at: UnixSeconds,
@@ -57,6 +59,18 @@ impl Inventory {
 
     pub fn published(&self) -> Arc<Published> {
         self.published.load_full()
+    }
+
+    /// It is of the revision of any snapshot that was taken before, or of one that came of it.
+    /// So with that snapshot's revision, it stands for one set of nodes only.
+    pub fn stamp(&self) -> i64 {
+        self.published.load().stamp
+    }
+
+    /// The revision that this replica shows, and its stamp.
+    pub(super) fn shown(&self) -> (i64, i64) {
+        let published = self.published.load();
+        (published.snapshot.revision, published.stamp)
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

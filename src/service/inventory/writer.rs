@@ -90,7 +90,7 @@ impl Inventory {
         let mut draft = self.draft(writer, &make)?;
         if draft.has_anything_to_store() {
             let writing = store.write().await?;
-            if writing.head.revision != draft.snapshot.revision {
+            if (writing.head.revision, writing.head.stamp) != self.shown() {
                 self.catch_up(writer, &writing.head).await?;
                 draft = self.draft(writer, &make)?;
             }
@@ -105,7 +105,13 @@ impl Inventory {
         // Only gauges have moved, if anything has.
         let Draft { snapshot, plan } = draft;
         if !plan.steps.is_empty() {
-            block_in_place(|| self.publish(snapshot.after(&plan.steps, snapshot.revision), &plan));
+            block_in_place(|| {
+                self.publish(
+                    snapshot.after(&plan.steps, snapshot.revision),
+                    self.stamp(),
+                    &plan,
+                )
+            });
         }
         Ok(Outcome {
             revision: snapshot.revision,
@@ -161,24 +167,26 @@ impl Inventory {
         }
 
         let checkpoint_revision = writing.head.checkpoint_revision;
+        let stamp = writing.head.stamp;
         writing.commit().await?;
         writer.backlog = backlog;
         writer.checkpoint_revision = checkpoint_revision;
 
         Ok(block_in_place(|| {
-            self.publish(next, &plan);
+            self.publish(next, stamp, &plan);
             self.events.push(revision, &deltas);
             outcome(&plan, &changes, revision)
         }))
     }
 
     /// The times are those of publishing, not of committing: a client that asked in between has not seen the change.
-    pub(super) fn publish(&self, snapshot: Snapshot, plan: &Plan) {
+    pub(super) fn publish(&self, snapshot: Snapshot, stamp: i64, plan: &Plan) {
         let snapshot = Arc::new(snapshot);
         self.replies.prepare(&self.snapshot(), &snapshot, plan);
 
         let mut published = Published {
             snapshot,
+            stamp,
             ..*self.published()
         };
         if plan.stored().next().is_some() {

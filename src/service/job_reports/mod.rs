@@ -6,7 +6,7 @@ mod usage;
 
 pub use search::{JobFilter, Search};
 pub use sort::Order;
-pub use usage::usage;
+pub use usage::{usage, usage_of};
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {

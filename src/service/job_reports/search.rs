@@ -5,10 +5,12 @@ use std::str::FromStr;
 use foldhash::HashSet;
 use wikigate_core::{
     hostlist::Name,
-    job::{Job, JobId, JobOutcome, JobState},
+    job::{Job, JobId, JobList, JobOutcome, JobState, Phase},
+    time::UnixSeconds,
 };
 
 use super::QueryError;
+use crate::store::AttemptFilter;
 
 pub(super) const MAX_WORDS: usize = 16;
 
@@ -18,6 +20,10 @@ pub struct JobFilter<'a> {
     pub search: Search,
     pub states: Vec<JobState>,
     pub outcomes: Vec<Option<JobOutcome>>,
+    /// The job must wait for one of these, as in `Dependency`.
+    pub reasons: Vec<String>,
+    /// The job must have ended at this time or later.
+    pub since: Option<UnixSeconds>,
     pub names: Vec<String>,
     pub users: Vec<String>,
     pub accounts: Vec<String>,
@@ -28,9 +34,14 @@ pub struct JobFilter<'a> {
 }
 
 impl JobFilter<'_> {
-    pub fn admits(&self, job: &Job) -> bool {
+    /// `list` says why a job waits.
+    pub fn admits(&self, job: &Job, list: &JobList) -> bool {
         allows(&self.states, &job.state())
             && allows(&self.outcomes, &job.outcome)
+            && self
+                .since
+                .is_none_or(|since| job.phase.is_over() && job.ended_at >= Some(since))
+            && self.admits_reason(job, list)
             && allows(&self.names, &job.name)
             && allows(&self.users, &job.user)
             && allows(&self.accounts, &job.account)
@@ -38,6 +49,45 @@ impl JobFilter<'_> {
             && self.admits_partitions(job)
             && self.admits_nodes(job)
             && self.search.0.iter().all(|word| word.matches(job))
+    }
+
+    /// A filter that the records of all admitted jobs pass. `None` if no job that has ended is admitted.
+    pub fn for_records(&self) -> Option<AttemptFilter> {
+        let admits_an_end = self.states.is_empty() || self.states.iter().any(|it| it.is_over());
+        if !admits_an_end || !self.reasons.is_empty() {
+            return None;
+        }
+
+        // A record has no column for the state.
+        let ended = [JobState::Completed, JobState::Removed];
+        let words = self.search.0.iter();
+        let words = words.filter(|word| !ended.iter().any(|state| word.is_in(state.title())));
+
+        Some(AttemptFilter {
+            since: self.since,
+            is_last: true,
+            users: self.users.clone(),
+            accounts: self.accounts.clone(),
+            outcomes: self
+                .outcomes
+                .iter()
+                .map(|it| outcome_name(*it).to_owned())
+                .collect(),
+            words: words.map(|word| word.lowercase.clone()).collect(),
+        })
+    }
+
+    fn admits_reason(&self, job: &Job, list: &JobList) -> bool {
+        if self.reasons.is_empty() {
+            return true;
+        }
+
+        let reason = list.reason(job).filter(|_| job.phase == Phase::Pending);
+        reason.is_some_and(|reason| {
+            self.reasons
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(reason.label))
+        })
     }
 
     fn admits_partitions(&self, job: &Job) -> bool {
@@ -55,6 +105,19 @@ impl JobFilter<'_> {
 
 fn allows<T: PartialEq>(choices: &[T], value: &T) -> bool {
     choices.is_empty() || choices.contains(value)
+}
+
+/// As in JSON and in the records.
+fn outcome_name(outcome: Option<JobOutcome>) -> &'static str {
+    match outcome {
+        None => "",
+        Some(JobOutcome::Succeeded) => "succeeded",
+        Some(JobOutcome::Failed) => "failed",
+        Some(JobOutcome::Cancelled) => "cancelled",
+        Some(JobOutcome::Timeout) => "timeout",
+        Some(JobOutcome::OutOfMemory) => "out_of_memory",
+        Some(JobOutcome::NodeFailure) => "node_failure",
+    }
 }
 
 /// Words that must all be found in a job, in any letter case.
@@ -97,6 +160,7 @@ impl Word {
 
         self.names_id(job.id)
             || self.is_in(job.state().title())
+            || outcome_name(job.outcome) == self.lowercase
             || texts.any(|text| self.is_in(text))
     }
 
@@ -121,8 +185,6 @@ impl Word {
 
 #[cfg(test)]
 mod tests {
-    use wikigate_core::job::Phase;
-
     use super::*;
 
     fn found(search: &str) -> Vec<String> {
@@ -146,7 +208,9 @@ mod tests {
             search: search.parse().unwrap(),
             ..JobFilter::default()
         };
-        let admitted = jobs.iter().filter(|job| filter.admits(job));
+        let admitted = jobs
+            .iter()
+            .filter(|job| filter.admits(job, &JobList::default()));
         admitted.map(|job| job.id.to_string()).collect()
     }
 

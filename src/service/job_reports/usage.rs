@@ -3,17 +3,22 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashMap;
-use wikigate_core::job::{Job, JobList, Phase};
+use wikigate_core::job::{Hold, Job, JobList, Phase, Reason};
 
 use crate::api::{PendingJobs, Usage, UsageRow};
 
 pub fn usage(list: &JobList) -> Usage {
+    usage_of(list.jobs(), list)
+}
+
+/// Of some of the jobs in a list.
+pub fn usage_of<'a>(jobs: impl Iterator<Item = &'a Job>, list: &JobList) -> Usage {
     let mut users = Rows::default();
     let mut accounts = Rows::default();
     let mut qos = Rows::default();
     let mut pending = BTreeMap::new();
 
-    for job in list.jobs().filter(|job| !job.phase.is_over()) {
+    for job in jobs.filter(|job| !job.phase.is_over()) {
         let row = row_of(job);
         users.add(&job.user, &row);
         accounts.add(&job.account, &row);
@@ -22,17 +27,16 @@ pub fn usage(list: &JobList) -> Usage {
         if job.phase == Phase::Pending
             && let Some(reason) = list.reason(job)
         {
-            *pending.entry(reason.label).or_insert(0) += 1;
+            let row = pending.entry(reason.label).or_insert_with(|| PendingJobs {
+                reason: reason.label.to_owned(),
+                description: description(job, reason),
+                jobs: 0,
+            });
+            row.jobs += 1;
         }
     }
 
-    let mut pending: Vec<_> = pending
-        .into_iter()
-        .map(|(reason, jobs)| PendingJobs {
-            reason: reason.to_owned(),
-            jobs,
-        })
-        .collect();
+    let mut pending: Vec<_> = pending.into_values().collect();
     pending.sort_by_key(|row| Reverse(row.jobs));
 
     Usage {
@@ -41,6 +45,19 @@ pub fn usage(list: &JobList) -> Usage {
         qos: qos.largest_first(),
         pending,
     }
+}
+
+/// The reason's text, without what only this job has.
+fn description(job: &Job, reason: Reason) -> String {
+    let general = match &job.hold {
+        Some(Hold::ArrayLimit(_)) => "its array runs as many tasks as it may",
+        Some(Hold::Retry(_)) => "its last start failed and will be tried again",
+        Some(Hold::Fault(_)) => "held after a fault, until somebody releases it",
+        Some(Hold::Other(_)) => "another cause, which each job names",
+        None if reason.label == "Scheduler" => "waiting for the scheduler",
+        _ => return reason.text,
+    };
+    general.to_owned()
 }
 
 impl UsageRow {
@@ -98,7 +115,7 @@ impl<'a> Rows<'a> {
 #[cfg(test)]
 mod tests {
 
-    use wikigate_core::job::{Allocation, Hold, Resources, Share};
+    use wikigate_core::job::{Allocation, Resources, Share};
 
     use super::*;
 

@@ -1,16 +1,17 @@
 //! The records of jobs: one row for each attempt that has ended.
 
+mod filter;
 mod row;
 
 use std::{ops::ControlFlow, sync::LazyLock};
 
-use futures_util::TryStreamExt;
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, Row, query::Query};
 use wikigate_core::{
     job::{EndedAttempt, JobId},
     time::UnixSeconds,
 };
 
+pub use self::filter::AttemptFilter;
 use self::row::COLUMNS;
 use super::{Result, Store, Writing, backup::Table, queue::key};
 
@@ -18,6 +19,7 @@ pub(super) const TABLE: Table = Table::merged("job_attempts", COLUMNS);
 
 /// How many rows one write removes. Other writers get their turns in between.
 const FORGOTTEN_AT_ONCE: i64 = 1000;
+const SCANNED_AT_ONCE: usize = 2500;
 /// The most attempts of one job that are read.
 const MAX_ATTEMPTS: i64 = 1000;
 
@@ -67,25 +69,45 @@ impl Store {
         rows.iter().map(row::decode).collect()
     }
 
-    /// Shows `visit` the attempts that ended at `since` or later, in the order of their ends.
+    /// Shows `visit` the attempts that pass the filter, with the latest end first.
     pub async fn scan_attempts(
         &self,
-        since: UnixSeconds,
+        filter: &AttemptFilter,
         mut visit: impl FnMut(EndedAttempt) -> ControlFlow<()>,
     ) -> Result<()> {
-        let statement =
-            format!("SELECT {COLUMNS} FROM job_attempts WHERE ended_at >= $1 ORDER BY ended_at");
-        let mut session = self.pool.acquire().await?;
-        let mut rows = sqlx::query(AssertSqlSafe(statement))
-            .bind(since.0)
-            .fetch(&mut session);
+        const ORDER: [&str; 5] = ["ended_at", "number", "task", "attempt", "submitted_at"];
 
-        while let Some(row) = rows.try_next().await? {
-            if visit(row::decode(&row)?).is_break() {
-                break;
+        // PostgreSQL sends all the rows of a statement, even to a reader that has had enough.
+        let (condition, texts) = filter.condition(ORDER.len() + 2);
+        let statement = format!(
+            "SELECT {COLUMNS} FROM job_attempts \
+             WHERE ended_at BETWEEN $6 AND $1 AND ({}) < ($1, $2, $3, $4, $5){condition} \
+             ORDER BY {} DESC LIMIT {SCANNED_AT_ONCE}",
+            ORDER.join(", "),
+            ORDER.join(" DESC, "),
+        );
+        let since = filter.since.map_or(i64::MIN, |since| since.0);
+
+        let mut position = [i64::MAX; ORDER.len()];
+        loop {
+            let query = sqlx::query(AssertSqlSafe(statement.as_str()));
+            let query = position.into_iter().fold(query, Query::bind).bind(since);
+            let query = texts.iter().cloned().fold(query, Query::bind);
+            let rows = query.fetch_all(&self.pool).await?;
+
+            for row in &rows {
+                if visit(row::decode(row)?).is_break() {
+                    return Ok(());
+                }
+            }
+
+            let Some(last) = rows.get(SCANNED_AT_ONCE - 1) else {
+                return Ok(());
+            };
+            for (value, column) in position.iter_mut().zip(ORDER) {
+                *value = last.try_get(column)?;
             }
         }
-        Ok(())
     }
 
     /// Removes the attempts that ended before `cutoff`.

@@ -14,6 +14,7 @@ use super::{
     BackupError, Cell, FORMAT, Line, Result, TABLES, Table, history, queue,
     revocations::Revocations,
 };
+use crate::store::inventory::new_stamp;
 use crate::store::{Store, Writing};
 
 /// Leaves room to count revisions for ever, also in a client that has only floating point.
@@ -106,11 +107,13 @@ impl Writing {
         // event id.
         self.head.revision = self.head.revision.max(backup.revision) + 1;
         self.head.checkpoint_revision = self.head.revision;
+        self.head.stamp = new_stamp()?;
         self.head.history_id = sqlx::query_scalar(
-            "UPDATE head SET revision = $1, checkpoint_revision = $1, \
+            "UPDATE head SET revision = $1, checkpointed_revision = $1, stamp = $2, \
              history_id = (SELECT COALESCE(MAX(id), 0) FROM history) RETURNING history_id",
         )
         .bind(self.head.revision)
+        .bind(self.head.stamp)
         .fetch_one(&mut *self.transaction)
         .await?;
 

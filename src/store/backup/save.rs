@@ -20,7 +20,7 @@ const ENTRIES_PER_READ: i64 = 200;
 /// The checkpoint, and then the changes since.
 const INVENTORY: [&str; 2] = [
     "SELECT deltas FROM checkpoint ORDER BY part",
-    "SELECT deltas FROM changes WHERE revision > (SELECT checkpoint_revision FROM head) \
+    "SELECT deltas FROM changes WHERE revision > (SELECT checkpointed_revision FROM head) \
      ORDER BY revision, part",
 ];
 

@@ -134,3 +134,51 @@ fn a_drain_needs_a_reason_of_a_sane_length() {
         .assert_refused(400, "the limit is 1024");
     assert_eq!(gateway.node("tux1")["state"], "idle");
 }
+
+#[test]
+fn conditions_spare_the_nodes_that_a_colleague_has_acted_on() {
+    let gateway = Setup::new().start_with(
+        "name,state,reason,reason_by,reason_at
+same,drained,fan,night,2026-01-01T00:00:00Z
+later,drained,fan,night,2026-01-02T00:00:00Z
+other,drained,fan,day,2026-01-01T00:00:00Z
+smoke,drained,smoke,night,2026-01-01T00:00:00Z
+down,down,fan,night,2026-01-01T00:00:00Z
+",
+    );
+    let with_conditions = |arguments: &[&str]| {
+        let conditions = [
+            "--only-reason=fan",
+            "--only-by=night",
+            "--only-until=2026-01-01T00:00:00Z",
+            "--only-state=draining,drained",
+        ];
+        gateway.cli(&[arguments, &conditions].concat())
+    };
+
+    let printed = with_conditions(&["resume", "@*"]);
+    assert_has(printed, "= smoke  keeps its reason");
+    assert_eq!(gateway.hostlist("state=idle"), "same");
+    assert_has(with_conditions(&["down", "@*", "-r", "x"]), "0 changed");
+
+    let body = json!({"nodes": "@*", "reason": "new BIOS", "only_reason": ""});
+    assert_eq!(command(&gateway, "drain", body)["changed"], 1);
+    assert_eq!(gateway.node("same")["reason"], "new BIOS");
+
+    let groups = gateway.get("/v1/groups?nodes=same,other&fields=reason_by");
+    assert_eq!(
+        groups.json()["groups"],
+        json!([
+            {"nodes": "other", "count": 1, "reason_by": "day"},
+            {"nodes": "same", "count": 1, "reason_by": "admin"},
+        ])
+    );
+
+    gateway
+        .send(
+            Method::POST,
+            "/v1/nodes/same/resume",
+            r#"{"only_state": []}"#,
+        )
+        .assert_refused(400, "only_state is empty");
+}

@@ -1,6 +1,6 @@
 //! Reads of many nodes.
 
-use std::io::Read;
+use std::{collections::BTreeSet, fs, io::Read, process::Command};
 
 use flate2::read::GzDecoder;
 use reqwest::Method;
@@ -11,6 +11,7 @@ use crate::{
     support::{
         Setup, assert_has,
         gateway::{Reply, TOKEN},
+        run,
     },
 };
 
@@ -102,6 +103,36 @@ fn an_etag_holds_until_something_changes() {
         gateway.drain("tux1", path).json();
         assert_eq!(ask_again().status, 200);
     }
+}
+
+#[test]
+fn a_state_folder_that_was_copied_back_gives_no_etag_to_other_nodes() {
+    let setup = Setup::new();
+    let saved = setup.start_with(CLUSTER).get("/v1/backup").text;
+    let copy = |from, to| {
+        run(Command::new("cp")
+            .arg("-aT")
+            .args([setup.path(from), setup.path(to)]));
+    };
+    copy("state", "copy");
+
+    // Each time, the same revision is made in another way.
+    let listings = ["tux1", "tux2", "restore"].map(|change| {
+        fs::remove_dir_all(setup.path("state")).unwrap();
+        copy("copy", "state");
+
+        let gateway = setup.start();
+        match change {
+            "restore" => gateway.send(Method::POST, "/v1/restore?replace", saved.clone()),
+            node => gateway.drain(node, "fan"),
+        }
+        .json();
+        gateway.get("/v1/nodes")
+    });
+
+    let tags: BTreeSet<_> = listings.iter().map(|reply| reply.header("etag")).collect();
+    assert_eq!(tags.len(), listings.len());
+    assert!(listings.iter().all(|reply| reply.json()["revision"] == 2));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod commands;
 mod listings;
+mod records;
 mod selections;
 mod stream;
 mod writes;

@@ -5,10 +5,13 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Base, FieldError, Filter, Gauges, Info, Node, Owner, Selection, Snapshot, Text, flag};
+use super::{
+    Base, FieldError, Filter, Gauges, Info, Node, Owner, Selection, Snapshot, State, Text, flag,
+};
 use crate::{
     actor::Actor,
     hostlist::{Folder, Name},
@@ -40,9 +43,42 @@ impl Verb {
 pub struct NodeCommand {
     verb: Verb,
     reason: Option<Text>,
-    only_reason: Option<String>,
+    conditions: Conditions,
     /// What chose the nodes, if it went by their states.
     selection: Option<Filter>,
+}
+
+/// What an operator saw of the nodes. A command spares a node that no longer meets all of them, and
+/// so undoes nothing that a colleague has done since.
+#[derive(Debug, Clone, Default)]
+pub struct Conditions {
+    /// An empty one stands for the nodes that have no reason.
+    pub reason: Option<String>,
+    /// Who gave the reason. An empty one stands for the nodes of which that is not known.
+    pub reason_by: Option<String>,
+    /// The node has got no reason after this time.
+    pub reason_until: Option<Timestamp>,
+    /// Any of these.
+    pub states: Option<Vec<State>>,
+}
+
+impl Conditions {
+    fn are_met_by(&self, info: &Info) -> bool {
+        let is_as_wanted = |wanted: &Option<String>, actual: Option<&str>| {
+            wanted
+                .as_deref()
+                .is_none_or(|wanted| wanted == actual.unwrap_or_default())
+        };
+        let is_old_enough = |until| info.reason_at.is_none_or(|given_at| given_at <= until);
+
+        is_as_wanted(&self.reason, info.reason.as_deref())
+            && is_as_wanted(&self.reason_by, info.reason_by.as_deref())
+            && self.reason_until.is_none_or(is_old_enough)
+            && self
+                .states
+                .as_ref()
+                .is_none_or(|states| states.contains(&info.state()))
+    }
 }
 
 /// What a command does to one of the nodes that it names.
@@ -56,7 +92,7 @@ pub enum Effect {
     Nothing,
 }
 
-/// Nodes that kept their own reason, or that a resume left out of service.
+/// Nodes that kept their own reason, or that a command left out of service as they were.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Kept {
     pub nodes: String,
@@ -65,25 +101,25 @@ pub struct Kept {
 }
 
 impl NodeCommand {
-    /// An empty `only_reason` stands for the nodes that have no reason.
-    pub fn new(verb: Verb, reason: &str, only_reason: Option<String>) -> Result<Self, FieldError> {
+    pub fn new(verb: Verb, reason: &str, conditions: Conditions) -> Result<Self, FieldError> {
         let reason = match reason.trim() {
             "" => None,
             _ => Some(Text::new(reason).map_err(|error| error.in_field("reason"))?),
         };
 
-        match verb {
-            Verb::Drain | Verb::Down if reason.is_none() => Err(FieldError::NoReason(verb.name())),
-            Verb::Drain | Verb::Down if only_reason.is_some() => {
-                Err(FieldError::OnlyReasonWithoutResume)
-            }
-            _ => Ok(Self {
-                verb,
-                reason,
-                only_reason,
-                selection: None,
-            }),
+        if verb != Verb::Resume && reason.is_none() {
+            return Err(FieldError::NoReason(verb.name()));
         }
+        if conditions.states.as_ref().is_some_and(Vec::is_empty) {
+            return Err(FieldError::NoStates);
+        }
+
+        Ok(Self {
+            verb,
+            reason,
+            conditions,
+            selection: None,
+        })
     }
 
     /// Spares the nodes that the filter no longer selects when the command is carried out. A node
@@ -106,11 +142,12 @@ impl NodeCommand {
     /// The effect on each of the named nodes, in their order.
     ///
     /// A command on a whole rack must not hide that one of its nodes is broken, nor deliver a node
-    /// that is still to come. Naming only such nodes shows that the operator means them.
+    /// that is still to come. Naming only such nodes, or their reason, shows that the operator means them.
     pub fn effects(&self, named: &[(&Name, &Info)]) -> Vec<Effect> {
-        let has_one_reason = named
-            .windows(2)
-            .all(|pair| pair[0].1.reason == pair[1].1.reason);
+        let has_one_reason = self.conditions.reason.is_some()
+            || named
+                .windows(2)
+                .all(|pair| pair[0].1.reason == pair[1].1.reason);
         let are_all_future = named.iter().all(|(_, info)| info.base == Base::Future);
         let still_selected = self
             .selection
@@ -125,7 +162,7 @@ impl NodeCommand {
                 Effect::Nothing
             }
             _ if info.base == Base::Future && !are_all_future => Effect::Nothing,
-            Verb::Resume if !self.admits_reason(info) => Effect::Nothing,
+            _ if !self.conditions.are_met_by(info) => Effect::Nothing,
             Verb::Resume => Effect::Whole,
             _ if has_one_reason || info.reason == self.reason => Effect::Whole,
             // A check's reason would go, and the drain with it, as soon as the check passed.
@@ -133,13 +170,6 @@ impl NodeCommand {
             _ => Effect::Whole,
         };
         named.iter().map(effect).collect()
-    }
-
-    fn admits_reason(&self, info: &Info) -> bool {
-        let reason = info.reason.as_deref().unwrap_or_default();
-        self.only_reason
-            .as_deref()
-            .is_none_or(|wanted| wanted == reason)
     }
 
     /// Changes one node.
@@ -228,11 +258,13 @@ fn resume(info: &mut Info) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inventory::State;
 
     fn run(nodes: &mut [Info], verb: Verb, reason: &str, only_reason: Option<&str>) {
-        let command = NodeCommand::new(verb, reason, only_reason.map(str::to_owned)).unwrap();
-        carry_out(&command, nodes);
+        let conditions = Conditions {
+            reason: only_reason.map(str::to_owned),
+            ..Conditions::default()
+        };
+        carry_out(&NodeCommand::new(verb, reason, conditions).unwrap(), nodes);
     }
 
     fn carry_out(command: &NodeCommand, nodes: &mut [Info]) {
@@ -283,6 +315,16 @@ mod tests {
     }
 
     #[test]
+    fn a_drain_replaces_the_reason_that_it_names_and_no_other() {
+        let mut nodes = rack([Base::Idle; 3]);
+        run(&mut nodes[..2], Verb::Drain, "PDU swpa", None);
+        run(&mut nodes[..1], Verb::Drain, "smoke", None);
+
+        run(&mut nodes, Verb::Drain, "PDU swap", Some("PDU swpa"));
+        assert_eq!(reasons(&nodes), ["smoke", "PDU swap", "-"]);
+    }
+
+    #[test]
     fn a_silent_node_takes_the_operators_reason() {
         let mut nodes = rack([Base::Idle; 3]);
         nodes[0].set_flag(flag::NOT_RESPONDING, true);
@@ -296,7 +338,7 @@ mod tests {
     fn a_node_that_got_a_job_since_it_was_selected_as_idle_is_spared() {
         let mut nodes = rack([Base::Idle, Base::Running, Base::Running]);
         let filter = Filter::of_nodes("@state:idle,n3").unwrap();
-        let command = NodeCommand::new(Verb::Down, "power", None).unwrap();
+        let command = NodeCommand::new(Verb::Down, "power", Conditions::default()).unwrap();
 
         carry_out(&command.for_selection(filter), &mut nodes);
         assert_eq!(reasons(&nodes), ["power", "-", "power"]);

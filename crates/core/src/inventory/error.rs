@@ -31,8 +31,8 @@ pub enum FieldError {
     UnrealGauge,
     #[error("{0} needs a reason")]
     NoReason(&'static str),
-    #[error("only resume takes only_reason")]
-    OnlyReasonWithoutResume,
+    #[error("only_state is empty, so no node could meet it")]
+    NoStates,
     #[error("{field}: {cause}")]
     InField {
         field: &'static str,

@@ -29,7 +29,7 @@ mod value;
 pub use batch::{Delta, UnreadableBatch, decode_batch, encode_batch};
 pub use change::{Change, ChangeKind, Changes, FieldChange};
 pub use check::Check;
-pub use command::{Effect, Kept, NodeCommand, Verb};
+pub use command::{Conditions, Effect, Kept, NodeCommand, Verb};
 pub use document::NodeDocument;
 pub use error::FieldError;
 pub use expression::{Expression, ExpressionError, Operand, Operator};

@@ -83,6 +83,12 @@ impl Tally {
         self.cluster.totals()
     }
 
+    /// Whether jobs can start on none of the partition's nodes, since it is down or inactive.
+    pub fn is_closed(&self, partition: &str) -> bool {
+        let sums = self.partitions.get(partition);
+        sums.is_some_and(|sums| sums.open_nodes == 0)
+    }
+
     /// By name.
     pub fn partitions(&self) -> impl Iterator<Item = (&str, Totals)> {
         let in_use = self.partitions.iter().filter(|(_, sums)| sums.nodes() > 0);
@@ -142,6 +148,7 @@ impl<'a> Share<'a> {
 #[derive(Debug, Clone, Default)]
 struct Sums {
     nodes_by_state: [i64; State::ALL.len()],
+    open_nodes: i64,
     cpus: AmountSums,
     memory_mb: AmountSums,
     /// For each type, how many nodes have it, and their sums.
@@ -152,6 +159,9 @@ impl Sums {
     /// Where no job can start, since the partition is closed, nothing is usable or free.
     fn add(&mut self, share: &Share<'_>, is_open: bool, count: i64) {
         self.nodes_by_state[share.state as usize] += count;
+        if is_open {
+            self.open_nodes += count;
+        }
         self.cpus.add(share.cpus, is_open, count);
         self.memory_mb.add(share.memory_mb, is_open, count);
 
@@ -264,6 +274,7 @@ mod tests {
             .map(|(name, totals)| (name, totals.cpus.free))
             .collect();
         assert_eq!(free, [("new", 8), ("old", 0)]);
+        assert!(tally.is_closed("old") && !tally.is_closed("new"));
         assert_eq!(
             tally.cluster().cpus,
             Amounts {

@@ -2,32 +2,35 @@
 
 mod observer;
 mod report;
+mod search;
 
 use std::{ops::ControlFlow, sync::Arc};
 
 use wikigate_core::{
-    job::{EndedAttempt, Job, JobId, JobList},
+    job::{EndedAttempt, JobId, JobList},
     time::UnixSeconds,
 };
 
 pub(super) use self::observer::observe;
 pub use self::report::ReportQuery;
-use self::report::Sums;
+use self::{report::Sums, search::Searches};
 use crate::{
     api::Report,
-    service::{Error, Result, database::Database},
+    service::{Result, database::Database},
+    store::AttemptFilter,
 };
 
-/// The most ended jobs that one search finds.
-const MAX_FOUND: usize = 100_000;
-
 pub struct Records {
+    pub searches: Searches,
     database: Arc<Database>,
 }
 
 impl Records {
     pub(super) fn new(database: Arc<Database>) -> Self {
-        Self { database }
+        Self {
+            searches: Searches::new(database.clone()),
+            database,
+        }
     }
 
     /// The ended attempts of the latest job with this id, from its first.
@@ -46,52 +49,6 @@ impl Records {
         Ok(attempts)
     }
 
-    /// The jobs that have ended since a time, and that pass a filter. `live` has the newest ends,
-    /// which may not be recorded yet.
-    pub async fn ended_since(
-        &self,
-        since: UnixSeconds,
-        live: &JobList,
-        admits: impl Fn(&Job) -> bool,
-    ) -> Result<Vec<Arc<Job>>> {
-        self.database.require_up()?;
-        let has_ended = |job: &Job| job.phase.is_over() && job.ended_at >= Some(since);
-        let listed = live
-            .all
-            .values()
-            .filter(|job| has_ended(job) && admits(job));
-        let mut found: Vec<_> = listed.cloned().collect();
-
-        let scanning = self.database.store.scan_attempts(
-            since,
-            |EndedAttempt {
-                 job, is_requeued, ..
-             }| {
-                let is_listed = live
-                    .all
-                    .get(&job.id)
-                    .is_some_and(|listed| listed.submitted_at >= job.submitted_at);
-                if !is_requeued && !is_listed && admits(&job) {
-                    found.push(Arc::new(job));
-                }
-                match found.len() > MAX_FOUND {
-                    true => ControlFlow::Break(()),
-                    false => ControlFlow::Continue(()),
-                }
-            },
-        );
-        scanning.await?;
-
-        if found.len() > MAX_FOUND {
-            let why = format!(
-                "more than {MAX_FOUND} jobs match: give a later `since`, or another filter"
-            );
-            return Err(Error::Invalid(why));
-        }
-        found.sort_by_key(|job| job.id);
-        Ok(found)
-    }
-
     /// What ended attempts and running jobs have held within a span of time.
     pub async fn report(
         &self,
@@ -107,8 +64,12 @@ impl Records {
             .map(|job| ((job.id, job.restarts), job))
             .collect();
 
-        let since = query.since.unwrap_or(UnixSeconds(i64::MIN));
-        let scanning = self.database.store.scan_attempts(since, |attempt| {
+        let filter = AttemptFilter {
+            since: query.since,
+            users: Vec::from_iter(query.user.clone()),
+            ..AttemptFilter::default()
+        };
+        let scanning = self.database.store.scan_attempts(&filter, |attempt| {
             // A job may have ended since the list was taken.
             let key = (attempt.job.id, attempt.job.restarts);
             if running
