@@ -2,7 +2,7 @@
 
 import { parameter } from "./address.js";
 
-/** @import { Query } from "./types.js" */
+/** @import { Query, Status } from "./types.js" */
 
 const TOKEN_KEY = "wikigate-token";
 const READ_TIMEOUT_MS = 15_000;
@@ -25,6 +25,15 @@ export class NoAnswer extends Error {
   constructor(cause) {
     super("the gateway does not answer", { cause });
   }
+}
+
+/**
+ * Whether a write that ended so may have been carried out. A proxy's 502 or 504 says nothing of
+ * what the gateway did, and the gateway's own 503 can come after Slurm was asked.
+ * @param {unknown} error
+ */
+export function leavesDoubt(error) {
+  return error instanceof NoAnswer || (error instanceof Refusal && error.status >= 500);
 }
 
 export function storedToken() {
@@ -96,7 +105,10 @@ async function request(route, token, options) {
 
   // A proxy in front of the gateway may answer with something other than JSON.
   const problem = await response.json().catch(() => null);
-  throw new Refusal(response.status, problem?.detail ?? `the gateway answered ${response.status}`);
+  throw new Refusal(
+    response.status,
+    problem?.detail ?? `the answer had the status ${response.status}`,
+  );
 }
 
 /**
@@ -112,6 +124,40 @@ export async function orRefusal(reply) {
     if (error instanceof Refusal && error.status !== 401) return `Not available: ${error.message}.`;
     throw error;
   }
+}
+
+/**
+ * Gives a reader for a route that is too large or too slow to be read at every update.
+ * @template T
+ * @param {string} route
+ * @param {number} lifeMs
+ */
+export function readSeldom(route, lifeMs) {
+  /** @type {{ key: string, reply: T, readAt: number } | null} */
+  let last = null;
+
+  /**
+   * @param {unknown} subject A reply is used again only for an equal one.
+   * @param {Query} query
+   */
+  return async (subject, query) => {
+    const key = JSON.stringify(subject);
+    if (last?.key === key && Date.now() - last.readAt < lifeMs) return last.reply;
+
+    /** @type {T} */
+    const reply = await get(route, query);
+    last = { key, reply, readAt: Date.now() };
+    return reply;
+  };
+}
+
+/**
+ * Tells what one run of one gateway has said from what any other has. After a restart, the
+ * settings may be others, and the database may be an older copy.
+ * @param {Status} status
+ */
+export function originOf(status) {
+  return `${status.instance} ${status.started_at}`;
 }
 
 /** @param {unknown} error */

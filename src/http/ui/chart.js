@@ -1,4 +1,5 @@
-// A chart of a few lines over a day or a week.
+// A chart of a few lines over an hour, a day or a week. Each line goes through the extremes of each
+// interval at the times at which they were seen, so that no outage is too short to show.
 
 import { el, render } from "./dom.js";
 import { number, time } from "./format.js";
@@ -8,9 +9,13 @@ import { number, time } from "./format.js";
 /**
  * @typedef {object} Series
  * @property {string} title
+ * @property {string} measure Its name among a sample's extremes.
  * @property {string} colour The name of a colour in base.css.
  * @property {(sample: Sample) => number | null} value Null where the cluster has no such thing.
  *
+ * @typedef {{ moment: number, value: number, follows: boolean }} Point
+ *   `follows` is false after a time of which nothing is known.
+ * @typedef {Series & { points: Point[] }} Line
  * @typedef {{ x: (moment: number) => number, y: (value: number) => number }} Scales
  */
 
@@ -18,6 +23,8 @@ const HEIGHT = 190;
 const MARGIN = { top: 8, right: 8, bottom: 22, left: 52 };
 const HOUR_MS = 3_600_000;
 const GRID_STEPS = 4;
+/** The legend gives the highest value within so many pixels of the pointer. */
+const POINTER_REACH = 4;
 
 /**
  * @param {HTMLElement} part
@@ -30,41 +37,84 @@ export function showChart(part, trend, allSeries, unit) {
   const width = part.clientWidth;
 
   render(part, [samples, trend.from, width], () => {
-    const latest = samples.at(-1);
-    if (!latest) return [el("p", { class: "quiet" }, "Nothing has been recorded in this period.")];
+    const lines = allSeries
+      .map((series) => ({ ...series, points: pointsOf(trend, series) }))
+      .filter(({ points }) => points.length > 0);
+    if (lines.length === 0)
+      return [el("p", { class: "quiet" }, "Nothing has been recorded in this period.")];
 
-    const series = allSeries.filter(({ value }) =>
-      samples.some((sample) => value(sample) !== null),
-    );
-    const values = series.flatMap(({ value }) => samples.map((sample) => value(sample) ?? 0));
-    const top = unit === "%" ? 100 : roundUp(Math.max(0, ...values));
+    const peaks = lines.map(({ points }) => highest(points));
+    const top = unit === "%" ? 100 : roundUp(highest(peaks).value);
     const scales = makeScales(trend, width, top);
 
     const picture = svg("svg", {
       height: HEIGHT,
       role: "img",
-      "aria-label": series.map(({ title }) => title).join(", "),
+      "aria-label": lines.map(({ title }) => title).join(", "),
     });
     picture.append(...valueAxis(scales, width, top, unit), ...timeAxis(scales, trend, width));
-    picture.append(...series.map((one) => curve(scales, trend, one)));
+    picture.append(...lines.map((line) => curve(scales, line)));
 
     // The legend gives the values under the pointer, or else the latest.
     const legend = el("p", { class: "legend" });
-    const showValues = (/** @type {Sample} */ sample) =>
-      legend.replaceChildren(...readings(sample, series, unit));
-    picture.addEventListener("pointermove", (event) => {
-      const x = event.clientX - picture.getBoundingClientRect().left;
-      const distance = (/** @type {Sample} */ sample) =>
-        Math.abs(scales.x(Date.parse(sample.at)) - x);
-      showValues(
-        samples.reduce((best, sample) => (distance(sample) < distance(best) ? sample : best)),
+    const showValuesAt = (/** @type {number} */ x) =>
+      legend.replaceChildren(...readings(lines, (points) => pointNear(points, scales, x), unit));
+    const showLatest = () =>
+      legend.replaceChildren(
+        ...readings(lines, (points) => points.reduce((_, next) => next), unit),
       );
-    });
-    picture.addEventListener("pointerleave", () => showValues(latest));
-    showValues(latest);
+    picture.addEventListener("pointermove", (event) =>
+      showValuesAt(event.clientX - picture.getBoundingClientRect().left),
+    );
+    picture.addEventListener("pointerleave", showLatest);
+    showLatest();
 
-    return [picture, legend];
+    return [picture, legend, unit === "" ? worst(lines) : null];
   });
+}
+
+/**
+ * @param {Trend} trend
+ * @param {Series} series
+ * @returns {Point[]}
+ */
+function pointsOf({ samples, interval_seconds: interval }, { measure, value }) {
+  let previous = -Infinity;
+
+  return samples.flatMap((sample) => {
+    const last = value(sample);
+    if (last === null) return [];
+
+    const follows = Date.parse(sample.at) - previous <= interval * 1000;
+    previous = Date.parse(sample.at);
+
+    const extremes = (sample.extremes ?? []).filter((extreme) => extreme.measure === measure);
+    return [...extremes, { at: sample.read_at ?? sample.at, value: last }].map((seen, index) => ({
+      moment: Date.parse(seen.at),
+      value: seen.value,
+      follows: follows || index > 0,
+    }));
+  });
+}
+
+/**
+ * Of equal ones, the first.
+ * @param {Point[]} points At least one.
+ */
+function highest(points) {
+  return points.reduce((best, point) => (point.value > best.value ? point : best));
+}
+
+/**
+ * A week has several points to a pixel, and the nearest would seldom be the peak that is drawn there.
+ * @param {Point[]} points
+ * @param {Scales} scales
+ * @param {number} x
+ */
+function pointNear(points, scales, x) {
+  const distance = (/** @type {Point} */ point) => Math.abs(scales.x(point.moment) - x);
+  const nearest = points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
+  return highest([nearest, ...points.filter((point) => distance(point) <= POINTER_REACH)]);
 }
 
 /**
@@ -112,7 +162,7 @@ function valueAxis(scales, width, top, unit) {
 }
 
 /**
- * Labels every sixth hour of a day, or each midnight of a week, in local time.
+ * Labels each quarter of an hour, every sixth hour of a day, or each midnight of a week, in local time.
  * @param {Scales} scales
  * @param {Trend} trend
  * @param {number} width
@@ -121,13 +171,15 @@ function timeAxis(scales, trend, width) {
   const to = Date.parse(trend.to);
   const moment = new Date(trend.from);
   const isWeek = to - moment.getTime() > 48 * HOUR_MS;
+  const isHour = to - moment.getTime() < 2 * HOUR_MS;
   const format = new Intl.DateTimeFormat(
     undefined,
     isWeek ? { weekday: "short" } : { timeStyle: "short" },
   );
 
   const labels = [];
-  moment.setHours(0, 0, 0, 0);
+  moment.setMinutes(0, 0, 0);
+  if (!isHour) moment.setHours(0);
   while (moment.getTime() <= to) {
     const x = scales.x(moment.getTime());
     if (x >= MARGIN.left && x <= width - 30) {
@@ -136,55 +188,58 @@ function timeAxis(scales, trend, width) {
         svg("text", { x, y: HEIGHT - 4, "text-anchor": "middle" }, format.format(moment)),
       );
     }
-    moment.setHours(moment.getHours() + (isWeek ? 24 : 6));
+    if (isHour) {
+      moment.setTime(moment.getTime() + HOUR_MS / 4);
+    } else {
+      moment.setHours(moment.getHours() + (isWeek ? 24 : 6));
+    }
   }
   return labels;
 }
 
 /**
- * The line breaks where samples are missing, since nothing is known about that time.
  * @param {Scales} scales
- * @param {Trend} trend
- * @param {Series} series
+ * @param {Line} line
  */
-function curve(scales, trend, { colour, value }) {
-  let previous = -Infinity;
-  let path = "";
+function curve(scales, { colour, points }) {
+  const steps = points.map(({ moment, value, follows }) => {
+    const point = `${scales.x(moment).toFixed(1)} ${scales.y(value).toFixed(1)}`;
 
-  for (const sample of trend.samples) {
-    const amount = value(sample);
-    if (amount === null) continue;
-
-    const moment = Date.parse(sample.at);
-    const point = `${scales.x(moment).toFixed(1)} ${scales.y(amount).toFixed(1)}`;
-    const follows = moment - previous <= trend.interval_seconds * 1000;
-
-    // "h0" makes a sample that stands alone show as a dot.
-    path += follows ? `L${point}` : `M${point}h0`;
-    previous = moment;
-  }
-  return svg("path", { d: path, stroke: `var(--${colour})` });
+    // "h0" makes a point that stands alone show as a dot.
+    return follows ? `L${point}` : `M${point}h0`;
+  });
+  return svg("path", { d: steps.join(""), stroke: `var(--${colour})` });
 }
 
 /**
- * @param {Sample} sample
- * @param {Series[]} series
+ * @param {Line[]} lines
+ * @param {(points: Point[]) => Point} choose
  * @param {string} unit
  */
-function readings(sample, series, unit) {
-  const entries = series.map(({ title, colour, value }) => {
+function readings(lines, choose, unit) {
+  const entries = lines.map(({ title, colour, points }) => {
     const swatch = el("span", { class: "swatch" });
     swatch.style.background = `var(--${colour})`;
 
-    const amount = value(sample);
-    return el(
-      "span",
-      { class: "state" },
-      swatch,
-      `${title} ${amount === null ? "–" : number(Math.round(amount)) + unit}`,
-    );
+    const amount = number(Math.round(choose(points).value));
+    return el("span", { class: "state" }, swatch, `${title} ${amount}${unit}`);
   });
-  return [...entries, el("span", {}, time(sample.at))];
+
+  const { moment } = highest(lines.map(({ points }) => choose(points)));
+  return [...entries, el("span", {}, time(moment))];
+}
+
+/**
+ * The peak of each line that is not level.
+ * @param {Line[]} lines
+ */
+function worst(lines) {
+  const peaks = lines.map(({ title, points }) => {
+    const { value, moment } = highest(points);
+    if (points.every((point) => point.value === value)) return null;
+    return el("span", {}, `Most ${title.toLowerCase()}: ${number(value)} (${time(moment)})`);
+  });
+  return el("p", { class: "legend worst" }, ...peaks);
 }
 
 /**

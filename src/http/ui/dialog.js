@@ -1,7 +1,8 @@
 // Dialogs and toasts. Each dialog is a new element, so a late reply can
 // reach no dialog but its own.
 
-import { NoAnswer, explain } from "./api.js";
+import { parameter } from "./address.js";
+import { explain, leavesDoubt } from "./api.js";
 import { button, el, find, link, setText } from "./dom.js";
 import { currentWarning } from "./freshness.js";
 
@@ -23,7 +24,13 @@ export function openDialog(kind, title, controls, ...content) {
   const dialog = el(
     "dialog",
     { class: kind, "aria-label": title },
-    el("div", { class: "dialog-head" }, heading, warning),
+    el(
+      "div",
+      { class: "dialog-head" },
+      heading,
+      el("p", { class: "cluster quiet" }, clusterName()),
+      warning,
+    ),
     el("div", { class: "dialog-body" }, ...content),
   );
 
@@ -31,6 +38,12 @@ export function openDialog(kind, title, controls, ...content) {
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
+}
+
+/** The gateway's own cluster has no name, so it goes by the gateway's address. */
+function clusterName() {
+  const other = parameter("cluster");
+  return other ? `Cluster ${other}` : `The cluster at ${location.host}`;
 }
 
 /**
@@ -50,6 +63,7 @@ export function submitButton(label) {
 
 /**
  * Opens a dialog that closes when its request succeeds, and shows the cause when it fails.
+ * It also closes when the view changes, since what it would act on is then no longer in sight.
  * @param {Request} request
  */
 export function openRequest({ kind, title, fields, submit, leaveLabel = "Cancel", send }) {
@@ -60,6 +74,11 @@ export function openRequest({ kind, title, fields, submit, leaveLabel = "Cancel"
   const buttons = el("div", { class: "actions" }, leave, submit);
   const form = el("form", { class: "stack" }, inputs, progress, failure, buttons);
   const dialog = openDialog(kind, title, [], form);
+
+  const address = location.search;
+  const closeElsewhere = () => location.search === address || dialog.close();
+  addEventListener("popstate", closeElsewhere);
+  dialog.addEventListener("close", () => removeEventListener("popstate", closeElsewhere));
 
   /** @param {boolean} isSending */
   const showSending = (isSending) => {
@@ -81,8 +100,9 @@ export function openRequest({ kind, title, fields, submit, leaveLabel = "Cancel"
       toast(await send());
       dialog.close();
     } catch (error) {
-      const doubt = error instanceof NoAnswer ? " It may have taken effect." : "";
-      const text = `${title} failed: ${explain(error)}.${doubt}`;
+      const text = leavesDoubt(error)
+        ? `${title} was not confirmed: ${explain(error)}. It may have taken effect, so look before you try again.`
+        : `${title} failed: ${explain(error)}.`;
 
       showSending(false);
       failure.textContent = text;

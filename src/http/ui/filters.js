@@ -31,22 +31,26 @@ export function bindForm(form, filters) {
 }
 
 /**
- * A button that adds a state to the filter, or takes it out.
- * @param {string} state
+ * A button that adds a value to a filter, or takes it out.
+ * @param {string} filter
+ * @param {string} value
  * @param {Child} label
+ * @param {string[]} rivals The filters that would leave nothing together with this one.
  */
-export function stateChip(state, label) {
+export function chip(filter, value, label, rivals = []) {
   // The URL is read at the click, since another chip may have changed it since this was drawn.
   const toggle = () => {
-    const chosen = chosenStates();
-    const next = chosen.includes(state)
-      ? chosen.filter((other) => other !== state)
-      : [...chosen, state];
-    navigate({ state: next.join(","), page: "" });
+    const chosen = listParameter(filter);
+    const next = chosen.includes(value)
+      ? chosen.filter((other) => other !== value)
+      : [...chosen, value];
+
+    const cleared = Object.fromEntries([...rivals, "page"].map((name) => [name, ""]));
+    navigate({ ...cleared, [filter]: next.join(",") });
   };
 
-  const isChosen = chosenStates().includes(state);
-  return button(state, label, toggle, { "aria-pressed": String(isChosen) });
+  const isChosen = listParameter(filter).includes(value);
+  return button(value, label, toggle, { "aria-pressed": String(isChosen) });
 }
 
 /** @param {string[]} defaults The states that count while the URL names none. */

@@ -22,6 +22,19 @@ export function count(amount, noun) {
   return `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
+/** @param {number} share 1 is all. */
+export function percent(share) {
+  return `${number(Math.round(100 * share))}%`;
+}
+
+/** @param {number | null} amount */
+export function hours(amount) {
+  if (amount === null) return UNKNOWN;
+  return amount > 0 && amount < 100
+    ? amount.toFixed(amount < 1 ? 2 : 1)
+    : number(Math.round(amount));
+}
+
 /** @param {number | null} megabytes */
 export function size(megabytes) {
   if (megabytes === null) return UNKNOWN;
@@ -32,7 +45,7 @@ export function size(megabytes) {
   return `${number(rounded)}\u00a0${["MiB", "GiB", "TiB", "PiB"][power]}`;
 }
 
-/** @param {string | null} timestamp */
+/** @param {string | number | null} timestamp */
 export function time(timestamp) {
   return timestamp === null ? "" : DATE_AND_TIME.format(new Date(timestamp));
 }

@@ -1,9 +1,9 @@
 // The history of one node or job, newest first, with older pages on request.
 
-import { explain, get, orRefusal } from "./api.js";
+import { explain, get, orRefusal, originOf } from "./api.js";
 import { toast } from "./dialog.js";
 import { el, link, render } from "./dom.js";
-import { gres, time } from "./format.js";
+import { gres, shorten, time } from "./format.js";
 
 /** @import { Change, Context, Entry, Gres, HistoryPage, Query } from "./types.js" */
 
@@ -20,7 +20,7 @@ export class HistoryList {
 
   /** What has been read, or why nothing was. @type {HistoryPage | string} */
   #known = "";
-  #instance = "";
+  #origin = "";
   #version = "";
   #readAt = 0;
   #query;
@@ -36,15 +36,15 @@ export class HistoryList {
    * @param {unknown} subject What the history is of. A change in it makes a new entry likely.
    */
   async update({ status, signedIn }, subject) {
-    const version = JSON.stringify([status.instance, signedIn, subject]);
+    const version = JSON.stringify([originOf(status), signedIn, subject]);
     if (version === this.#version && Date.now() - this.#readAt < REREAD_AFTER_MS) return;
 
     /** @type {HistoryPage | string} */
     const newest = signedIn
       ? await orRefusal(get("history", this.#query))
       : "Sign in to see the history.";
-    this.#known = status.instance === this.#instance ? joined(newest, this.#known) : newest;
-    this.#instance = status.instance;
+    this.#known = originOf(status) === this.#origin ? joined(newest, this.#known) : newest;
+    this.#origin = originOf(status);
     this.#version = version;
     this.#readAt = Date.now();
   }
@@ -102,7 +102,8 @@ function joined(newest, known) {
 }
 
 /** @param {Entry} entry */
-function item({ at, actor, action, job, reason, error, changes }) {
+function item({ at, actor, action, job, nodes, reason, error, changes }) {
+  const place = job && nodes && `on ${shorten(nodes, 200)}`;
   const effect = error ? `failed: ${error}` : changes.map(describeChange).join("; ");
 
   return el(
@@ -110,7 +111,7 @@ function item({ at, actor, action, job, reason, error, changes }) {
     {},
     el("strong", {}, job ? `${action} ${job}` : action),
     reason && ` ${reason}`,
-    el("p", { class: "quiet" }, [time(at), actor, effect].filter(Boolean).join(" · ")),
+    el("p", { class: "quiet" }, [time(at), actor, place, effect].filter(Boolean).join(" · ")),
   );
 }
 

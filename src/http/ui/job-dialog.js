@@ -1,20 +1,20 @@
 // One job: why it waits, where it runs, its history, and the commands that can be given to it.
 
 import { openView } from "./address.js";
-import { get, orRefusal, post } from "./api.js";
+import { explain, get, orRefusal, post } from "./api.js";
 import { followParameter } from "./detail.js";
 import { openRequest, submitButton } from "./dialog.js";
 import { button, el, facts, link, render } from "./dom.js";
 import { count, duration, gres, number, size, time } from "./format.js";
 import { hostlist } from "./hostlist.js";
-import { jobBadge, withRoundedTimes } from "./job-table.js";
+import { OUTCOME_LOOKS, cpuTime, jobBadge, peakMemory, withRoundedTimes } from "./job-table.js";
+import { badge } from "./states.js";
+import { figure, showTable } from "./table.js";
 
-/** @import { Job, JobState, Loader } from "./types.js" */
+/** @import { Column } from "./table.js" */
+/** @import { Attempt, Job, JobDetail, Loader } from "./types.js" */
 
-/**
- * @typedef {{ route: string, title: string, done: string, states: JobState[], effect: string }}
- * Command
- */
+/** @typedef {{ route: string, title: string, done: string, effect: string }} Command */
 
 /** @type {Command[]} */
 const COMMANDS = [
@@ -22,66 +22,88 @@ const COMMANDS = [
     route: "hold",
     title: "Hold",
     done: "held",
-    states: ["idle", "hold"],
     effect: "It will not start until it is released.",
   },
   {
     route: "release",
     title: "Release",
     done: "released",
-    states: ["hold"],
     effect: "The scheduler may then start it.",
   },
   {
     route: "requeue",
     title: "Requeue",
     done: "requeued",
-    states: ["running", "suspended"],
     effect: "Its processes are ended, and it runs again from the start, or from a checkpoint.",
   },
   {
     route: "cancel",
     title: "Cancel",
     done: "cancelled",
-    states: ["idle", "hold", "running", "suspended"],
     effect: "It ends for good. This cannot be undone.",
   },
+];
+
+/** @type {Column<Attempt>[]} */
+const ATTEMPT_COLUMNS = [
+  { title: "Attempt", kind: "word", cell: (attempt) => number(attempt.number + 1) },
+  { title: "Nodes", cell: ({ nodes }) => nodes && hostlist(nodes) },
+  { title: "Started", cell: (attempt) => time(attempt.started_at) },
+  { title: "Ended", cell: (attempt) => time(attempt.ended_at) },
+  { title: "Outcome", kind: "word", cell: attemptBadge },
+  figure("CPU time", cpuTime),
 ];
 
 const openJob = followParameter("job", (id) => ({ title: `Job ${id}`, history: { job: id } }));
 
 /** @type {Loader} */
 export async function loadJobDialog(context) {
-  const { signedIn, mayOperate, jobOwner } = context;
   const detail = openJob();
   if (detail === null) return () => {};
 
-  /** @type {Job | string} */
-  const reply = signedIn
-    ? await orRefusal(get(`jobs/${encodeURIComponent(detail.name)}`))
-    : "Sign in to see this job.";
-  const job = typeof reply === "string" ? null : withRoundedTimes(reply);
-  await detail.history.update(context, [job?.state, job?.reason]);
+  const reply = await orRefusal(readJob(detail.name));
+  const job = typeof reply === "string" ? null : reply;
+  await detail.history.update(context, [job?.state, job?.reason, job?.restarts]);
 
-  const mayControl = mayOperate || (jobOwner !== undefined && job?.user === jobOwner);
+  // Another cluster's gateway names the commands of this gateway's token, not of the caller's.
+  const mayControl = context.mayOperate || context.user !== undefined;
+  const offered = COMMANDS.filter(({ route }) => mayControl && job?.commands?.includes(route));
 
   return () => {
-    render(detail.actions, [mayControl, job?.state], () =>
-      job && mayControl ? commandButtons(job) : [],
+    render(detail.actions, [offered, job && standing(job)], () =>
+      offered.map(
+        (command) =>
+          job && button(command.route, `${command.title} job…`, () => confirmCommand(job, command)),
+      ),
     );
-    render(detail.facts, job ?? reply, () => [
+    render(detail.facts, job ? withRoundedTimes(job) : reply, () => [
       job ? jobFacts(job) : el("p", { class: "error" }, String(reply)),
     ]);
+    showTable(detail.related, ATTEMPT_COLUMNS, job?.attempts ?? "Not available.", "None.");
     detail.history.draw();
   };
 }
 
-/** @param {Job} job */
-function commandButtons(job) {
-  const possible = COMMANDS.filter(({ states }) => states.includes(job.state));
-  return possible.map((command) =>
-    button(command.route, `${command.title} job…`, () => confirmCommand(job, command)),
-  );
+/**
+ * @param {string} id
+ * @returns {Promise<JobDetail>}
+ */
+function readJob(id) {
+  return get(`jobs/${encodeURIComponent(id)}`);
+}
+
+/**
+ * What a colleague's command would change.
+ * @param {Job} job
+ */
+function standing({ held_by: heldBy, restarts }) {
+  return `${heldBy} ${restarts}`;
+}
+
+/** @param {Attempt} attempt */
+function attemptBadge({ outcome, requeued }) {
+  if (outcome === "cancelled" && requeued) return badge("cancelled", "requeued");
+  return outcome && badge(...OUTCOME_LOOKS[outcome]);
 }
 
 /**
@@ -90,6 +112,13 @@ function commandButtons(job) {
  */
 function confirmCommand(job, { route, title, done, effect }) {
   const send = async () => {
+    // Unlike the command, a reading that gets no answer has had no effect.
+    const current = await readJob(job.id).catch((error) => {
+      throw new Error(explain(error), { cause: error });
+    });
+    if (standing(current) !== standing(job))
+      throw new Error("the job was held, released or requeued meanwhile, so look at it again");
+
     await post(`jobs/${encodeURIComponent(job.id)}/${route}`, {});
     return `Job ${job.id} was ${done}`;
   };
@@ -137,6 +166,8 @@ function jobFacts(job) {
     ["Checkpoint failure", job.checkpoint_failure ?? null],
     ["Ended", time(job.ended_at)],
     ["Exit code", job.exit_code === null ? null : number(job.exit_code)],
+    ["CPU time", cpuTime(job)],
+    ["Peak memory", peakMemory(job)],
     ["Comment", job.comment],
   ]);
 }

@@ -2,13 +2,13 @@
 
 import { navigate } from "./address.js";
 import { link, quiet } from "./dom.js";
-import { duration, number, shorten } from "./format.js";
+import { duration, number, shorten, size } from "./format.js";
 import { hostlist } from "./hostlist.js";
 import { badge } from "./states.js";
 import { figure } from "./table.js";
 
 /** @import { Column } from "./table.js" */
-/** @import { Job, JobState } from "./types.js" */
+/** @import { Job, JobOutcome, JobState } from "./types.js" */
 
 /** The cell that stands for each state of a job. @type {Record<JobState, string>} */
 export const JOB_LOOKS = {
@@ -16,8 +16,18 @@ export const JOB_LOOKS = {
   hold: "drained",
   running: "running",
   suspended: "busy",
-  completed: "idle",
-  removed: "down",
+  completed: "future",
+  removed: "future",
+};
+
+/** A job that has ended shows how, in place of its state. @type {Record<JobOutcome, [string, string]>} */
+export const OUTCOME_LOOKS = {
+  succeeded: ["idle", "succeeded"],
+  failed: ["down", "failed"],
+  timeout: ["down", "timed out"],
+  out_of_memory: ["down", "out of memory"],
+  node_failure: ["down", "node failure"],
+  cancelled: ["cancelled", "cancelled"],
 };
 
 /** By the name that `sort` takes. @satisfies {Record<string, Column<Job>>} */
@@ -38,6 +48,9 @@ export const JOB_COLUMNS = {
   elapsed: figure("Elapsed", (job) => duration(job.elapsed_seconds)),
 };
 
+/** @type {Column<Job>[]} */
+export const USED_COLUMNS = [figure("CPU time", cpuTime), figure("Peak memory", peakMemory)];
+
 /** @type {Column<Job>} */
 export const PLACE_COLUMN = {
   title: "Nodes or reason",
@@ -45,8 +58,23 @@ export const PLACE_COLUMN = {
 };
 
 /** @param {Job} job */
-export function jobBadge({ state }) {
-  return badge(JOB_LOOKS[state], state);
+export function jobBadge({ state, outcome, exit_code: code, held_by: heldBy }) {
+  if (outcome === "failed" && code) return badge("down", `failed (${code})`);
+  if (outcome) return badge(...OUTCOME_LOOKS[outcome]);
+
+  // Release 0.2 gives no outcome, and another cluster's gateway may be of it.
+  if (state === "completed" && code) return badge("down", `failed (${code})`);
+  return badge(JOB_LOOKS[state], state === "hold" && heldBy === null ? "blocked" : state);
+}
+
+/** @param {{ cpu_seconds?: number | null }} job Or one of its attempts. */
+export function cpuTime({ cpu_seconds: seconds = null }) {
+  return seconds === null ? "" : duration(Math.round(seconds));
+}
+
+/** @param {Job} job */
+export function peakMemory({ peak_memory_mb: megabytes = null }) {
+  return megabytes === null ? "" : size(megabytes);
 }
 
 /**

@@ -4,9 +4,10 @@
 // at once. The page polls and holds no event stream: a browser allows six connections to a server,
 // so six tabs with streams would hang each other.
 
-import { ignoredParameters, openView, parameter } from "./address.js";
+import { ignoredParameters, openView, parameter, parameters } from "./address.js";
 import { Refusal, explain, get, getOwn, storedToken } from "./api.js";
 import { loadClustersView, showClusterSwitch, startClusterSwitch } from "./clusters-view.js";
+import { withdrawDialogs } from "./detail.js";
 import { find, setText } from "./dom.js";
 import { markCurrent, markEmpty, markFailed, markUpdating, watchFreshness } from "./freshness.js";
 import { loadJobDialog } from "./job-dialog.js";
@@ -15,7 +16,7 @@ import { loadNodeDialog } from "./node-dialog.js";
 import { NODE_PARAMETERS, forgetNodes, loadNodesView, startNodesView } from "./nodes-view.js";
 import { showCaller, signOut, startSession } from "./session.js";
 import { startTheme } from "./theme.js";
-import { USE_PARAMETERS, loadUseView } from "./use-view.js";
+import { USE_PARAMETERS, loadUseView, startUseView } from "./use-view.js";
 
 /** @import { Cluster, Context, Loader, Status } from "./types.js" */
 
@@ -44,6 +45,8 @@ let timer = 0;
 
 /** The view and the cluster whose data is on screen. */
 let shown = "";
+/** The filters for which that data was read. */
+let shownFilters = "";
 
 function start() {
   startTheme(refresh);
@@ -51,6 +54,7 @@ function start() {
   startClusterSwitch();
   startNodesView();
   startJobsView();
+  startUseView();
   watchFreshness();
 
   for (const tab of find("#views").querySelectorAll("button")) {
@@ -78,6 +82,10 @@ function followAddress() {
 
   // One cluster's data must never stand under another's name, even for a moment.
   if (shown !== subject()) hideData("");
+  markOutdated();
+
+  const job = storedToken() === null ? parameter("job") : "";
+  setText(find("#awaited-job"), job && `Sign in to see job ${job}.`);
 
   markUpdating();
   refresh();
@@ -111,7 +119,9 @@ async function update(isLatest) {
   const [own, { clusters }] = await Promise.all([getOwn("status"), getOwn("clusters")]);
   if (!isLatest()) return;
   showCaller(own.caller);
+  if (own.caller) setText(find("#awaited-job"), "");
   showClusterSwitch(clusters);
+  find("#demo").hidden = !own.demo;
 
   const cluster = parameter("cluster");
   const isOwn = cluster === "";
@@ -125,7 +135,7 @@ async function update(isLatest) {
     clusters,
     signedIn: own.caller !== null,
     mayOperate: role === "operate" || role === "admin",
-    jobOwner: role === "user" ? own.caller?.name : undefined,
+    user: role === "user" ? own.caller?.name : undefined,
   };
   if (!isLatest()) return;
 
@@ -178,12 +188,11 @@ function showFailure(error) {
     );
   } else if (status === 401) {
     showNoData("Signed out", "Sign in to see this cluster.");
-    document
-      .querySelectorAll("dialog")
-      .forEach((dialog) => dialog.matches(".sign-in") || dialog.close());
+    withdrawDialogs();
   } else {
     markFailed(explain(error));
-    if (shown !== subject()) setText(find("#refusal"), `Nothing to show: ${explain(error)}.`);
+    if (shown !== subject() || shownFilters !== filters())
+      hideData(`Nothing to show: ${explain(error)}.`);
   }
 }
 
@@ -213,8 +222,19 @@ function hideData(why) {
 
 function revealData() {
   shown = subject();
+  shownFilters = filters();
+  markOutdated();
   find(`#${currentView().name}-view .results`).hidden = false;
   setText(find("#refusal"), "");
+}
+
+/** The style sheet hides what was read for other filters, unless the new answer comes at once. */
+function markOutdated() {
+  find(`#${currentView().name}-view`).classList.toggle("outdated", shownFilters !== filters());
+}
+
+function filters() {
+  return JSON.stringify(parameters(Object.keys(currentView().parameters)));
 }
 
 function subject() {

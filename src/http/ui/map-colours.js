@@ -1,6 +1,6 @@
 // What the colour of a cell on the map can stand for.
 
-import { number, size, sum } from "./format.js";
+import { number, percent, size, sum } from "./format.js";
 import { IN_SERVICE, badge } from "./states.js";
 
 /** @import { ClusterNode, Gres } from "./types.js" */
@@ -69,14 +69,15 @@ export const COLOURINGS = new Map([
   ],
 ]);
 
-/** The steps of the scale. A load may pass the number of CPUs a little without being a fault. */
+/** The steps of the scale. They end where a figure in whole per cent rounds up. */
 const SCALE = [
   { upTo: 0.005, look: "use-0", label: "0" },
-  { upTo: 0.25, look: "use-1", label: "to 25%" },
-  { upTo: 0.5, look: "use-2", label: "to 50%" },
-  { upTo: 0.75, look: "use-3", label: "to 75%" },
-  { upTo: 1.1, look: "use-4", label: "to full" },
-  { upTo: Infinity, look: "use-5", label: "over 110%" },
+  { upTo: 0.255, look: "use-1", label: "to 25%" },
+  { upTo: 0.505, look: "use-2", label: "to 50%" },
+  { upTo: 0.755, look: "use-3", label: "to 75%" },
+  { upTo: 1.005, look: "use-4", label: "to 100%" },
+  { upTo: 1.255, look: "use-5", label: "to 125%" },
+  { upTo: Infinity, look: "use-6", label: "more" },
 ];
 const NO_FIGURE = "line";
 
@@ -90,7 +91,7 @@ export function lookOf(node, { measure }) {
 
   const [used, capacity] = measure.read(node);
   if (used === null || !capacity) return NO_FIGURE;
-  return SCALE.find((step) => used / capacity <= step.upTo)?.look ?? NO_FIGURE;
+  return SCALE.find((step) => used / capacity < step.upTo)?.look ?? NO_FIGURE;
 }
 
 /**
@@ -103,7 +104,19 @@ export function describe(node, { measure }) {
 
   const [used, capacity] = measure.read(node);
   if (used === null || !capacity) return `${state}, with no figure for this`;
-  return `${state}, with ${measure.print(used)} of ${measure.print(capacity)} ${measure.unit}`;
+  return `${state}, with ${measure.print(used)} of ${measure.print(capacity)} ${measure.unit} (${percent(used / capacity)})`;
+}
+
+/**
+ * The share that is used of all these nodes together. Those that can have no jobs do not count.
+ * @param {ClusterNode[]} nodes
+ * @param {Measure} measure
+ */
+export function shareOf(nodes, measure) {
+  const working = nodes.filter(({ state }) => IN_SERVICE.includes(state) || state === "draining");
+  const known = working.map(measure.read).filter(([used, capacity]) => used !== null && capacity);
+  if (known.length === 0) return null;
+  return sum(known.map(([used]) => used ?? 0)) / sum(known.map(([, capacity]) => capacity ?? 0));
 }
 
 /** @param {Colouring} colouring */

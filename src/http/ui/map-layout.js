@@ -5,7 +5,10 @@ import { expand } from "./hostlist.js";
 /** @import { ClusterNode, Switch } from "./types.js" */
 
 /**
- * @typedef {{ label: string, nodes: ClusterNode[] }} Block A rack, a switch or a partition.
+ * @typedef {object} Block A rack, a switch or a partition.
+ * @property {string} label
+ * @property {ClusterNode[]} nodes
+ * @property {number | null} [share] How much of it is used, where the colours stand for that.
  *
  * @typedef {object} Run Cells of one block that stand side by side.
  * @property {Block} block
@@ -20,6 +23,9 @@ const CELL_SIZES = [24, 22, 20, 18, 16, 15, 14, 13];
 const SMALLEST_CELL = 12;
 const PREFERRED_HEIGHT = 340;
 const LABEL_CHARACTER_WIDTH = 7;
+
+/** The room for a block's share, as in " 101%". */
+export const SHARE_CHARACTERS = 5;
 
 /** @param {ClusterNode[]} nodes */
 export function blocksByRack(nodes) {
@@ -92,7 +98,9 @@ function sorted(blocks) {
  */
 export function layOut(blocks, width) {
   const longest = blocks.reduce((most, block) => Math.max(most, block.label.length), 0);
-  const labelWidth = Math.floor(Math.min(width / 4, 16 + LABEL_CHARACTER_WIDTH * longest));
+  const hasShares = blocks.some(({ share }) => share !== undefined);
+  const nameWidth = Math.floor(Math.min(width / 4, 16 + LABEL_CHARACTER_WIDTH * longest));
+  const labelWidth = nameWidth + (hasShares ? LABEL_CHARACTER_WIDTH * SHARE_CHARACTERS : 0);
 
   for (const cell of CELL_SIZES) {
     const lines = placeBlocks(blocks, width, labelWidth, cell);

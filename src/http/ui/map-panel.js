@@ -3,23 +3,34 @@
 import { navigate, parameter } from "./address.js";
 import { Refusal, get } from "./api.js";
 import { find, findAs, render, setOptions } from "./dom.js";
-import { BY_STATE, COLOURINGS, legend } from "./map-colours.js";
+import { BY_STATE, COLOURINGS, legend, shareOf } from "./map-colours.js";
 import { blocksByPartition, blocksByRack, blocksBySwitch } from "./map-layout.js";
 import { showMap, startMap } from "./map.js";
 
+/** @import { Block } from "./map-layout.js" */
 /** @import { ClusterNode, Query, Switch } from "./types.js" */
+
+/** @type {[string, string][]} */
+const ORDERS = [
+  ["name", "Name"],
+  ["highest", "Highest first"],
+  ["lowest", "Lowest first"],
+];
 
 export const MAP_PARAMETERS = {
   rows: ["switch", "rack", "partition"],
   colour: [...COLOURINGS.keys()],
+  order: ORDERS.map(([value]) => value),
 };
 
 const rowsSelect = findAs("#map-rows", HTMLSelectElement);
 const colourSelect = findAs("#map-colour", HTMLSelectElement);
+const orderSelect = findAs("#map-order", HTMLSelectElement);
 
 export function startMapPanel() {
   rowsSelect.addEventListener("change", () => navigate({ rows: rowsSelect.value }));
   colourSelect.addEventListener("change", () => navigate({ colour: colourSelect.value }));
+  orderSelect.addEventListener("change", () => navigate({ order: orderSelect.value }));
   startMap();
 }
 
@@ -45,7 +56,12 @@ export async function loadMap(filters) {
 
   const isOffered = rowChoices.some(([value]) => value === wantedRows);
   const rows = isOffered ? wantedRows : (rowChoices[0]?.[0] ?? "rack");
+  const order = MAP_PARAMETERS.order.includes(parameter("order")) ? parameter("order") : "name";
+
   const blocks = toBlocks(rows, nodes, switches);
+  const { measure } = colouring;
+  if (measure) blocks.forEach((block) => (block.share = shareOf(block.nodes, measure)));
+  if (order !== "name") sortByShare(blocks, order === "highest" ? -1 : 1);
 
   return () => {
     setOptions(rowsSelect, rowChoices, rows);
@@ -54,6 +70,8 @@ export async function loadMap(filters) {
       [...COLOURINGS].map(([value, { title }]) => [value, title]),
       colour,
     );
+    setOptions(orderSelect, ORDERS, order);
+    find("label:has(#map-order)").hidden = !colouring.measure;
     render(find("#map-scale"), colour, () => legend(colouring));
     showMap(blocks, colouring);
   };
@@ -79,4 +97,15 @@ function toBlocks(rows, nodes, switches) {
   if (rows === "switch") return blocksBySwitch(nodes, switches);
   if (rows === "partition") return blocksByPartition(nodes);
   return blocksByRack(nodes);
+}
+
+/**
+ * Blocks without a share come last.
+ * @param {Block[]} blocks
+ * @param {1 | -1} direction
+ */
+function sortByShare(blocks, direction) {
+  const key = (/** @type {Block} */ { share }) =>
+    typeof share === "number" ? direction * share : Number.MAX_VALUE;
+  blocks.sort((a, b) => key(a) - key(b));
 }

@@ -2,13 +2,14 @@
 
 import { navigate } from "./address.js";
 import { find, findAs, setText } from "./dom.js";
-import { shorten, sum } from "./format.js";
+import { percent, shorten, sum } from "./format.js";
 import { BY_STATE, describe, lookOf } from "./map-colours.js";
-import { layOut } from "./map-layout.js";
+import { SHARE_CHARACTERS, layOut } from "./map-layout.js";
 import { resolveColour, sprite } from "./states.js";
 
 /** @import { Colouring } from "./map-colours.js" */
 /** @import { Block, Run } from "./map-layout.js" */
+/** @import { ClusterNode } from "./types.js" */
 
 /** @typedef {{ line: number, column: number }} Position `column` counts the cells of a line. */
 
@@ -36,14 +37,22 @@ let colouring = BY_STATE;
 let layout = layOut([], 0);
 /** @type {Position | null} */
 let cursor = null;
+/** Where the mouse is, for as long as it has the cursor. @type {MouseEvent | null} */
+let pointer = null;
 let isDrawScheduled = false;
 
 export function startMap() {
   new ResizeObserver(() => requestAnimationFrame(arrange)).observe(map);
-  map.addEventListener("scroll", scheduleDraw);
-  map.addEventListener("mousemove", (event) => moveCursor(positionOf(event)));
-  map.addEventListener("mouseleave", () => moveCursor(null));
-  map.addEventListener("click", (event) => openNode(positionOf(event)));
+  map.addEventListener("mousemove", point);
+  map.addEventListener("mouseleave", () => pointer && point(null));
+  map.addEventListener("click", (event) => {
+    point(event);
+    openNode(cursor);
+  });
+
+  // Scrolling the map or the page puts another node under a mouse that has not moved.
+  const followScroll = () => moveCursor(pointer ? positionOf(pointer) : cursor);
+  addEventListener("scroll", followScroll, { capture: true });
   map.addEventListener("keydown", handleKey);
 }
 
@@ -60,9 +69,20 @@ export function showMap(newBlocks, newColouring) {
 function arrange() {
   if (map.clientWidth === 0) return;
 
+  const before = cellAt(cursor);
   layout = layOut(blocks, map.clientWidth);
   find("#map-extent").style.height = `${layout.lines.length * layout.cell}px`;
-  moveCursor(cursor);
+
+  // The mouse's cursor stays under the mouse, and the keyboard's stays on its node.
+  moveCursor(
+    pointer ? positionOf(pointer) : before && locate(before.block.label, before.node.name),
+  );
+}
+
+/** @param {MouseEvent | null} event */
+function point(event) {
+  pointer = event;
+  moveCursor(event && positionOf(event));
 }
 
 /** @param {KeyboardEvent} event */
@@ -75,6 +95,7 @@ function handleKey(event) {
   } else if (move) {
     event.preventDefault();
     const next = moved(cursor ?? { line: 0, column: -1 }, move);
+    pointer = null;
     moveCursor(next);
 
     const top = next.line * layout.cell;
@@ -107,8 +128,14 @@ function moveCursor(position) {
 
   const cell = cellAt(position);
   const hint = blocks.length > 0 ? HINT : "No node to show.";
-  setText(find("#map-label"), cell ? `${cell.label}: ${describe(cell.node, colouring)}` : hint);
+  setText(find("#map-label"), cell ? cellLabel(cell) : hint);
   scheduleDraw();
+}
+
+/** @param {{ block: Block, node: ClusterNode }} cell */
+function cellLabel({ block: { label, share }, node }) {
+  const whole = typeof share === "number" ? `; ${label} is at ${percent(share)}` : "";
+  return `${label}: ${describe(node, colouring)}${whole}`;
 }
 
 /** @param {Position | null} position */
@@ -118,15 +145,36 @@ function openNode(position) {
 }
 
 /** @param {MouseEvent} event */
-function positionOf({ offsetX, offsetY, target }) {
-  if (target !== canvas) return null;
+function positionOf({ clientX, clientY }) {
+  const frame = map.getBoundingClientRect();
+  if (clientY < frame.top || clientY >= frame.bottom) return null;
 
-  const line = Math.floor((offsetY + map.scrollTop) / layout.cell);
+  const line = Math.floor((clientY - frame.top + map.scrollTop) / layout.cell);
   let before = 0;
   for (const run of layout.lines[line] ?? []) {
-    const index = Math.floor((offsetX - run.x) / layout.cell);
+    const index = Math.floor((clientX - frame.left - run.x) / layout.cell);
     if (index >= 0 && index < run.length) return { line, column: before + index };
     before += run.length;
+  }
+  return null;
+}
+
+/**
+ * @param {string} label Of the block, since a node can be in several.
+ * @param {string} name
+ */
+function locate(label, name) {
+  const block = blocks.find((block) => block.label === label);
+  const wanted = block?.nodes.findIndex((node) => node.name === name) ?? -1;
+
+  for (const [line, runs] of layout.lines.entries()) {
+    let before = 0;
+    for (const run of runs) {
+      const index = wanted - run.first;
+      if (run.block === block && index >= 0 && index < run.length)
+        return { line, column: before + index };
+      before += run.length;
+    }
   }
   return null;
 }
@@ -141,7 +189,7 @@ function cellAt(position) {
     if (node)
       return {
         node,
-        label: block.label,
+        block,
         x: x + index * layout.cell,
         y: position.line * layout.cell,
       };
@@ -170,6 +218,10 @@ function draw() {
   canvas.height = toPixels(height);
   canvas.style.width = `${width}px`;
   canvas.style.height = `${height}px`;
+
+  // What is above the map may have grown or shrunk since the cursor was placed.
+  const underPointer = pointer && positionOf(pointer);
+  if (pointer && cellAt(underPointer)?.node !== cellAt(cursor)?.node) moveCursor(underPointer);
 
   const pen = canvas.getContext("2d");
   if (!pen) return;
@@ -204,9 +256,13 @@ function draw() {
  * @param {number} middle
  */
 function drawLabel(pen, { block, x }, middle) {
-  const room = Math.floor(toPixels(layout.labelWidth - LABEL_GAP) / pen.measureText("0").width);
-  const text = block.label.length > room ? shorten(block.label, room - 1) : block.label;
-  pen.fillText(text, toPixels(x - LABEL_GAP), middle);
+  const figure = typeof block.share === "number" ? percent(block.share) : "–";
+  const share = block.share === undefined ? "" : figure.padStart(SHARE_CHARACTERS);
+  const characters = toPixels(layout.labelWidth - LABEL_GAP) / pen.measureText("0").width;
+  const room = Math.floor(characters) - share.length;
+
+  const name = block.label.length > room ? shorten(block.label, room - 1) : block.label;
+  pen.fillText(name + share, toPixels(x - LABEL_GAP), middle);
 }
 
 /**

@@ -1,5 +1,6 @@
 // Draining and resuming. The dialog lists the nodes as they are now, and acts on the rows that are
-// ticked. It sends those rows' hostlists, so it can never reach a node that it did not show.
+// ticked. It sends those rows' hostlists, so it can never reach a node that it did not show, and
+// what it showed of them as conditions, so it spares a node that a colleague has acted on since.
 
 import { explain, get, post } from "./api.js";
 import { openRequest, submitButton } from "./dialog.js";
@@ -21,6 +22,12 @@ import { FIRST_ROWS, figure, showTable } from "./table.js";
  * @property {Partial<Group>} [like] The values that tell them from those others.
  * @property {(groups: Group[]) => Group[]} ticked Which rows are ticked at first.
  */
+
+/** No node has a reason that is this old. */
+const NEVER = "1970-01-01T00:00:00Z";
+
+/** A node goes from one of these to the other by itself, as its jobs end. */
+const DRAIN_STATES = ["draining", "drained"];
 
 const TITLES = { drain: "Drain", resume: "Resume" };
 
@@ -44,6 +51,7 @@ export function actionButton(verb, nodes, target) {
 export async function openAction(verb, target) {
   /** @type {Set<Group>} */
   const ticked = new Set();
+  let newestReason = NEVER;
 
   const summary = el("div", { class: "stack summary" }, el("p", {}, "Reading the nodes…"));
   const choices = el("div", { class: "table choices" });
@@ -68,11 +76,13 @@ export async function openAction(verb, target) {
     title: TITLES[verb],
     fields: [summary, choices, el("label", {}, reasonLabel, reason)],
     submit,
-    send: () => (verb === "drain" ? drain : resume)([...ticked], reason.value),
+    send: () => (verb === "drain" ? drain : resume)([...ticked], reason.value, newestReason),
   });
 
   let listing;
   try {
+    // In this order, a reason that comes between the two readings counts as too new.
+    newestReason = await readNewestReason(target.query);
     listing = await readTarget(target);
   } catch (error) {
     summary.replaceChildren(
@@ -99,11 +109,23 @@ export async function openAction(verb, target) {
 }
 
 /**
- * The target's nodes by state and reason, largest group first.
+ * When the last of these nodes' reasons was given, by the clock of whoever keeps them.
+ * @param {Query} query
+ */
+async function readNewestReason(query) {
+  /** @type {Groups} */
+  const { groups } = await get("groups", { ...query, fields: "reason_at" });
+
+  const times = groups.map((group) => group.reason_at ?? NEVER);
+  return times.reduce((newest, at) => (Date.parse(at) > Date.parse(newest) ? at : newest), NEVER);
+}
+
+/**
+ * The target's nodes by state, reason and its author, largest group first.
  * @param {Target} target
  */
 async function readTarget({ query, like = {} }) {
-  const fields = [...new Set(["state", "reason", ...Object.keys(like)])].join(",");
+  const fields = [...new Set(["state", "reason", "reason_by", ...Object.keys(like)])].join(",");
   /** @type {Groups} */
   const listing = await get("groups", { ...query, fields });
 
@@ -152,7 +174,11 @@ function choiceColumns(ticked, changed) {
     return box;
   };
 
-  return [{ title: "", kind: "word", cell: checkbox }, ...reasonColumns()];
+  return [
+    { title: "", kind: "word", cell: checkbox },
+    ...reasonColumns(),
+    { title: "Given by", cell: (group) => group.reason_by },
+  ];
 }
 
 /** @returns {Column<Group>[]} */
@@ -166,28 +192,47 @@ export function reasonColumns() {
 }
 
 /**
+ * It is one request, since the gateway replaces a reason only if all the nodes share it.
  * @param {Group[]} groups
  * @param {string} reason
+ * @param {string} newestReason
  */
-async function drain(groups, reason) {
-  const nodes = groups.map((group) => group.nodes).join(",");
-  return report("Drain", [await post("drain", { nodes, reason })]);
+async function drain(groups, reason, newestReason) {
+  /** @param {"reason" | "reason_by"} field */
+  const shared = (field) => {
+    const values = [...new Set(groups.map((group) => group[field] ?? ""))];
+    return values.length === 1 ? values[0] : undefined;
+  };
+
+  const body = {
+    nodes: groups.map((group) => group.nodes).join(","),
+    reason,
+    only_reason: shared("reason"),
+    only_by: shared("reason_by"),
+    only_until: newestReason,
+  };
+  return report("Drain", [await post("drain", body)]);
 }
 
 /**
- * Each request names its reason, so a node that has since gone out for another one stays out.
  * @param {Group[]} groups
  * @param {string} note
+ * @param {string} newestReason
  */
-async function resume(groups, note) {
+async function resume(groups, note, newestReason) {
   /** @type {Outcome[]} */
   const outcomes = [];
 
-  for (const { nodes, reason } of groups) {
+  for (const { nodes, state, reason, reason_by: author } of groups) {
+    const conditions = {
+      only_reason: reason ?? "",
+      only_by: author ?? "",
+      only_until: newestReason,
+      only_state: DRAIN_STATES.includes(state) ? DRAIN_STATES : [state],
+    };
+
     try {
-      outcomes.push(
-        await post("resume", { nodes, reason: note || undefined, only_reason: reason ?? "" }),
-      );
+      outcomes.push(await post("resume", { nodes, reason: note || undefined, ...conditions }));
     } catch (error) {
       if (error instanceof Error && outcomes.length > 0) {
         error.message += ` (after ${outcomes.length} of the ${groups.length} ticked rows were resumed)`;

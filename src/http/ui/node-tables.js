@@ -18,7 +18,7 @@ export const GROUP_FIELDS = ["state", "partitions", "cpus", "memory_mb", "gres",
 
 /** @type {Column<Partition>[]} */
 const PARTITION_COLUMNS = [
-  { title: "Name", cell: ({ name }) => link(name, () => navigate({ partition: name })) },
+  { title: "Name", cell: partitionName },
   figure("Nodes", ({ nodes }) => number(nodes)),
   { title: "States", kind: "word", cell: stateBar },
   { title: "Free CPUs", kind: "figure", cell: ({ cpus }) => freeOf([cpus], number) },
@@ -37,6 +37,12 @@ const GROUP_COLUMNS = [
   { title: "Resources", cell: (group) => gres(group.gres) },
   { title: "Features", cell: (group) => group.features.join(", ") },
 ];
+
+/** @param {Partition} partition */
+function partitionName({ name, down }) {
+  const filter = link(name, () => navigate({ partition: name }));
+  return down ? el("span", {}, filter, " ", badge("down")) : filter;
+}
 
 /** @param {Partition[]} partitions */
 export function showPartitions(partitions) {

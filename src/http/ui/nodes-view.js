@@ -1,10 +1,10 @@
 // The view of nodes: filters, totals, the map and the tables.
 
 import { navigate, parameter, parameters } from "./address.js";
-import { explain, get } from "./api.js";
+import { explain, get, originOf } from "./api.js";
 import { toast } from "./dialog.js";
 import { button, find, findAs, quiet, render, setOptions } from "./dom.js";
-import { bindForm, chosenStates, stateChip, unknownWarning } from "./filters.js";
+import { bindForm, chip, chosenStates, unknownWarning } from "./filters.js";
 import { number } from "./format.js";
 import { copy } from "./hostlist.js";
 import { MAP_PARAMETERS, loadMap, startMapPanel } from "./map-panel.js";
@@ -87,7 +87,7 @@ export function forgetNodes() {
 }
 
 /**
- * All that the view depends on. A revision means nothing without its database's instance.
+ * All that the view depends on. A revision's number alone does not say which nodes it has.
  * @param {Context} context
  * @param {Query} filters
  */
@@ -95,8 +95,9 @@ function sourceOf({ status, mayOperate }, filters) {
   const settings = parameters(["cluster", ...Object.keys(MAP_PARAMETERS)]);
   const { theme } = document.documentElement.dataset;
   return JSON.stringify([
-    status.instance,
+    originOf(status),
     status.revision,
+    status.stamp,
     filters,
     settings,
     groupLimit,
@@ -143,7 +144,7 @@ function showFilters() {
     STATES.map((state) => {
       const label = badge(state);
       if (stateCounts) label.append(quiet(number(stateCounts[state])));
-      return stateChip(state, label);
+      return chip("state", state, label);
     }),
   );
 }

@@ -1,6 +1,6 @@
 // Signing in and out.
 
-import { NoAnswer, getOwn, storeToken, storedToken } from "./api.js";
+import { explain, getOwn, leavesDoubt, storeToken, storedToken } from "./api.js";
 import { openRequest, submitButton } from "./dialog.js";
 import { el, find, setText } from "./dom.js";
 
@@ -9,11 +9,24 @@ import { el, find, setText } from "./dom.js";
 const NOTICE_KEY = "wikigate-signed-out";
 
 export function startSession() {
+  takeTokenFromLink();
+  addEventListener("hashchange", () => takeTokenFromLink() && location.reload());
+
   setText(find("#signed-out"), sessionStorage.getItem(NOTICE_KEY) ?? "");
   sessionStorage.removeItem(NOTICE_KEY);
 
   showCaller(null);
   find("#sign").addEventListener("click", () => (storedToken() === null ? signIn() : signOut("")));
+}
+
+/** A link can carry a token after its `#`, which a browser sends to no server. */
+function takeTokenFromLink() {
+  const [, token] = /^#token=([!-~]+)$/.exec(location.hash) ?? [];
+  if (token === undefined) return false;
+
+  storeToken(token);
+  history.replaceState(null, "", location.pathname + location.search);
+  return true;
 }
 
 /** @param {Caller | null} caller */
@@ -71,6 +84,6 @@ async function checkToken(token) {
     return await getOwn("status", token);
   } catch (error) {
     // Unlike a write, a check that got no answer has had no effect.
-    throw error instanceof NoAnswer ? new Error(error.message, { cause: error }) : error;
+    throw leavesDoubt(error) ? new Error(explain(error), { cause: error }) : error;
   }
 }

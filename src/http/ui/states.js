@@ -29,6 +29,9 @@ const MARKS = {
   down: { path: "M3.6 3.6l4.8 4.8M8.4 3.6 3.6 8.4", width: 1.5, ink: "var(--panel)" },
   unknown: { path: "M6 5.8v.4", width: 2.6, ink: DARK_INK },
   future: { path: "M1.5 1.5h9v9h-9z", width: 0.7, ink: "var(--unknown)" },
+  "use-5": { path: "M3.5 6h5M6 3.5v5", width: 1.2, ink: "var(--text)" },
+  "use-6": { path: "M3 6h6M6 3v6", width: 1.8, ink: "var(--panel)" },
+  cancelled: { path: "M3.5 8.5l5-5", width: 1.5, ink: DARK_INK },
   line: { path: "M3.5 8.5l5-5", width: 0.8, ink: "var(--unknown)" },
 };
 

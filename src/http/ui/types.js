@@ -8,6 +8,9 @@
  * @property {string} replica
  * @property {string} instance Differs between databases, whose revisions may be equal.
  * @property {number} revision
+ * @property {string} [stamp] Differs between a revision and the one of its number in an older copy.
+ * @property {string} [started_at] Release 0.2 gives neither this nor the stamp.
+ * @property {boolean} [demo]
  * @property {number} nodes
  * @property {number} age_seconds
  * @property {string | null} stale
@@ -18,7 +21,7 @@
  * @property {Cluster[]} clusters The other clusters that this gateway reads.
  * @property {boolean} signedIn
  * @property {boolean} mayOperate
- * @property {string} [jobOwner] The user whose jobs the caller may control without being an operator.
+ * @property {string} [user] The caller's name, if the caller is a user and not staff.
  *
  * @typedef {(context: Context) => Promise<() => void>} Loader
  *   Reads what a part of the page needs, and gives the function that draws it.
@@ -41,13 +44,15 @@
  * @property {string[]} [unknown_partitions]
  * @property {string[]} [unknown_features]
  *
- * @typedef {Totals & { name: string }} Partition
+ * @typedef {Totals & { name: string, down?: boolean }} Partition
  * @typedef {Unknown & { cluster: Totals, partitions: Partition[] }} Partitions
  *
  * @typedef {object} Description
  * @property {State} state
  * @property {string[]} flags
  * @property {string | null} reason
+ * @property {string | null} reason_by
+ * @property {string | null} reason_at
  * @property {number | null} cpus
  * @property {number | null} cpus_allocated
  * @property {number | null} memory_mb
@@ -62,8 +67,6 @@
  *
  * @typedef {object} NodeDetails
  * @property {string} name
- * @property {string | null} reason_by
- * @property {string | null} reason_at
  * @property {number | null} load
  * @property {number | null} free_memory_mb
  * @property {string} updated_at
@@ -77,6 +80,7 @@
 
 /**
  * @typedef {"idle" | "hold" | "running" | "suspended" | "completed" | "removed"} JobState
+ * @typedef {"succeeded" | "failed" | "timeout" | "cancelled" | "out_of_memory" | "node_failure"} JobOutcome
  *
  * @typedef {object} Job
  * @property {string} id
@@ -103,13 +107,37 @@
  * @property {string | null} started_at
  * @property {string | null} ended_at
  * @property {number | null} exit_code
+ * @property {JobOutcome | null} [outcome]
+ * @property {string | null} [held_by]
+ * @property {number | null} [cpu_seconds]
+ * @property {number | null} [peak_memory_mb]
  * @property {number} [restarts]
  * @property {{ number: number, saved_at: string, bytes: number } | null} [checkpoint]
  * @property {string | null} [checkpoint_failure]
  * @property {number} waiting_seconds
  * @property {number | null} elapsed_seconds
  *
- * @typedef {Unknown & { total: number, jobs: Job[] }} Jobs
+ * @typedef {Unknown & { total: number, more_records?: boolean, jobs: Job[] }} Jobs
+ *
+ * @typedef {object} Attempt
+ * @property {number} number
+ * @property {string | null} nodes
+ * @property {string | null} started_at
+ * @property {string | null} ended_at
+ * @property {JobOutcome | null} outcome
+ * @property {boolean} requeued
+ * @property {number | null} cpu_seconds
+ *
+ * @typedef {Job & { attempts?: Attempt[] | null, commands?: string[] }} JobDetail
+ *
+ * @typedef {object} ReportRow
+ * @property {string} name
+ * @property {number} attempts
+ * @property {number} cpu_hours
+ * @property {number} gpu_hours
+ * @property {number | null} used_cpu_hours
+ *
+ * @typedef {{ since: string, until: string, rows: ReportRow[] }} Report
  *
  * @typedef {object} Share What the jobs of one user, account or QOS hold.
  * @property {string} name
@@ -123,7 +151,7 @@
  * @property {Share[]} users
  * @property {Share[]} accounts
  * @property {Share[]} qos
- * @property {{ reason: string, jobs: number }[]} pending
+ * @property {{ reason: string, description?: string, jobs: number }[]} pending
  *
  * @typedef {object} Reservation
  * @property {string} name
@@ -147,6 +175,7 @@
  * @property {string | null} reason
  * @property {string | null} job
  * @property {string | null} error
+ * @property {string | null} nodes
  * @property {Change[]} changes
  *
  * @typedef {{ entries: Entry[], next: number | null }} HistoryPage
@@ -155,6 +184,8 @@
  *
  * @typedef {object} Sample
  * @property {string} at
+ * @property {string | null} [read_at]
+ * @property {{ at: string, measure: string, value: number }[]} [extremes]
  * @property {number} draining
  * @property {number} drained
  * @property {number} down

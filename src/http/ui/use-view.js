@@ -1,37 +1,57 @@
-// The view of use: over time, by user, account and QOS, and what is set aside.
+// The view of use: over time, in hours, by user, account and QOS, and what is set aside.
 
 import { navigate, openView, parameter } from "./address.js";
-import { get, orRefusal } from "./api.js";
+import { get, orRefusal, originOf, readSeldom } from "./api.js";
 import { showChart } from "./chart.js";
-import { button, find, link, quiet, render } from "./dom.js";
-import { number, size, time } from "./format.js";
+import { button, find, findAs, link, quiet, render, setOptions, setText } from "./dom.js";
+import { hours, number, size, time } from "./format.js";
 import { hostlist } from "./hostlist.js";
 import { figure, showTable } from "./table.js";
 
 /** @import { Series } from "./chart.js" */
 /** @import { Column } from "./table.js" */
-/** @import { Allocation, License, Loader, Reservation, Share, Trend, Usage } from "./types.js" */
+/** @import { Allocation, License, Loader, Report, ReportRow, Reservation, Share, Trend, Usage } from "./types.js" */
 
-export const USE_PARAMETERS = { period: ["day", "week"] };
+/** @type {Record<string, number>} */
+const PERIOD_HOURS = { hour: 1, day: 24, week: 7 * 24 };
+
+export const USE_PARAMETERS = {
+  period: Object.keys(PERIOD_HOURS),
+  by: ["user", "account", "partition"],
+};
 
 /** @type {Series[]} */
 const USE_SERIES = [
-  { title: "CPUs", colour: "running", value: (sample) => percent(sample.cpus) },
-  { title: "Memory", colour: "good", value: (sample) => percent(sample.memory_mb) },
-  { title: "GPUs", colour: "use-5", value: (sample) => percent(sample.gpus) },
+  {
+    title: "CPUs",
+    measure: "cpus_percent",
+    colour: "running",
+    value: (sample) => percent(sample.cpus),
+  },
+  {
+    title: "Memory",
+    measure: "memory_percent",
+    colour: "good",
+    value: (sample) => percent(sample.memory_mb),
+  },
+  {
+    title: "GPUs",
+    measure: "gpus_percent",
+    colour: "use-6",
+    value: (sample) => percent(sample.gpus),
+  },
 ];
 
 /** @type {Series[]} */
 const OUTAGE_SERIES = [
-  { title: "Draining", colour: "draining", value: (sample) => sample.draining },
-  { title: "Drained", colour: "drained", value: (sample) => sample.drained },
-  { title: "Down", colour: "down", value: (sample) => sample.down },
-];
-
-/** @type {Column<Usage["pending"][number]>[]} */
-const REASON_COLUMNS = [
-  { title: "Reason", cell: (row) => row.reason },
-  figure("Jobs", (row) => number(row.jobs)),
+  {
+    title: "Draining",
+    measure: "draining",
+    colour: "draining",
+    value: (sample) => sample.draining,
+  },
+  { title: "Drained", measure: "drained", colour: "drained", value: (sample) => sample.drained },
+  { title: "Down", measure: "down", colour: "down", value: (sample) => sample.down },
 ];
 
 /** @type {Column<Reservation>[]} */
@@ -51,40 +71,60 @@ const LICENSE_COLUMNS = [
   figure("Total", (row) => number(row.total)),
 ];
 
-/**
- * A week is some 400 kB, and gains a sample only once a minute, so it is not read at every update.
- */
-const TREND_LIFE_MS = 20_000;
+/** A week is about 1 MB. @type {ReturnType<typeof readSeldom<Trend>>} */
+const readTrend = readSeldom("trend", 10_000);
+/** @type {ReturnType<typeof readSeldom<Report>>} */
+const readReport = readSeldom("report", 60_000);
 
-/** @type {{ key: string, trend: Trend, readAt: number } | null} */
-let lastTrend = null;
+const bySelect = findAs("#report-by", HTMLSelectElement);
+
+export function startUseView() {
+  bySelect.addEventListener("change", () => navigate({ by: bySelect.value }));
+  addEventListener("popstate", showPeriods);
+  showPeriods();
+}
 
 /** @type {Loader} */
-export async function loadUseView({ status, signedIn }) {
-  const period = parameter("period") === "week" ? "week" : "day";
-  const getPrivate = (/** @type {string} */ route) =>
-    signedIn ? orRefusal(get(route)) : "Sign in to see this.";
+export async function loadUseView({ status, signedIn, user }) {
+  const period = chosen("period", "day");
+  const by = chosen("by", "user");
+  const since = new Date(Date.now() - (PERIOD_HOURS[period] ?? 0) * 3_600_000).toISOString();
+
+  const origin = [originOf(status), period];
+  /** @template T @param {() => Promise<T>} read */
+  const ifSignedIn = (read) => (signedIn ? orRefusal(read()) : "Sign in to see this.");
+  const forStaff = (/** @type {string} */ route) => (user ? "" : ifSignedIn(() => get(route)));
 
   /**
-   * @type {[Trend, Usage | string, { reservations: Reservation[] } | string, { licenses: License[]
-   * } | string]}
+   * @type {[Trend, Report | string, Usage | string, { reservations: Reservation[] } | string,
+   *   { licenses: License[] } | string]}
    */
-  const [trend, usage, reservations, licenses] = await Promise.all([
-    readTrend(status.instance, period),
-    getPrivate("usage"),
-    getPrivate("reservations"),
-    getPrivate("licenses"),
+  const [trend, report, usage, reservations, licenses] = await Promise.all([
+    period === "hour" ? get("trend", { period }) : readTrend(origin, { period }),
+    ifSignedIn(() => readReport([origin, by], { by, since })),
+    ifSignedIn(() => get("usage")),
+    forStaff("reservations"),
+    forStaff("licenses"),
   ]);
 
   return () => {
-    showPeriods(period);
+    setText(find("#use-scope"), user ? `The tables count only the jobs of ${user}.` : "");
+    for (const panel of document.querySelectorAll(".for-staff"))
+      panel.toggleAttribute("hidden", Boolean(user));
+
     showChart(find("#use-chart"), trend, USE_SERIES, "%");
     showChart(find("#outage-chart"), trend, OUTAGE_SERIES, "");
+    showReport(report, by, user);
 
-    showTable(find("#users"), shareColumns("user"), part(usage, "users"), "No jobs.");
-    showTable(find("#accounts"), shareColumns("account"), part(usage, "accounts"), "No jobs.");
-    showTable(find("#qos"), shareColumns("qos"), part(usage, "qos"), "No jobs.");
-    showTable(find("#reasons"), REASON_COLUMNS, part(usage, "pending"), "No job waits.");
+    showTable(find("#users"), shareColumns("user", user), part(usage, "users"), "No jobs.");
+    showTable(
+      find("#accounts"),
+      shareColumns("account", user),
+      part(usage, "accounts"),
+      "No jobs.",
+    );
+    showTable(find("#qos"), shareColumns("qos", user), part(usage, "qos"), "No jobs.");
+    showTable(find("#reasons"), reasonColumns(user), part(usage, "pending"), "No job waits.");
     showTable(
       find("#reservations"),
       RESERVATION_COLUMNS,
@@ -96,41 +136,89 @@ export async function loadUseView({ status, signedIn }) {
 }
 
 /**
- * @param {string} instance Tells one cluster's database from another's.
- * @param {string} period
+ * @param {keyof USE_PARAMETERS} name
+ * @param {string} otherwise
  */
-async function readTrend(instance, period) {
-  const key = `${instance} ${period}`;
-  if (lastTrend?.key === key && Date.now() - lastTrend.readAt < TREND_LIFE_MS)
-    return lastTrend.trend;
-
-  /** @type {Trend} */
-  const trend = await get("trend", { period });
-  if (trend.samples.length > 0) lastTrend = { key, trend, readAt: Date.now() };
-  return trend;
+function chosen(name, otherwise) {
+  return USE_PARAMETERS[name].includes(parameter(name)) ? parameter(name) : otherwise;
 }
 
-/** @param {string} chosen */
-function showPeriods(chosen) {
-  render(find("#periods"), chosen, () =>
+function showPeriods() {
+  const current = chosen("period", "day");
+  render(find("#periods"), current, () =>
     USE_PARAMETERS.period.map((period) =>
       button(period, `Last ${period}`, () => navigate({ period }), {
-        "aria-pressed": String(period === chosen),
+        "aria-pressed": String(period === current),
       }),
     ),
   );
 }
 
 /**
+ * @param {Report | string} report
+ * @param {string} by
+ * @param {string | undefined} user
+ */
+function showReport(report, by, user) {
+  /** @type {Column<ReportRow>[]} */
+  const columns = [
+    { title: "Name", cell: ({ name }) => jobsLink(name, { [by]: name }, user) },
+    figure("Attempts", (row) => number(row.attempts)),
+    figure("CPU hours held", (row) => hours(row.cpu_hours)),
+    figure("CPU hours used by ended jobs", (row) => hours(row.used_cpu_hours)),
+    figure("GPU hours held", (row) => hours(row.gpu_hours)),
+  ];
+
+  setOptions(
+    bySelect,
+    USE_PARAMETERS.by.map((value) => [value, value]),
+    by,
+  );
+  setText(
+    find("#report-span"),
+    typeof report === "string" ? "" : `${time(report.since)} to ${time(report.until)}`,
+  );
+  showTable(find("#report"), columns, part(report, "rows"), "No job ran in this period.", {
+    variant: by,
+  });
+}
+
+/**
+ * @param {string | undefined} user
+ * @returns {Column<Usage["pending"][number]>[]}
+ */
+function reasonColumns(user) {
+  return [
+    {
+      title: "Reason",
+      cell: ({ reason, description }) => jobsLink(description ?? reason, { reason }, user),
+    },
+    figure("Jobs", (row) => number(row.jobs)),
+  ];
+}
+
+/**
+ * Leads to the jobs that a row counts.
+ * @param {string} label
+ * @param {Record<string, string>} filters
+ * @param {string | undefined} user
+ */
+function jobsLink(label, filters, user) {
+  return label
+    ? link(label, () => openView("jobs", { user: user ?? "", ...filters }))
+    : quiet("None");
+}
+
+/**
  * @param {string} filter The filter of the view of jobs that a name leads to.
+ * @param {string | undefined} user
  * @returns {Column<Share>[]}
  */
-function shareColumns(filter) {
-  const nameCell = (/** @type {Share} */ { name }) =>
-    name ? link(name, () => openView("jobs", { [filter]: name })) : quiet("None");
+function shareColumns(filter, user) {
+  const state = "idle,hold,running,suspended";
 
   return [
-    { title: "Name", cell: nameCell },
+    { title: "Name", cell: ({ name }) => jobsLink(name, { [filter]: name, state }, user) },
     figure("Running", (share) => number(share.running)),
     figure("Waiting", (share) => number(share.pending)),
     figure("CPUs", (share) => number(share.cpus)),

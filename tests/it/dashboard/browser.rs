@@ -158,26 +158,37 @@ impl Browser {
 
     #[track_caller]
     pub fn double_click(&self, selector: &str) {
+        self.point_at(selector, 0.0, 0.0);
+        self.click_in_place(2);
+    }
+
+    /// Moves the mouse to a point, in pixels from the middle of the element.
+    #[track_caller]
+    pub fn point_at(&self, selector: &str, x: f64, y: f64) {
         self.with_element(selector, async |element| {
-            let press = PointerAction::Down {
-                button: MOUSE_BUTTON_LEFT,
+            let duration = None;
+            let motion = PointerAction::MoveToElement {
+                element,
+                duration,
+                x,
+                y,
             };
-            let release = PointerAction::Up {
-                button: MOUSE_BUTTON_LEFT,
-            };
-            let actions = MouseActions::new("mouse".into())
-                .then(PointerAction::MoveToElement {
-                    element,
-                    duration: None,
-                    x: 0.0,
-                    y: 0.0,
-                })
-                .then(press.clone())
-                .then(release.clone())
-                .then(press)
-                .then(release);
-            self.client.perform_actions(actions).await
+            self.client.perform_actions(mouse().then(motion)).await
         });
+    }
+
+    /// Presses and releases the button where the mouse is, so many times.
+    pub fn click_in_place(&self, times: usize) {
+        let button = MOUSE_BUTTON_LEFT;
+        let mut actions = mouse();
+        for _ in 0..times {
+            actions = actions
+                .then(PointerAction::Down { button })
+                .then(PointerAction::Up { button });
+        }
+        self.runtime
+            .block_on(self.client.perform_actions(actions))
+            .unwrap();
     }
 
     #[track_caller]
@@ -210,6 +221,10 @@ impl Browser {
             self.runtime.block_on(attempt).ok()
         });
     }
+}
+
+fn mouse() -> MouseActions {
+    MouseActions::new("mouse".into())
 }
 
 impl Drop for Browser {

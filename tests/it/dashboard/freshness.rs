@@ -1,5 +1,7 @@
 //! "Live" means that what is on screen is current, and a token's data goes with the token.
 
+use std::process::Command;
+
 use fantoccini::key::Key;
 use reqwest::Method;
 use rustix::process::Signal;
@@ -7,7 +9,7 @@ use rustix::process::Signal;
 use super::{Browser, gateway_with_outages};
 use crate::{
     CLUSTER,
-    support::{Setup, assert_has, spare_port},
+    support::{Setup, assert_has, run, spare_port, wait_until},
 };
 
 #[test]
@@ -118,4 +120,64 @@ fn a_bad_token_is_blamed_on_the_token_and_escape_forgets_it() {
         browser.evaluate("document.querySelector('.sign-in input').value"),
         ""
     );
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_restart_shows_its_own_topology_and_the_nodes_of_a_folder_that_was_copied_back() {
+    let setup = Setup::new().set("http", format!("127.0.0.1:{}", spare_port()));
+    let start_under = |switch: &str| {
+        let topology = setup.write("topology.conf", format!("SwitchName={switch} Nodes=n[1-2]"));
+        setup.clone().set("topology", topology).start()
+    };
+
+    // Two copies of one database, in which the next revision is made in two ways.
+    drop(setup.start_with("NodeName=n[1-2] State=IDLE"));
+    run(Command::new("cp")
+        .arg("-a")
+        .args([setup.path("state"), setup.path("copy")]));
+    let copy = setup.clone().set("state_dir", setup.path("copy").display());
+    copy.start().drain("n2", "in the copy").json();
+
+    let gateway = start_under("old");
+    gateway.drain("n1", "in the original").json();
+    let browser = Browser::open(&gateway.url);
+    let await_switch = |name: &str| {
+        wait_until(name, || {
+            browser.type_in("#map", &Key::Home);
+            browser.text("#map-label").starts_with(name)
+        });
+    };
+    await_switch("old");
+
+    drop(gateway);
+    let gateway = start_under("new");
+    await_switch("new");
+
+    drop(gateway);
+    let _gateway = copy.start();
+    browser.await_text("#outages", "in the copy");
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn what_was_read_for_one_filter_does_not_stand_under_another() {
+    let mut gateway = gateway_with_outages();
+    let browser = Browser::open(&gateway.url);
+    browser.await_text("#totals", "14 in all");
+
+    gateway.process.signal(Signal::STOP);
+    browser.submit("#node-filters [name=feature]", "nvlink");
+    wait_until("the old totals to go", || {
+        browser.text("#totals").trim().is_empty()
+    });
+    assert!(!browser.text("#states").contains('8'));
+
+    gateway.process.signal(Signal::CONT);
+    browser.await_text("#totals", "2 in all");
+
+    gateway.process.kill();
+    browser.click("#node-filters [type=reset]");
+    browser.await_text("#refusal", "Nothing to show");
+    assert_eq!(browser.text("#totals"), "");
 }

@@ -30,7 +30,11 @@ fn one_job_is_found_among_2000_and_then_held_released_and_cancelled() {
     browser.await_text(".job .facts", "Why it waits");
     assert_has(browser.text(".job .facts"), MARKUP);
 
-    for (command, state) in [("hold", "hold"), ("release", "idle"), ("cancel", "removed")] {
+    for (command, state) in [
+        ("hold", "hold"),
+        ("release", "idle"),
+        ("cancel", "cancelled"),
+    ] {
         browser.click(&format!(".job [data-key={command}]"));
         browser.click(".action [type=submit]");
         browser.await_no(".action");

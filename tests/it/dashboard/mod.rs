@@ -2,9 +2,13 @@
 
 mod acting;
 mod browser;
+mod colleagues;
+mod demo;
 mod filters;
 mod freshness;
 mod jobs;
+mod map;
+mod outcomes;
 mod views;
 
 use browser::Browser;

@@ -6,6 +6,7 @@ use super::{Browser, gateway_with_outages};
 use crate::{
     clusters::with_clusters,
     support::{Setup, assert_has},
+    trend::await_recorded,
 };
 
 /// The elements whose content is cut off, or that reach past the side of the screen.
@@ -160,4 +161,38 @@ fn other_clusters_can_be_looked_at_but_not_acted_on() {
     browser.click("#cluster [value='']");
     browser.await_text("#groups", "hub[1-2]");
     browser.await_text("#live", "Live");
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn the_chart_keeps_an_outage_that_is_over_and_has_a_last_hour() {
+    let gateway = Setup::new().start_with("name,state\na[1-40],idle\n");
+    await_recorded(&gateway, 0);
+    gateway.cli(&["down", "a[1-40]", "-r", "power"]);
+    await_recorded(&gateway, 40);
+    gateway.cli(&["resume", "a[1-40]"]);
+    await_recorded(&gateway, 0);
+
+    let browser = Browser::open(&format!("{}/?view=use", gateway.url));
+    for period in ["hour", "day", "week"] {
+        browser.click(&format!("#periods [data-key={period}]"));
+        browser.await_text("#live", "Live");
+        assert_has(browser.text("#outage-chart"), "Down 0");
+        assert_has(browser.text("#outage-chart .worst"), "Most down: 40");
+
+        let drawn = "document.querySelector('#outage-chart path:last-of-type').getBBox().height";
+        assert!(browser.evaluate(drawn).as_f64().unwrap() > 100.0);
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_partition_that_is_down_says_so() {
+    let gateway = Setup::new().start_with(
+        "NodeName=n[1-2] State=IDLE\nPartitionName=new Nodes=n1\nPartitionName=old Nodes=n2 State=DOWN",
+    );
+    let browser = Browser::open(&gateway.url);
+
+    browser.await_text("#partitions tbody tr:last-child td", "down");
+    assert_eq!(browser.text("#partitions tbody td"), "new");
 }
