@@ -49,7 +49,9 @@ pub struct Job {
     pub dependency: Option<String>,
     /// The hostlist of where it runs or ran.
     pub nodes: Option<String>,
+    /// Rounded up.
     pub time_limit_minutes: Option<u64>,
+    pub time_limit_seconds: Option<u64>,
     #[schema(value_type = String, format = DateTime, required = false)]
     pub submitted_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -136,7 +138,8 @@ impl Job {
             gres_per_job: request.gres_per_job.clone(),
             dependency: text(&job.dependency),
             nodes: text(&job.allocation.hostlist()),
-            time_limit_minutes: job.limit_minutes,
+            time_limit_minutes: job.limit_minutes(),
+            time_limit_seconds: job.limit_seconds,
             submitted_at: job.submitted_at.timestamp(),
             started_at: job.started_at.map(UnixSeconds::timestamp),
             ended_at: job.ended_at.map(UnixSeconds::timestamp),

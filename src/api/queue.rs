@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use wikigate_core::byte_string::ByteString;
@@ -18,6 +19,22 @@ pub struct Submission {
     /// What the job is charged to in reports. The gateway does not check who may use it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
+    /// For the scheduler, which checks who may use it.
+    pub qos: Option<String>,
+    pub wckey: Option<String>,
+    pub comment: Option<String>,
+    /// Makes an array with these indexes. After `%` comes the most that run at once.
+    #[schema(example = "1-99:2%4")]
+    pub array: Option<String>,
+    /// As with Slurm.
+    #[schema(example = "afterok:7:8")]
+    pub dependency: Option<String>,
+    /// Otherwise a job whose dependency can never be met waits until somebody cancels it.
+    pub cancel_if_dependency_fails: bool,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub not_before: Option<Timestamp>,
+    /// Only check the job. The answer is then 204.
+    pub test_only: bool,
     /// It starts with `#!`. Its `#SBATCH` lines are read by `wikigate submit`, not by the gateway.
     /// A job without a script waits for `wikigate run` to start its ranks.
     #[schema(example = "#!/bin/sh\nhostname\n")]
@@ -26,28 +43,59 @@ pub struct Submission {
     /// The absolute path of the folder that the job runs in.
     #[schema(example = "/home/ada")]
     pub directory: ByteString,
+    /// For `SLURM_SUBMIT_DIR`. By default `directory`.
+    pub submit_directory: Option<ByteString>,
+    pub submit_host: Option<String>,
     pub environment: Variables,
+    /// The variables of a login shell on the node fill in for those that `environment` lacks.
+    pub login_environment: bool,
     /// The group to run with, by its number. By default the user's own.
     pub gid: Option<u32>,
     /// Soft limits by names such as `stack` and `nofile`, with null for unlimited.
     pub rlimits: BTreeMap<String, Option<u64>>,
     /// By default 18, which is 022 in octal.
     pub umask: Option<u32>,
-    /// The file for standard output. By default `wikigate-%j.out`.
+    /// The file for standard output. By default `wikigate-%j.out`, or `wikigate-%A_%a.out`.
     pub output: Option<ByteString>,
     /// The file for standard error. By default the same as `output`.
     pub error: Option<ByteString>,
+    pub input: Option<ByteString>,
+    /// By default the files are appended to only after a requeue.
+    pub open_mode: Option<OpenMode>,
     /// By default, one for each node.
     pub tasks: Option<u32>,
+    /// With `tasks`, it is the most on one node.
+    pub tasks_per_node: Option<u32>,
+    pub tasks_per_socket: Option<u32>,
+    pub tasks_per_core: Option<u32>,
+    pub threads_per_core: Option<u32>,
     pub min_nodes: Option<u32>,
     pub max_nodes: Option<u32>,
     pub cpus_per_task: Option<u32>,
+    pub cpus_per_gpu: Option<u32>,
+    pub min_cpus_per_node: Option<u32>,
     /// For each node. 0 asks for all of a node's memory.
     pub memory_mb: Option<u64>,
+    pub memory_per_cpu_mb: Option<u64>,
+    pub memory_per_gpu_mb: Option<u64>,
+    /// What each node must have.
+    pub disk_mb: Option<u64>,
     /// For each node.
     #[schema(example = "gpu:2")]
     pub gres: Option<String>,
+    /// For the whole job: a count, or a type and a count.
+    #[schema(example = "a100:2")]
+    pub gpus: Option<String>,
+    pub gpus_per_node: Option<String>,
+    pub gpus_per_task: Option<String>,
+    /// By default that of the partition.
     pub time_limit_seconds: Option<u32>,
+    /// Run without a limit, even if the partition has a default.
+    pub no_time_limit: bool,
+    pub warning: Option<Warning>,
+    /// The gateway sends no mail. It gives these two to the epilog.
+    pub mail_type: Option<String>,
+    pub mail_user: Option<String>,
     pub partition: Option<String>,
     pub required_nodes: Option<String>,
     pub excluded_nodes: Option<String>,
@@ -60,8 +108,42 @@ pub struct Submission {
     pub checkpoint_interval_seconds: Option<u32>,
 }
 
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OpenMode {
+    Append,
+    Truncate,
+}
+
+/// A signal that the job gets before its time limit.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Warning {
+    #[schema(example = "USR1")]
+    pub signal: String,
+    pub seconds_before: u16,
+    /// It goes to the script's own process, and otherwise to the ranks.
+    #[serde(default)]
+    pub to_script: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewTimeLimit {
+    /// 0 is no limit.
+    pub seconds: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobEnd {
+    /// The exit status, or the highest of an array's. It is 1 for a job that was cut off, and null
+    /// until all is over.
+    pub status: Option<u8>,
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Submitted {
+    /// For an array, it is the number that its tasks share.
     #[schema(example = "7")]
     pub id: String,
 }

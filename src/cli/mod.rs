@@ -88,7 +88,7 @@ impl Command {
     fn run(self) -> Result<ExitCode> {
         let done = match self {
             Self::Run(command) => return command.run(),
-            Self::Submit(command) => command.run(),
+            Self::Submit(command) => return command.run(),
             Self::Serve(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Inventory(command) => command.run(),

@@ -46,7 +46,11 @@ impl Remote {
         let mut settings = self.local.settings()?;
         settings.url = self.url.clone().or(settings.url);
 
-        let client = Client::new(&settings)?;
+        let of_job = match self.url {
+            Some(_) => None,
+            None => Client::of_surrounding_job(&settings)?,
+        };
+        let client = of_job.map_or_else(|| Client::new(&settings), Ok)?;
         match &self.cluster {
             Some(cluster) => Ok(client.through_to(cluster)),
             None => Ok(client),

@@ -1,8 +1,11 @@
 //! The REST client behind the commands.
 
+mod error;
+mod from_job;
 mod listener_check;
 
 use std::{
+    env,
     io::{self, Read},
     os::unix::fs::MetadataExt,
     sync::mpsc::{self, RecvTimeoutError},
@@ -17,8 +20,11 @@ use reqwest::{
     blocking::{ClientBuilder, Request, RequestBuilder, Response},
 };
 use serde::de::DeserializeOwned;
+use wikigate_agent::launch::root::JOB_ACCESS_VARIABLE;
+use wikigate_wire::launch::JobAccess;
 
 use self::listener_check::ListenerCheck;
+pub use self::{error::RequestError, from_job::surrounding_job};
 use crate::{
     api::Problem,
     config::{self, Settings},
@@ -38,40 +44,6 @@ const PROBE_WITHIN: Duration = Duration::from_secs(10);
 /// Longer parameters travel in a body. Proxies commonly refuse a request line past 8 kB.
 const MAX_QUERY_BYTES: usize = 7000;
 
-#[derive(Debug, thiserror::Error)]
-pub enum RequestError {
-    #[error("no answer from {server}: {cause}")]
-    Unreachable { server: String, cause: String },
-    #[error("no answer from {server}: {cause}; the change may have taken effect")]
-    WriteUnanswered { server: String, cause: String },
-    #[error("{0} has stopped answering")]
-    TimedOut(String),
-    #[error("{0} has stopped answering; the change may still take effect")]
-    WriteTimedOut(String),
-    #[error(
-        "this needs a token of that server's: set WIKIGATE_TOKEN, or give the server's --state-dir"
-    )]
-    NeedsToken,
-    #[error(
-        "no gateway with a queue is known to run at {0} on this machine: it may be stopped; for \
-         one on another machine, set WIKIGATE_TOKEN"
-    )]
-    NoLocalGateway(String),
-    #[error("{detail}")]
-    Refused { status: StatusCode, detail: String },
-}
-
-impl RequestError {
-    /// Whether the server is only away, as during a restart, or its proxy says so.
-    pub fn may_pass(&self) -> bool {
-        match self {
-            Self::NeedsToken | Self::NoLocalGateway(_) => false,
-            Self::Refused { status, .. } => matches!(status.as_u16(), 429 | 502..=504),
-            _ => true,
-        }
-    }
-}
-
 pub struct Client {
     http: reqwest::blocking::Client,
     base: Url,
@@ -81,6 +53,8 @@ pub struct Client {
     /// False for the token that was found in the state folder, which may be another server's.
     token_is_given: bool,
     is_on_local_socket: bool,
+    /// Set if requests go through the job that this command runs in.
+    job: Option<JobAccess>,
 }
 
 impl Client {
@@ -138,13 +112,39 @@ impl Client {
             token,
             token_is_given,
             is_on_local_socket,
+            job: None,
         })
+    }
+
+    /// A client that acts as the user of the job that this command runs in. There is none outside a
+    /// job, nor where a token or the local socket says who the caller is.
+    pub fn of_surrounding_job(settings: &Settings) -> Result<Option<Self>> {
+        let written = settings.url.clone().unwrap_or_else(|| settings.own_url());
+        let has_socket =
+            outbound::parse_url(&written).is_some_and(|url| find_socket(&url).is_some());
+        let is_known = || has_socket || matches!(settings.token(), Ok(Some(_)));
+        if env::var_os(JOB_ACCESS_VARIABLE).is_none() || is_known() {
+            return Ok(None);
+        }
+
+        // This client only builds the requests.
+        let base = Url::parse("http://localhost")?;
+        let http = ClientBuilder::from(outbound::client_builder(&base, None)?).build()?;
+        Ok(Some(Self {
+            http,
+            base,
+            server: "the job's gateway".into(),
+            token: None,
+            token_is_given: false,
+            is_on_local_socket: false,
+            job: surrounding_job()?,
+        }))
     }
 
     /// Fails unless the gateway would know the caller. No gateway takes a job otherwise, so its
     /// script and environment could only reach a stranger.
     pub fn require_identity(&self) -> Result<(), RequestError> {
-        match self.token.is_some() || self.is_on_local_socket {
+        match self.token.is_some() || self.is_on_local_socket || self.job.is_some() {
             true => Ok(()),
             false => Err(RequestError::NoLocalGateway(self.server.clone())),
         }
@@ -197,7 +197,10 @@ impl Client {
         let mut request = request.build().map_err(|error| self.unreachable(&error))?;
         move_long_query_to_body(&mut request);
 
-        let response = self.execute(request)?;
+        let response = match &self.job {
+            Some(job) => from_job::execute(job, &request)?,
+            None => self.execute(request)?,
+        };
         if !response.status().is_success() {
             return Err(self.refusal(response).into());
         }

@@ -18,6 +18,7 @@ use values::list;
 pub use values::{Peers, Seconds};
 use wikigate_core::{
     inventory::Fold,
+    job::TimeLimit,
     wiki::{Dialect, HostFormat, checksum::Key},
 };
 use wikigate_host::files::read_text;
@@ -86,12 +87,23 @@ pub struct Settings {
 
     pub agents: Option<SocketAddr>,
     pub queue: bool,
+    pub default_partition: Option<String>,
+    pub partitions: BTreeMap<String, PartitionTimes>,
     pub checkpoint_timeout: Seconds,
     pub report_interval: Seconds,
     pub tree_width: NonZeroU32,
     pub topology: Option<PathBuf>,
 
     pub clusters: BTreeMap<String, OtherCluster>,
+}
+
+/// The time limits of the queue's jobs in one partition.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PartitionTimes {
+    /// Without it, a job that names no time gets `max_time`.
+    pub default_time: Option<TimeLimit>,
+    pub max_time: Option<TimeLimit>,
 }
 
 /// Another cluster's gateway, which is read through this one.
@@ -152,6 +164,8 @@ impl Default for Settings {
             takeover_after: seconds(10),
             agents: None,
             queue: false,
+            default_partition: None,
+            partitions: BTreeMap::new(),
             checkpoint_timeout: Seconds(Duration::from_secs(300)),
             report_interval: seconds(30),
             tree_width: const { NonZeroU32::new(16).unwrap() },
@@ -170,10 +184,6 @@ impl Settings {
                 .join("wikigate"));
         };
 
-        ensure!(
-            !folder.starts_with("~"),
-            "state_dir starts with ~, which only a shell expands: give the whole path"
-        );
         Ok(folder.clone())
     }
 
@@ -237,6 +247,26 @@ impl Settings {
             !self.queue || self.agents.is_some(),
             "queue needs agents, which run its jobs: give --agents an address"
         );
+        self.check_partitions()
+    }
+
+    fn check_partitions(&self) -> Result<()> {
+        ensure!(
+            self.queue || self.default_partition.is_none(),
+            "default_partition and partitions are for the gateway's own queue"
+        );
+        ensure!(
+            self.partitions.is_empty() || self.default_partition.is_some(),
+            "partitions needs default_partition, or a job without one would escape their limits"
+        );
+
+        for (name, times) in &self.partitions {
+            let seconds = |time: TimeLimit| time.finite().unwrap_or(u32::MAX);
+            ensure!(
+                times.default_time.map_or(0, seconds) <= times.max_time.map_or(u32::MAX, seconds),
+                "the default_time of the partition {name} is over its max_time"
+            );
+        }
         Ok(())
     }
 }

@@ -81,7 +81,7 @@ impl Backend for DemoBackend {
         true
     }
 
-    async fn submit(&self, _: &Actor, _: String, _: Submission) -> Result<JobId> {
+    async fn submit(&self, _: &Actor, _: String, _: Submission) -> Result<Option<JobId>> {
         let why = "the demo runs no programs: to run jobs, start the gateway with --queue";
         Err(Error::Conflict(why.into()))
     }

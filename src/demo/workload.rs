@@ -191,7 +191,7 @@ impl Kind {
             qos: if nodes > 24 { "wide" } else { "normal" }.into(),
             comment: "Invented by the demo. It runs no program.".into(),
             restartable: true,
-            limit_minutes: Some(limit_minutes),
+            limit_seconds: Some(limit_minutes * MINUTE),
             request: Arc::new(request),
             submitted_at: now,
             ..Job::default()

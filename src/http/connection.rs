@@ -1,7 +1,7 @@
 //! From an accepted socket to requests: TLS, and the time limits of a connection.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr},
     pin::{Pin, pin},
     sync::Arc,
     time::Duration,
@@ -31,6 +31,8 @@ use wikigate_host::{
     socket_owner,
 };
 
+use super::from_jobs;
+pub(super) use super::peer::{Peer, Source};
 use crate::{local_socket, service::Services};
 
 /// For a TLS handshake, for a request's headers, and for an idle connection.
@@ -40,24 +42,6 @@ const STALL: Duration = Duration::from_secs(30);
 /// The most that is queued for one reader, and the largest request head.
 const BUFFER_BYTES: usize = 128 << 10;
 const MAX_LOCAL_CONNECTIONS: usize = 4096;
-
-/// Where a request came from.
-#[derive(Debug, Clone)]
-pub(super) struct Peer {
-    pub address: IpAddr,
-    /// Whether nobody on the way can read the request: it came over TLS or loopback.
-    pub is_private: bool,
-    /// Who connected to the local socket, as the kernel tells it.
-    pub user: Option<String>,
-    pub source: Source,
-}
-
-/// Whom a limit is counted for. All users of this machine have one address.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Source {
-    LocalUser(u32),
-    Address(IpAddr),
-}
 
 #[derive(Clone)]
 struct Server {
@@ -85,6 +69,8 @@ pub fn serve(
         false => Vec::new(),
     };
 
+    let api_calls = services.fleet.api_calls();
+    let jobs = services.jobs.clone();
     let server = Server {
         router: super::router(services, is_demo, stop.clone())?,
         tls,
@@ -100,7 +86,9 @@ pub fn serve(
                 .stop
                 .run_until_cancelled(server.accept_users(listener))
         });
+        let from_jobs = from_jobs::serve(api_calls, jobs, server.router.clone());
         tokio::join!(
+            server.stop.run_until_cancelled(from_jobs),
             net::accept(listener, &server.stop, serve_one),
             join_all(local)
         );

@@ -8,7 +8,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
-use wikigate_core::{actor::Actor, job::JobId};
+use wikigate_core::{
+    actor::Actor,
+    job::{Command, JobId, Modification},
+};
 use wikigate_wire::Encoded;
 
 use super::{
@@ -18,7 +21,7 @@ use super::{
     query::{Query, json_body},
 };
 use crate::{
-    api::{Caller, Role, Submission, Submitted},
+    api::{Caller, JobEnd, NewTimeLimit, Role, Submission, Submitted},
     service::{Error, jobs::JobError},
 };
 
@@ -27,6 +30,8 @@ const MESSAGE_PACK: &str = "application/vnd.msgpack";
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(submit))
+        .routes(routes!(set_time_limit))
+        .routes(routes!(end))
         .routes(routes!(permit_step))
 }
 
@@ -37,7 +42,8 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[utoipa::path(post, path = "/v1/jobs", tag = "jobs", operation_id = "submit_job",
     request_body = Submission,
     security(("token" = ["user"]), ("token" = ["admin"])),
-    responses((status = 201, description = "The job is stored", body = Submitted)))]
+    responses((status = 201, description = "The job is stored", body = Submitted),
+        (status = 204, description = "The job was only to be checked, and would be accepted")))]
 async fn submit(
     State(app): State<App>,
     Known(caller): Known,
@@ -47,13 +53,53 @@ async fn submit(
     let submission: Submission = json_body(&body)?;
     let user = user_to_run_as(&caller, &submission)?;
 
-    let id = app
-        .service
-        .jobs
-        .submit(&caller.actor(), user, submission)
-        .await?;
+    let jobs = &app.service.jobs;
+    let Some(id) = jobs.submit(&caller.actor(), user, submission).await? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
     let submitted = Submitted { id: id.to_string() };
     Ok((StatusCode::CREATED, Json(submitted)).into_response())
+}
+
+/// Change a job's time limit
+///
+/// Its owner may only lower it. The bare number of an array stands for its unfinished tasks.
+#[utoipa::path(post, path = "/v1/jobs/{id}/time-limit", tag = "jobs", operation_id = "set_time_limit",
+    params(("id" = String, Path, example = "7")),
+    request_body = NewTimeLimit,
+    security(("token" = ["operate"]), ("token" = ["user"])),
+    responses((status = 204, description = "The job has the new limit")))]
+async fn set_time_limit(
+    State(app): State<App>,
+    OwnerOrOperator(actor): OwnerOrOperator,
+    Path(id): Path<String>,
+    _: Query,
+    body: Bytes,
+) -> Result<StatusCode> {
+    let id = id.parse().map_err(Problem::bad_request)?;
+    let limit: NewTimeLimit = json_body(&body)?;
+    let seconds = limit.seconds.into();
+
+    let command = Command::Modify(vec![Modification::TimeLimit { seconds }]);
+    let changing = app.service.jobs.command(actor, id, command);
+    changing.await.map_err(Error::from)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Ask whether a job or a whole array is over
+#[utoipa::path(get, path = "/v1/jobs/{id}/end", tag = "jobs", operation_id = "job_end",
+    params(("id" = String, Path, example = "7")),
+    security(("token" = ["read"]), ("token" = ["user"])),
+    responses((status = 200, description = "Its status, once it has one", body = JobEnd)))]
+async fn end(
+    State(app): State<App>,
+    _: Known,
+    Path(id): Path<String>,
+    _: Query,
+) -> Result<Json<JobEnd>> {
+    let id = id.parse().map_err(Problem::bad_request)?;
+    let status = app.service.jobs.exit_status(id).await?;
+    Ok(Json(JobEnd { status }))
 }
 
 /// Allow a step
@@ -121,7 +167,9 @@ fn require_owner_or(role: Role, app: &App, caller: &Caller, id: JobId) -> Result
     let jobs = app.service.jobs.jobs()?;
     let job = jobs
         .all
-        .get(&id)
+        .values_from(id)
+        .next()
+        .filter(|job| id.covers(job.id))
         .ok_or(Error::from(JobError::NoSuchJob(id)))?;
     if job.user != caller.name {
         return Err(forbidden(format!("job {id} is not {}'s", caller.name)));

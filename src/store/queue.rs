@@ -1,8 +1,8 @@
 //! The jobs of the gateway's own queue.
 
 use futures_util::TryStreamExt;
-use wikigate_core::job::JobId;
-use wikigate_queue::{Payload, Record, Stored, Witnesses};
+use wikigate_core::{job::JobId, time::UnixSeconds};
+use wikigate_queue::{PastJob, Payload, Record, Stored, Witnesses};
 
 use super::{Result, Store, Writing};
 
@@ -21,6 +21,36 @@ impl Store {
             .bind(i64::from(number))
             .fetch_optional(&self.reserved)
             .await?)
+    }
+
+    /// How the job with this number has ended, or those tasks of the array that have. Slurm may
+    /// have used the number too, so only the latest submission counts.
+    pub async fn past_jobs(&self, number: u32) -> Result<Vec<(JobId, PastJob)>> {
+        let rows: Vec<(i64, i64, i64, String, Option<i64>)> = sqlx::query_as(
+            "SELECT task, submitted_at, COALESCE(started_at, ended_at), outcome, exit_code \
+             FROM job_attempts WHERE number = $1 AND is_requeued = 0 AND submitted_at = \
+             (SELECT MAX(submitted_at) FROM job_attempts WHERE number = $1) ORDER BY attempt",
+        )
+        .bind(i64::from(number))
+        .fetch_all(&self.pool)
+        .await?;
+
+        let past = rows
+            .into_iter()
+            .map(|(task, submitted_at, started_at, outcome, exit_code)| {
+                let id = JobId {
+                    number,
+                    task: task.try_into().ok(),
+                };
+                let job = PastJob {
+                    submitted_at: UnixSeconds(submitted_at),
+                    started_at: UnixSeconds(started_at),
+                    has_succeeded: outcome == "succeeded",
+                    exit_code: exit_code.map(i64::unsigned_abs),
+                };
+                (id, job)
+            });
+        Ok(past.collect())
     }
 
     /// It rises with each write to the queue, and with each restore.

@@ -57,6 +57,7 @@ pub(crate) fn begin(parts: &mut Parts, id: JobId, placed: Placed, now: UnixSecon
     record.state = State::Active(Box::new(run));
     record.setbacks.unconfirmed = None;
 
+    parts.relate(id);
     parts.scheduler.remove(id);
     parts.effects.scripts.insert(id);
     claim_nodes(parts, id);
@@ -236,6 +237,10 @@ pub(crate) fn end(parts: &mut Parts, id: JobId, now: UnixSeconds) {
         record.state = State::Pending;
         record.restarts = record.restarts.saturating_add(1);
         record.setbacks.failed_launches += u32::from(never_started);
+        // With its old place, a job that is saved at each time limit would stay ahead for ever.
+        if !run.checkpoints.steps_near_limit.is_empty() {
+            record.turn = Some(parts.jobs.last_turn(now));
+        }
         record.setbacks.unconfirmed = is_unconfirmed.then_some(run);
     } else {
         record.request = request;

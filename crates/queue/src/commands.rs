@@ -5,18 +5,19 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 use wikigate_core::{
     inventory::Gres,
-    job::{self, Command, Constraint, Hold, JobId, Modification, Phase, TaskList},
+    job::{self, Command, Constraint, JobId, Modification, Phase, TaskList},
     time::UnixSeconds,
 };
 use wikigate_wire::link::{End, ToAgent};
 
 use crate::{
-    Error, HeldBy, Record, Result, attempts,
+    Error, HeldBy, Record, Result, admission, attempts,
     checkpoints::{self, Purpose},
     outcome::Outcome,
     placement,
     queue::Parts,
-    record::{Run, Stage, Turn},
+    record::{Run, Stage},
+    waiting,
 };
 
 const UNFINISHED: &[Phase] = &[
@@ -26,8 +27,28 @@ const UNFINISHED: &[Phase] = &[
     Phase::Suspended,
 ];
 
-/// `by` says whose hold a `Hold` is, and whose a `Release` may lift.
+/// `by` says whose hold a `Hold` is, and whose a `Release` may lift. A command on an array is
+/// carried out on each task that takes it, and fails only if none does.
 pub(crate) fn carry_out(
+    parts: &mut Parts,
+    id: JobId,
+    command: &Command,
+    by: HeldBy,
+    now: UnixSeconds,
+) -> Result<()> {
+    let tasks: Vec<_> = match command {
+        Command::Start { .. } => vec![id],
+        _ => parts.jobs.tasks_of(id).map(Record::id).collect(),
+    };
+
+    let results = tasks
+        .into_iter()
+        .map(|task| carry_out_on_one(parts, task, command, by.clone(), now));
+    let result = results.reduce(|earlier, later| later.or(earlier));
+    result.unwrap_or(Err(Error::NoSuchJob(id)))
+}
+
+fn carry_out_on_one(
     parts: &mut Parts,
     id: JobId,
     command: &Command,
@@ -46,8 +67,8 @@ pub(crate) fn carry_out(
 
     // With its old place, a job that its owner restarts could stay ahead of all others for ever.
     if runs_again && is_owners {
-        let number = parts.jobs.last_number();
-        parts.jobs.edit(id)?.turn = Some(Turn { number, since: now });
+        let turn = parts.jobs.last_turn(now);
+        parts.jobs.edit(id)?.turn = Some(turn);
         parts.scheduler.reconsider(id);
     }
     Ok(())
@@ -93,7 +114,7 @@ fn apply_command(
             tell_nodes(parts, id, ToAgent::Signal(attempt, signal_name(signal)?))
         }
         Command::Notify(text) => tell_nodes(parts, id, ToAgent::Notice(attempt, text.clone())),
-        Command::Modify(changes) => modify(parts, id, changes, now),
+        Command::Modify(changes) => modify(parts, id, changes, &by, now),
     }
 }
 
@@ -106,8 +127,7 @@ pub(crate) fn start(
 ) -> Result<()> {
     let record = parts.jobs.get(id)?;
     record.require(&[Phase::Pending], "pending")?;
-    let is_early = record.not_before > Some(now);
-    if let Some(why) = record.hold().or(is_early.then_some(Hold::BeginTime)) {
+    if let Some(why) = waiting::obstacle(parts, record, now) {
         return Err(Error::Held { job: id, why });
     }
 
@@ -231,13 +251,26 @@ fn tell_nodes(parts: &mut Parts, id: JobId, message: ToAgent) -> Result<()> {
     Ok(())
 }
 
-fn modify(parts: &mut Parts, id: JobId, changes: &[Modification], now: UnixSeconds) -> Result<()> {
+fn modify(
+    parts: &mut Parts,
+    id: JobId,
+    changes: &[Modification],
+    by: &HeldBy,
+    now: UnixSeconds,
+) -> Result<()> {
     let mut record = parts.jobs.get(id)?.clone();
     record.require(UNFINISHED, "pending, running or suspended")?;
 
     let request_before = record.request.clone();
+    let limit_before = record.time_limit_seconds.unwrap_or(u64::MAX);
     for change in changes {
-        apply(&mut record, change)?;
+        apply(parts, &mut record, change, now)?;
+    }
+
+    if *by == HeldBy::Owner && record.time_limit_seconds.unwrap_or(u64::MAX) > limit_before {
+        return Err(Error::Invalid(format!(
+            "only an operator may give job {id} more time"
+        )));
     }
     if record.request != request_before {
         record.require(&[Phase::Pending], "pending")?;
@@ -253,7 +286,12 @@ fn modify(parts: &mut Parts, id: JobId, changes: &[Modification], now: UnixSecon
     Ok(())
 }
 
-fn apply(record: &mut Record, change: &Modification) -> Result<()> {
+fn apply(
+    parts: &Parts,
+    record: &mut Record,
+    change: &Modification,
+    now: UnixSeconds,
+) -> Result<()> {
     let request = Arc::make_mut(&mut record.request);
     match change.clone() {
         Modification::Account(account) => record.account = account,
@@ -261,9 +299,8 @@ fn apply(record: &mut Record, change: &Modification) -> Result<()> {
         Modification::Name(name) => record.name = name,
         Modification::Wckey(wckey) => record.wckey = wckey,
         Modification::NotBefore(time) => record.not_before = Some(time).filter(|time| time.0 > 0),
-        Modification::TimeLimit { minutes } => {
-            record.time_limit_seconds =
-                Some(minutes.saturating_mul(60)).filter(|&seconds| seconds > 0);
+        Modification::TimeLimit { seconds } => {
+            record.time_limit_seconds = (seconds > 0).then_some(seconds)
         }
         Modification::Partition(partition) => request.partitions = vec![partition],
         Modification::Features(features) => request.constraint = Constraint(features),
@@ -276,20 +313,18 @@ fn apply(record: &mut Record, change: &Modification) -> Result<()> {
             request.min_nodes = count.max(1);
             request.max_nodes = request.max_nodes.map(|most| most.max(count));
             if request.tasks_follow_nodes {
-                request.tasks = request.min_nodes;
+                request.tasks = request
+                    .min_nodes
+                    .saturating_mul(request.tasks_per_node.unwrap_or(1));
             }
         }
-        Modification::Dependency(jobs) if matches!(jobs.as_str(), "" | "0") => {}
-        Modification::Dependency(_) => {
-            return Err(Error::Invalid(
-                "this queue keeps no dependencies between jobs".into(),
-            ));
-        }
+        Modification::Dependency(text) => admission::change_dependency(parts, record, &text, now)?,
     }
     Ok(())
 }
 
-fn signal_name(signal: &job::Signal) -> Result<String> {
+/// The name by which agents know a signal.
+pub fn signal_name(signal: &job::Signal) -> Result<String> {
     let text = signal.to_string();
     let known = match text.parse::<i32>() {
         Ok(number) => Signal::try_from(number),

@@ -18,7 +18,7 @@ const ALL_USERS: Footprint = Footprint {
     option_bytes: 64 << 20,
     payload_bytes: 10 << 30,
 };
-/// What a resource or a required node takes in memory, beside its name.
+/// What a resource, a required node or a condition takes in memory, beside its name.
 const ENTRY_BYTES: usize = 64;
 
 #[derive(Default)]
@@ -44,8 +44,8 @@ struct Footprint {
 }
 
 impl Footprints {
-    /// Refuses a new job if its user or the queue would be over a limit with it.
-    pub fn admit(&self, record: &Record) -> Result<()> {
+    /// Refuses so many new jobs if their user or the queue would be over a limit with them.
+    pub fn admit(&self, record: &Record, count: u32) -> Result<()> {
         let own = self.by_user.get(&record.user);
         let own = own.map(|account| account.unfinished).unwrap_or_default();
 
@@ -53,7 +53,7 @@ impl Footprints {
             (self.all.unfinished, ALL_USERS, "in all"),
             (own, ONE_USER, "of one user"),
         ] {
-            held.add(Footprint::of(record), 1);
+            held.add(Footprint::of(record), count.into());
             if let Some(limit) = held.excess_over(limit) {
                 return Err(Error::Full { limit, whose });
             }
@@ -110,6 +110,9 @@ impl Footprint {
         let texts = [
             &record.name,
             &record.account,
+            &record.qos,
+            &record.comment,
+            &record.submit_host,
             &record.directory,
             &request.constraint.0,
             &request.required_nodes,
@@ -118,6 +121,12 @@ impl Footprint {
         let text_bytes: usize = texts
             .into_iter()
             .chain(&request.partitions)
+            .chain(
+                record
+                    .mail
+                    .iter()
+                    .flat_map(|mail| [&mail.user, &mail.types]),
+            )
             .map(String::len)
             .sum();
 
@@ -125,7 +134,8 @@ impl Footprint {
             true => 0,
             false => request.min_nodes as usize,
         };
-        let entries = required_nodes + request.gres_per_node.len();
+        let conditions = record.dependency.iter().flat_map(|it| &it.conditions);
+        let entries = required_nodes + request.gres().count() + conditions.count();
 
         Self {
             jobs: 1,
@@ -188,13 +198,13 @@ mod tests {
             };
             let mut footprints = Footprints::default();
             for _ in 0..admitted {
-                footprints.admit(&job("eve")).unwrap();
+                footprints.admit(&job("eve"), 1).unwrap();
                 footprints.count(&job("eve"), 1);
             }
 
-            let refusal = footprints.admit(&job("eve")).unwrap_err().to_string();
+            let refusal = footprints.admit(&job("eve"), 1).unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");
-            footprints.admit(&job("ada")).unwrap();
+            footprints.admit(&job("ada"), 1).unwrap();
         }
     }
 

@@ -1,14 +1,25 @@
 //! What the nodes are told about a job when one of its steps starts.
 
+use wikigate_core::job::FilePattern;
 use wikigate_wire::launch::{Context, JobDetails, Launch, Placement, Work};
 
-use crate::{Payload, Record, Result, file_names, record::Run};
+use crate::{Payload, Record, Result, record::Run, variables};
 
 pub(crate) fn of_script(record: &Record, run: &Run, payload: Payload) -> Result<Launch> {
     let mut script = payload.script;
-    let first_node = run.allocation.nodes().next().map_or("", |name| name);
-    script.output = file_names::expand(&script.output, record, first_node)?;
-    script.error = file_names::expand(&script.error, record, first_node)?;
+    let pattern = FilePattern {
+        array: record.number,
+        task: record.task,
+        job: record.own_number(),
+        node: run.allocation.nodes().next().map_or("", |name| name),
+        user: &record.user,
+        name: &record.name,
+        ..FilePattern::default()
+    };
+    let files = [&mut script.output, &mut script.error];
+    for file in files.into_iter().chain(&mut script.input) {
+        *file = pattern.expand(file);
+    }
 
     Ok(of_step(
         record,
@@ -45,6 +56,13 @@ pub(crate) fn of_step(
         context,
         work,
         is_first_run: record.restarts == record.setbacks.failed_launches,
-        details: JobDetails::default(),
+        details: JobDetails {
+            variables: variables::of_job(record, run),
+            cpus: run
+                .allocation
+                .iter()
+                .map(|share| share.resources.cpus as u32)
+                .collect(),
+        },
     }
 }

@@ -17,17 +17,21 @@
 //! | `links` | What has been heard from each agent |
 //! | `witnesses` | The agents without whose word no silent node's job is given away |
 //! | `scheduler` | The order of the waiting jobs, and which of them the nodes could run |
+//! | `relations` | Which jobs wait for which, and how far each array is |
 //! | `checkpoints` | The rounds of running jobs, and which nodes keep which copies |
 //!
-//! The other modules are rules that span those parts: `commands`, `attempts` (start, stop, end),
-//! `statuses` (what agents report), `orders`, `placement` and `steps`.
+//! The other modules are rules that span those parts: `admission`, `waiting`, `commands`,
+//! `attempts` (start, stop, end), `statuses` (what agents report), `orders`, `placement`, `launch`
+//! and `steps`.
 
+mod admission;
+mod array;
 mod attempts;
 mod checkpoints;
 mod commands;
+mod dependency;
 mod effects;
 mod error;
-mod file_names;
 mod footprint;
 mod launch;
 mod ledger;
@@ -38,16 +42,23 @@ mod payload;
 mod placement;
 mod queue;
 mod record;
+mod relations;
 mod scheduler;
 mod statuses;
 mod steps;
 mod table;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod view;
+mod waiting;
 mod witnesses;
 
+pub use admission::{NewJob, PastJob};
+pub use array::ArraySpec;
 pub use checkpoints::Checkpoints;
+pub use commands::signal_name;
+pub use dependency::Dependency;
 pub use effects::{Effects, Event};
 pub use error::{Error, Result};
 pub use ledger::{has_agent, show_usage};

@@ -46,6 +46,7 @@ pub(crate) fn for_node(
         attempts,
         checkpoints: parts.replicas.on(node),
         sent_at: parts.uptime,
+        last_job: parts.jobs.last_number(),
         panel: panel.unwrap_or_default(),
     })
 }
@@ -74,6 +75,8 @@ fn order(parts: &Parts, record: &Record, node: &Name) -> Option<Order> {
         awaits_command: !record.has_script && run.position(node) == Some(0),
         channels: checkpoints::channel_orders(parts, record, node),
         user: record.user.clone(),
+        warning: record.warning.clone(),
+        mail: record.mail.clone(),
         share: NodeShare {
             cpus: host.cpus.clone(),
             memory_mb: share.resources.memory_mb,

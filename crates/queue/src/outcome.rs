@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wikigate_core::{
     hostlist::Name,
-    job::{JobOutcome, Phase},
+    job::{Hold, JobOutcome, Phase},
 };
 use wikigate_wire::{
     Blame, Fault,
@@ -22,6 +22,7 @@ pub enum Outcome {
     Fault(Fault),
     /// Its `wikigate run` went away before any rank was started.
     Abandoned,
+    BrokenDependency,
 }
 
 impl Outcome {
@@ -64,6 +65,7 @@ impl Outcome {
             Self::NodeLost(node) => format!("its node {node} was lost"),
             Self::Fault(fault) => fault.to_string(),
             Self::Abandoned => "its `wikigate run` went away".into(),
+            Self::BrokenDependency => Hold::DependencyNeverSatisfied.to_string(),
         })
     }
 
@@ -73,7 +75,9 @@ impl Outcome {
             Self::Ended(End::Exited(_) | End::Failed(_)) => JobOutcome::Failed,
             Self::Ended(End::TimedOut) => JobOutcome::Timeout,
             Self::Ended(End::OutOfMemory) => JobOutcome::OutOfMemory,
-            Self::Cancelled | Self::Requeued | Self::Abandoned => JobOutcome::Cancelled,
+            Self::Cancelled | Self::Requeued | Self::Abandoned | Self::BrokenDependency => {
+                JobOutcome::Cancelled
+            }
             Self::NodeLost(_) | Self::NotRestored(_) | Self::Fault(_) => JobOutcome::NodeFailure,
         }
     }

@@ -4,8 +4,6 @@ use serde::{Deserialize, Serialize};
 use wikigate_core::byte_string::ByteString;
 use wikigate_wire::launch::{Context, Script};
 
-use crate::{Record, Result, file_names};
-
 /// Its JSON form is a store format.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Payload {
@@ -23,14 +21,6 @@ impl Payload {
             .chain(&script.arguments)
             .chain([&script.text, &script.output, &script.error]);
         texts.map(json_bytes).sum()
-    }
-
-    /// Refuses, while the user is still there to see it, what would fail when the job starts.
-    pub fn check(&self) -> Result<()> {
-        for pattern in [&self.script.output, &self.script.error] {
-            file_names::expand(pattern, &Record::default(), "")?;
-        }
-        Ok(())
     }
 }
 

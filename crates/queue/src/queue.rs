@@ -16,19 +16,20 @@ use wikigate_wire::{
 };
 
 use crate::{
-    Effects, Error, Event, HeldBy, Payload, Plan, Record, Result, Witnesses, attempts,
+    Effects, Error, Event, HeldBy, NewJob, Payload, Plan, Record, Result, Witnesses, admission,
+    attempts,
     checkpoints::{self, Channels, Replicas},
     commands,
     ledger::Ledger,
     links::{LINKED_WITHIN, Links},
     orders,
     outcome::Outcome,
-    placement,
     record::State,
+    relations::Relations,
     scheduler::Scheduler,
     statuses, steps,
     table::JobTable,
-    view,
+    view, waiting,
 };
 
 /// A `wikigate run` that waits for its job asks every few seconds. After this long, it has died.
@@ -39,6 +40,7 @@ const STARTS_PER_PASS: usize = 256;
 
 /// Everything that can change the queue, apart from [`Queue::submit`].
 pub enum Input {
+    /// The bare number of an array stands for its tasks.
     /// `by` says whose hold a `Hold` is, and whose a `Release` may lift.
     Command {
         job: JobId,
@@ -102,6 +104,7 @@ pub(crate) struct Parts {
     pub links: Links,
     pub witnesses: Witnesses,
     pub scheduler: Scheduler,
+    pub relations: Relations,
     pub channels: Channels,
     pub replicas: Replicas,
     pub effects: Effects,
@@ -119,6 +122,7 @@ impl Queue {
                 links: Links::default(),
                 witnesses: stored.witnesses.clone(),
                 scheduler: Scheduler::default(),
+                relations: Relations::default(),
                 channels: Channels::default(),
                 replicas: Replicas::default(),
                 effects: Effects::default(),
@@ -229,7 +233,7 @@ impl Queue {
             let Some(id) = parts.scheduler.next_to_review() else {
                 break;
             };
-            parts.review(id, now);
+            waiting::review(parts, id, now);
         }
 
         // A node that is about to be drained must not get the next job first.
@@ -301,8 +305,9 @@ impl Queue {
         &self.parts.witnesses
     }
 
+    /// Whether any job with this number may still need the script that they share.
     pub fn needs_payload(&self, number: u32) -> bool {
-        self.parts.jobs.needs_payload(number)
+        !self.parts.relations.summary(number.into()).is_over
     }
 
     pub fn usage(&self, node: &Name) -> Resources {
@@ -347,19 +352,21 @@ impl Queue {
         Ok(plan)
     }
 
-    /// Gives the job its id.
-    pub fn submit(&mut self, mut record: Record, now: UnixSeconds) -> Result<JobId> {
-        let parts = &mut self.parts;
-        placement::check_possible(&record, &parts.ledger, now)?;
-        record.number = parts.jobs.admit(&record)?;
-        record.submitted_at = now;
+    /// Every reason for which [`Self::submit`] would refuse the job.
+    pub fn refusals(&self, job: &NewJob, now: UnixSeconds) -> Vec<Error> {
+        admission::refusals(&self.parts, job, now)
+    }
 
-        let id = record.id();
-        if !record.has_script {
-            self.run_deadlines
-                .insert(id, parts.uptime + RUN_ASKS_WITHIN);
+    /// Returns the id of the job, or the bare number of the array.
+    pub fn submit(&mut self, job: impl Into<NewJob>, now: UnixSeconds) -> Result<JobId> {
+        let job = job.into();
+        let has_script = job.record.has_script;
+        let id = admission::admit(&mut self.parts, job, now)?;
+
+        if !has_script {
+            let deadline = self.parts.uptime + RUN_ASKS_WITHIN;
+            self.run_deadlines.insert(id, deadline);
         }
-        parts.put(record, now);
         Ok(id)
     }
 
@@ -385,7 +392,13 @@ impl Queue {
         statuses::give_up_silent_nodes(parts, now);
         parts.evict_from_down_nodes(now);
         parts.channels.wake_all();
-        parts.jobs.remove_expired(now);
+
+        // No job is forgotten before those that wait for it have seen its end.
+        if parts.scheduler.next_to_review().is_none() {
+            for id in parts.jobs.remove_expired(now) {
+                parts.relate(id);
+            }
+        }
         self.cancel_abandoned_jobs(now);
     }
 
@@ -410,9 +423,17 @@ impl Parts {
     pub fn put(&mut self, record: Record, now: UnixSeconds) {
         let id = record.id();
         self.jobs.put(record);
+        self.relate(id);
         self.scheduler.reconsider(id);
-        self.review(id, now);
+        waiting::review(self, id, now);
         checkpoints::watch(self, id);
+    }
+
+    /// Has the jobs looked at that wait for this one, after it has come, started, ended or gone.
+    pub fn relate(&mut self, id: JobId) {
+        for affected in self.relations.follow(id, self.jobs.get(id).ok()) {
+            self.scheduler.reconsider(affected);
+        }
     }
 
     /// Tells the ledger whether a node's agent can be given jobs.
@@ -425,25 +446,10 @@ impl Parts {
 
     /// Enters a job as it is stored in every part.
     fn index(&mut self, id: JobId) {
+        self.relate(id);
         self.scheduler.reconsider(id);
         attempts::claim_nodes(self, id);
         checkpoints::watch(self, id);
-    }
-
-    /// Works out whether the nodes in service could run a job, if it waits for them.
-    fn review(&mut self, id: JobId, now: UnixSeconds) {
-        let is_waiting =
-            |record: &&Record| record.phase() == Phase::Pending && record.held_by.is_none();
-        let Some(record) = self.jobs.get(id).ok().filter(is_waiting) else {
-            return self.scheduler.remove(id);
-        };
-
-        let before = self.scheduler.obstacle(id);
-        self.scheduler
-            .set_verdict(record, placement::judge(record, &self.ledger, now));
-        if self.scheduler.obstacle(id) != before {
-            self.effects.views.insert(id);
-        }
     }
 
     /// Starts jobs in the order in which they came, up to the first that finds no room.
@@ -452,8 +458,10 @@ impl Parts {
             let Some(id) = self.scheduler.next_to_start() else {
                 return;
             };
-            if commands::start(self, id, &TaskList::default(), now).is_err() {
-                return self.scheduler.note_no_room(id);
+            match commands::start(self, id, &TaskList::default(), now) {
+                Ok(()) => {}
+                Err(Error::Held { .. }) => return self.scheduler.reconsider(id),
+                Err(_) => return self.scheduler.note_no_room(id),
             }
 
             let nodes = self.jobs.run(id).map(|run| run.allocation.hostlist());

@@ -12,10 +12,13 @@ use wikigate_core::{
 use wikigate_wire::{
     Fault, Identity,
     launch::{Attempt, Incarnation},
-    link::Usage,
+    link::{Mail, Usage, Warning},
 };
 
-use crate::{Checkpoints, Error, Result, checkpoints::AttemptCheckpoints, outcome::Outcome};
+use crate::{
+    Checkpoints, Dependency, Error, Result, array::Array, checkpoints::AttemptCheckpoints,
+    outcome::Outcome,
+};
 
 /// The limit on a job's `--gres`.
 pub const MAX_GRES_BYTES: usize = 1024;
@@ -27,13 +30,20 @@ pub struct Record {
     #[serde(rename = "id")]
     pub number: u32,
     pub task: Option<u32>,
+    /// A task's own job number, for scripts that name their files after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<Array>,
     pub name: String,
     pub user: String,
     /// The user's number on the gateway's machine, if the name is known there.
     pub uid: Option<u32>,
     pub group: String,
     pub account: String,
+    pub qos: String,
     pub comment: String,
+    pub submit_host: String,
     pub wckey: String,
     pub directory: String,
     /// If not, the job ends with the `wikigate run` that submitted it.
@@ -41,7 +51,17 @@ pub struct Record {
     pub restartable: bool,
     pub restarts: u32,
     pub request: Arc<Request>,
+    /// What the user gave as `--ntasks-per-node`. With `--ntasks`, some nodes may have fewer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tasks_per_node: Option<u64>,
     pub time_limit_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<Warning>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Mail>,
+    /// What it still waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependency: Option<Arc<Dependency>>,
     #[serde(rename = "holder")]
     pub held_by: Option<HeldBy>,
     pub submitted_at: UnixSeconds,
@@ -177,6 +197,11 @@ impl Record {
         }
     }
 
+    /// The number that Slurm's variables and patterns give for this job or task.
+    pub(crate) fn own_number(&self) -> u32 {
+        self.serial.unwrap_or(self.number)
+    }
+
     pub fn attempt(&self) -> Attempt {
         Attempt::new(self.id(), self.restarts)
     }
@@ -207,7 +232,7 @@ impl Record {
 
     pub(crate) fn gres_bytes(&self) -> usize {
         let bytes = |gres: &Gres| gres.name.len() + gres.kind.as_ref().map_or(0, |kind| kind.len());
-        self.request.gres_per_node.iter().map(bytes).sum()
+        self.request.gres().map(bytes).sum()
     }
 
     pub(crate) fn turn(&self) -> Turn {

@@ -18,9 +18,15 @@ use crate::{Record, ledger::News, record::Turn};
 /// What was found out about a waiting job that nobody holds.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Verdict {
-    Runnable { breadth: usize },
-    NoNodes { breadth: usize },
+    Runnable {
+        breadth: usize,
+    },
+    NoNodes {
+        breadth: usize,
+    },
     NotBefore(UnixSeconds),
+    /// It waits for other jobs, and is looked at again when they change.
+    Blocked(Hold),
 }
 
 #[derive(Default)]
@@ -39,10 +45,11 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub fn obstacle(&self, id: JobId) -> Option<Hold> {
-        match self.verdicts.get(&id)?.0 {
+        match &self.verdicts.get(&id)?.0 {
             Verdict::Runnable { .. } => None,
             Verdict::NoNodes { .. } => Some(Hold::NoNodes),
             Verdict::NotBefore(_) => Some(Hold::BeginTime),
+            Verdict::Blocked(hold) => Some(hold.clone()),
         }
     }
 
@@ -96,6 +103,7 @@ impl Scheduler {
             }
             Verdict::NoNodes { breadth } => self.blocked_by_breadth.insert((breadth, id)),
             Verdict::NotBefore(time) => self.by_begin_time.insert((time, id)),
+            Verdict::Blocked(_) => false,
         };
 
         let required = record.request.required();
@@ -121,6 +129,7 @@ impl Scheduler {
             }
             Verdict::NoNodes { breadth } => self.blocked_by_breadth.remove(&(breadth, id)),
             Verdict::NotBefore(time) => self.by_begin_time.remove(&(time, id)),
+            Verdict::Blocked(_) => false,
         };
         for node in required {
             if let Some(pinned) = self.by_required_node.get_mut(&node) {

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use wikigate_core::{job::JobId, time::UnixSeconds};
 
-use crate::{Error, Record, Result, footprint::Footprints, record::Run};
+use crate::{
+    Error, Record, Result,
+    footprint::Footprints,
+    record::{Run, Turn},
+};
 
 /// How long a job that is over stays here, so that a scheduler sees its end. It goes sooner if
 /// there are too many.
@@ -48,22 +52,38 @@ impl JobTable {
         self.last_number
     }
 
-    /// Whether any job with this number may still need the script that they share.
-    pub fn needs_payload(&self, number: u32) -> bool {
-        let later = self.records.range(JobId::from(number)..);
-        later
-            .take_while(|(id, _)| id.number == number)
-            .any(|(_, record)| !record.phase().is_over())
+    /// The place behind all jobs that wait now.
+    pub fn last_turn(&self, now: UnixSeconds) -> Turn {
+        Turn {
+            number: self.last_number,
+            since: now,
+        }
     }
 
-    /// Gives out the next number, unless the user or the queue is at its limit.
-    pub fn admit(&mut self, record: &Record) -> Result<u32> {
-        self.footprints.admit(record)?;
+    /// The job with this id, or for the bare number of an array, its tasks.
+    pub fn tasks_of(&self, id: JobId) -> impl Iterator<Item = &Record> {
+        let later = self.records.range(id..);
+        later.map_while(move |(other, record)| id.covers(*other).then_some(&**record))
+    }
 
-        let number = self.last_number.checked_add(1);
-        self.last_number =
-            number.ok_or_else(|| Error::Invalid("the queue has run out of job ids".into()))?;
-        Ok(self.last_number)
+    /// The task whose own number this is.
+    pub fn task_with_serial(&self, id: JobId) -> Option<JobId> {
+        let (array, _) = self.records.range(..id).next_back()?;
+        let mut tasks = self.tasks_of(array.number.into());
+        let task = tasks.find(|task| task.serial.map(JobId::from) == Some(id));
+        task.map(Record::id)
+    }
+
+    /// Refuses so many jobs like this one if the user or the queue would be over a limit.
+    pub fn check_room(&self, record: &Record, count: u32) -> Result<()> {
+        self.footprints.admit(record, count)
+    }
+
+    /// Gives out so many numbers in a row, and returns the first.
+    pub fn take_numbers(&mut self, count: u32) -> Result<u32> {
+        let last = self.last_number.checked_add(count);
+        let last = last.ok_or_else(|| Error::Invalid("the queue has run out of job ids".into()))?;
+        Ok(std::mem::replace(&mut self.last_number, last) + 1)
     }
 
     /// A backup does not know the jobs that came after it, whose output new jobs must not overwrite.
@@ -96,14 +116,17 @@ impl JobTable {
         self.replace(record.id(), Some(Arc::new(record)));
     }
 
-    pub fn remove_expired(&mut self, now: UnixSeconds) {
+    pub fn remove_expired(&mut self, now: UnixSeconds) -> Vec<JobId> {
+        let mut removed = Vec::new();
         while let Some(id) = self
             .footprints
             .next_to_forget(now.plus_seconds(-KEPT_SECONDS))
         {
             let before = self.replace(id, None);
             self.undo.entry(id).or_insert(before);
+            removed.push(id);
         }
+        removed
     }
 
     pub fn changed(&self) -> impl Iterator<Item = JobId> {

@@ -18,6 +18,8 @@ pub(crate) fn job(record: &Record, obstacle: Option<Hold>) -> Job {
         user: record.user.clone(),
         group: record.group.clone(),
         account: record.account.clone(),
+        qos: record.qos.clone(),
+        submit_host: record.submit_host.clone(),
         comment: record.comment.clone(),
         wckey: record.wckey.clone(),
         directory: record.directory.clone(),
@@ -25,9 +27,7 @@ pub(crate) fn job(record: &Record, obstacle: Option<Hold>) -> Job {
         restartable: record.restartable,
         restarts: record.restarts.into(),
         checkpoints: checkpoints(record),
-        limit_minutes: record
-            .time_limit_seconds
-            .map(|seconds| seconds.div_ceil(60)),
+        limit_seconds: record.time_limit_seconds,
         request: record.request.clone(),
         phase: record.phase(),
         submitted_at: record.submitted_at,
@@ -36,7 +36,10 @@ pub(crate) fn job(record: &Record, obstacle: Option<Hold>) -> Job {
     };
 
     match &record.state {
-        State::Pending => job.hold = record.hold().or(obstacle),
+        State::Pending => {
+            job.hold = record.hold().or(obstacle);
+            job.dependency = record.dependency.iter().map(ToString::to_string).collect();
+        }
         State::Active(run) => show_run(&mut job, run),
         State::Over {
             outcome,

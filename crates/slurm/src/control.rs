@@ -110,7 +110,7 @@ pub fn modification_field(
         }
         Modification::Partition(partition) => ("Partition", partition.clone()),
         Modification::Features(features) => ("Features", features.clone()),
-        Modification::TimeLimit { minutes } => ("TimeLimit", minutes.to_string()),
+        Modification::TimeLimit { seconds } => ("TimeLimit", seconds.div_ceil(60).to_string()),
         Modification::Wckey(wckey) => ("WCKey", wckey.clone()),
     }
 }
@@ -129,7 +129,7 @@ pub fn shows(job: &SlurmJob, change: &Modification, now: UnixSeconds) -> Option<
         Modification::Nodes(count) => job.request.min_nodes == *count,
         Modification::Partition(names) => names.split(',').all(has_partition),
         Modification::Features(features) => job.request.constraint.0 == *features,
-        Modification::TimeLimit { minutes } => job.limit_minutes == Some(*minutes),
+        Modification::TimeLimit { seconds } => job.limit_minutes() == Some(seconds.div_ceil(60)),
         Modification::Wckey(wckey) => job.wckey == *wckey,
         Modification::Dependency(_) | Modification::Gres(_) => return None,
     })

@@ -166,7 +166,7 @@ impl Measure {
     pub(crate) fn of(&self, job: &Job, resources: &Resources) -> u64 {
         match self {
             Self::Jobs => 1,
-            Self::Minutes => job.limit_minutes.unwrap_or(0),
+            Self::Minutes => job.limit_minutes().unwrap_or(0),
             Self::Cpus => resources.cpus,
             Self::Memory => resources.memory_mb,
             Self::Nodes => job.request.min_nodes.max(job.allocation.len() as u64),

@@ -8,7 +8,7 @@ use std::{fmt, ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use wikigate_channel::{Answer, Part, Round, Rounds};
-use wikigate_core::hostlist::Name;
+use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_pmi::Rank;
 
 use crate::launch::Attempt;
@@ -26,6 +26,9 @@ pub struct StepName {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CheckpointId {
     pub job: u32,
+    /// The task, if the job is one of an array.
+    #[serde(default)]
+    pub task: Option<u32>,
     pub number: Round,
 }
 
@@ -133,16 +136,25 @@ pub enum Direction {
 /// Writes the name of the checkpoint's folder, which is a store format.
 impl fmt::Display for CheckpointId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.job, self.number)
+        let job = JobId {
+            number: self.job,
+            task: self.task,
+        };
+        write!(f, "{job}.{}", self.number)
     }
 }
 
 impl CheckpointId {
+    pub fn new(job: JobId, number: Round) -> Self {
+        Self {
+            job: job.number,
+            task: job.task,
+            number,
+        }
+    }
+
     pub fn of_folder(name: &str) -> Option<Self> {
         let (job, number) = name.split_once('.')?;
-        Some(Self {
-            job: job.parse().ok()?,
-            number: number.parse().ok()?,
-        })
+        Some(Self::new(job.parse().ok()?, number.parse().ok()?))
     }
 }

@@ -17,6 +17,7 @@ pub mod enrolment;
 mod error;
 mod fault;
 mod frames;
+pub mod job_api;
 pub mod launch;
 pub mod link;
 pub mod report;

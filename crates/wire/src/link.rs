@@ -152,6 +152,9 @@ pub struct Orders {
     /// It is empty for a node without jobs.
     #[serde(default)]
     pub panel: Panel,
+    /// The highest job number that has been given out. The node repeats it in its [`Hello`].
+    #[serde(default)]
+    pub last_job: u32,
 }
 
 /// The agents to ask when the gateway is silent. If a majority have no gateway either, then no
@@ -185,6 +188,28 @@ pub struct Order {
     pub user: String,
     #[serde(default)]
     pub share: NodeShare,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<Warning>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Mail>,
+}
+
+/// A signal that a job gets once, some time before its limit. Its JSON form is a store format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    /// A name such as `SIGUSR1`.
+    pub signal: String,
+    pub before: Duration,
+    /// It goes to the script's own process, and otherwise to the ranks.
+    pub is_for_script: bool,
+}
+
+/// What the user has asked to be mailed, which is up to the epilog. Its JSON form is a store format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mail {
+    pub user: String,
+    /// Such as `END,FAIL`.
+    pub types: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

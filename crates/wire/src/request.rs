@@ -28,6 +28,9 @@ pub enum GatewayRequest {
     /// From `wikigate run` inside a job. After an empty answer it sends a
     /// [`StepRequest`](crate::launch::StepRequest), which is answered with a permit.
     JobStep { attempt: Attempt, secret: String },
+    /// From any other command inside a job. After an empty answer it sends an
+    /// [`ApiRequest`](crate::job_api::ApiRequest).
+    JobApi { attempt: Attempt, secret: String },
     /// The answer is the [`Endpoint`](crate::Endpoint) of that node's agent, if it has one.
     Locate { sender: Name, node: Name },
     /// From a supervisor whose job has ended while its agent is away. The answer is empty.

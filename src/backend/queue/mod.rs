@@ -20,6 +20,7 @@ mod session;
 mod submission;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -39,14 +40,17 @@ use wikigate_core::{
 };
 use wikigate_host::{lock, quota::Quota};
 use wikigate_queue::{HeldBy, Input, has_agent};
-use wikigate_wire::launch::{Permit, StepRequest};
+use wikigate_wire::launch::{Attempt, Permit, StepRequest};
 
-use self::request::{Request, Requests};
+use self::{
+    request::{Request, Requests},
+    submission::Checked,
+};
 use crate::{
     api::Submission,
     config::Settings,
     service::{
-        Result, Services,
+        Error, Result, Services,
         database::{Cause, Health},
         fleet::Fleet,
         jobs::{Backend, Handles, JobError, Order},
@@ -173,21 +177,56 @@ impl Backend for QueueBackend {
         true
     }
 
-    async fn submit(&self, actor: &Actor, user: String, submission: Submission) -> Result<JobId> {
+    async fn submit(
+        &self,
+        actor: &Actor,
+        user: String,
+        submission: Submission,
+    ) -> Result<Option<JobId>> {
+        let is_test = submission.test_only;
         let nodes = self.handles.nodes.snapshot();
-        let (record, payload) = submission::check(user, submission, &nodes).await?;
+        let Checked {
+            mut job,
+            payload,
+            mut flaws,
+        } = submission::check(user, submission, &nodes, &self.settings).await;
+
+        let store = self.handles.journal.store();
+        for number in BTreeSet::from_iter(job.dependency.numbers()) {
+            job.ended.extend(store.past_jobs(number).await?);
+        }
+        let job = Box::new(job);
+
+        if is_test || !flaws.is_empty() {
+            let asking = self.requests.ask(|answer| Request::Check { job, answer });
+            flaws.extend(asking.await??.iter().map(ToString::to_string));
+            return match flaws.is_empty() {
+                true => Ok(None),
+                false => Err(Error::Invalid(flaws.join("; "))),
+            };
+        }
+
         let cause = Cause {
-            reason: Some(format!("{}, as {}", record.name, record.user)),
+            reason: Some(format!("{}, as {}", job.record.name, job.record.user)),
             ..Cause::new(actor, "submit-job")
         };
-
         let asking = self.requests.ask(|answer| Request::Submit {
-            record: Box::new(record),
+            job,
             payload: payload.map(Box::new),
             cause,
             answer,
         });
-        Ok(asking.await??)
+        Ok(Some(asking.await??))
+    }
+
+    async fn user_of_attempt(&self, attempt: Attempt, secret: String) -> Result<String> {
+        let asking = self.requests.ask(|answer| Request::CheckSecret {
+            attempt,
+            secret,
+            answer,
+        });
+        asking.await??;
+        Ok(self.user_of(attempt.job_id()))
     }
 
     async fn permit_step(&self, id: JobId, request: StepRequest) -> Result<Option<Permit>> {

@@ -2,7 +2,7 @@
 
 use tokio::sync::{mpsc, oneshot};
 use wikigate_core::{hostlist::Name, job::JobId};
-use wikigate_queue::{self as rules, Input, Payload, Plan, Record};
+use wikigate_queue::{self as rules, Input, NewJob, Payload, Plan};
 use wikigate_wire::{
     Identity,
     launch::{Attempt, StepRequest},
@@ -36,8 +36,13 @@ pub(super) enum Request {
         entry: Option<Box<Entry>>,
         answer: Answer<()>,
     },
+    /// The answer has every reason for which the job would be refused.
+    Check {
+        job: Box<NewJob>,
+        answer: Answer<Vec<rules::Error>>,
+    },
     Submit {
-        record: Box<Record>,
+        job: Box<NewJob>,
         payload: Option<Box<Payload>>,
         cause: Cause,
         answer: Answer<JobId>,

@@ -70,13 +70,16 @@ impl Session {
                     .extend(entry.filter(|_| done.is_ok()).map(|entry| *entry));
                 self.replies.push(Reply::Changed(answer, done));
             }
+            Request::Check { job, answer } => {
+                drop(answer.send(Ok(Ok(self.queue.refusals(&job, now())))));
+            }
             Request::Submit {
-                record,
+                job,
                 payload,
                 cause,
                 answer,
             } => {
-                let submitted = self.queue.submit(*record, now());
+                let submitted = self.queue.submit(*job, now());
                 if let Ok(id) = submitted {
                     self.payloads
                         .extend(payload.map(|payload| (id.number, *payload)));

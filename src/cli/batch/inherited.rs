@@ -7,7 +7,7 @@ use nix::{
     sys::stat::{Mode, umask},
     unistd::{User, getegid, geteuid},
 };
-use wikigate_agent::launch::rlimits;
+use wikigate_agent::launch::{DEFAULT_THREADS_VARIABLE, rlimits};
 use wikigate_core::byte_string::ByteString;
 use wikigate_wire::launch::Context;
 
@@ -33,6 +33,21 @@ pub(super) fn capture(directory: Option<&Path>, user: Option<&str>) -> Result<Co
         context.rlimits = rlimits::current()?;
     }
     Ok(context)
+}
+
+/// A job that is submitted from inside another must not inherit that one's size and place.
+pub(super) fn leave_surrounding_job(context: &mut Context) {
+    if env::var_os("SLURM_JOB_ID").is_none() {
+        return;
+    }
+
+    let has_default_threads =
+        env::var_os(DEFAULT_THREADS_VARIABLE) == env::var_os("OMP_NUM_THREADS");
+    context.environment.retain(|(name, _)| match &**name {
+        b"SLURM_CONF" => true,
+        b"OMP_NUM_THREADS" => !has_default_threads,
+        name => !name.starts_with(b"SLURM_"),
+    });
 }
 
 pub(super) fn login() -> Result<Option<String>> {

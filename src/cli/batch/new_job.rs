@@ -3,7 +3,7 @@
 use std::{ffi::OsStr, path::Path};
 
 use anyhow::Result;
-use reqwest::Method;
+use reqwest::{Method, blocking::RequestBuilder};
 use wikigate_wire::launch::Context;
 
 use super::{
@@ -39,18 +39,31 @@ impl JobOfRanks<'_> {
         };
         if self.overcommit {
             submission.tasks = None;
+            submission.tasks_per_node = None;
         }
         send(client, submission)
     }
 }
 
-/// Returns the new job's id.
+/// Returns the id of the new job, or the number of the new array.
 pub(super) fn send(client: &Client, mut submission: Submission) -> Result<String> {
+    let request = request(client, &mut submission)?;
+    Ok(client.json::<Submitted>(request)?.id)
+}
+
+/// Fails if the gateway would refuse the job.
+pub(super) fn check(client: &Client, submission: &mut Submission) -> Result<()> {
+    submission.test_only = true;
+    client.send(request(client, submission)?).map(drop)
+}
+
+fn request(client: &Client, submission: &mut Submission) -> Result<RequestBuilder> {
     client.require_identity()?;
     submission.login = login()?;
+    let system = rustix::system::uname();
+    submission.submit_host = Some(system.nodename().to_string_lossy().into_owned());
 
-    let request = client
+    Ok(client
         .request(Method::POST, &["v1", "jobs"])
-        .json(&submission);
-    Ok(client.json::<Submitted>(request)?.id)
+        .json(submission))
 }

@@ -2,7 +2,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use wikigate_core::job::{JobOutcome, JobState};
 
-use super::{duration, outcome_name};
+use super::{duration, outcome_name, time_limit};
 use crate::{
     api::{JobPage, TimedJob},
     cli::{
@@ -20,7 +20,7 @@ const HEADER: [&str; 11] = [
     "USER",
     "STATE",
     "CPUS",
-    "MINUTES",
+    "LIMIT",
     "QOS",
     "WAITING",
     "ELAPSED",
@@ -105,7 +105,7 @@ impl Jobs {
         match self.output {
             TableOrJson::Json => output::json(&page),
             TableOrJson::Table => Table::new(HEADER, page.jobs.into_iter().map(row))
-                .dropping_if_narrow(&["MINUTES", "QOS", "WAITING", "CPUS", "ELAPSED"])
+                .dropping_if_narrow(&["LIMIT", "QOS", "WAITING", "CPUS", "ELAPSED"])
                 .print(),
         }
     }
@@ -113,6 +113,7 @@ impl Jobs {
 
 fn row(timed: TimedJob) -> [String; 11] {
     let job = timed.job;
+    let time_limit = time_limit(&job);
     let nodes_or_reason = job.nodes.or(job.reason.map(|reason| format!("({reason})")));
     let state = match (job.state, job.exit_code) {
         _ if job.outcome == Some(JobOutcome::OutOfMemory) => outcome_name(JobOutcome::OutOfMemory),
@@ -131,7 +132,7 @@ fn row(timed: TimedJob) -> [String; 11] {
         job.user,
         state,
         job.cpus.to_string(),
-        or_empty(job.time_limit_minutes),
+        or_empty(time_limit),
         or_empty(job.qos),
         duration(timed.waiting_seconds),
         or_empty(timed.elapsed_seconds.map(duration)),

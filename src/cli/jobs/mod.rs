@@ -1,14 +1,19 @@
 //! The commands about jobs.
 
+mod array;
+mod cancel;
 mod checkpoint;
 mod control;
 mod list;
 mod report;
+mod update;
 mod why;
 
 use anyhow::Result;
 pub(super) use control::send_to_each;
-use wikigate_core::job::JobOutcome;
+use wikigate_core::job::{Elapsed, JobOutcome};
+
+use crate::api::Job;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -19,7 +24,9 @@ pub(super) enum Command {
     /// Add up CPU and GPU hours
     Report(report::Report),
     /// End jobs for good
-    Cancel(control::Control),
+    Cancel(cancel::Cancel),
+    /// Change jobs' time limit
+    Update(update::Update),
     /// Keep waiting jobs from starting
     Hold(control::Control),
     /// Lift the hold on jobs, so that the scheduler may start them
@@ -36,7 +43,8 @@ impl Command {
             Self::Jobs(command) => command.run(),
             Self::Why(command) => command.run(),
             Self::Report(command) => command.run(),
-            Self::Cancel(command) => command.run("cancel", "cancelled"),
+            Self::Cancel(command) => command.run(),
+            Self::Update(command) => command.run(),
             Self::Hold(command) => command.run("hold", "held"),
             Self::Release(command) => command.run("release", "released"),
             Self::Requeue(command) => command.run("requeue", "requeued"),
@@ -51,16 +59,14 @@ fn outcome_name(outcome: JobOutcome) -> String {
     json.as_str().unwrap_or_default().to_owned()
 }
 
-/// A length of time as squeue prints it: `5:07`, `2:05:07` or `3-02:05:07`.
-fn duration(seconds: u64) -> String {
-    let minutes = seconds / 60;
-    let hours = minutes / 60;
+/// Another cluster's gateway may be of a release that gives only minutes.
+fn time_limit(job: &Job) -> Option<String> {
+    let from_minutes = job.time_limit_minutes.map(|it| it.saturating_mul(60));
+    job.time_limit_seconds.or(from_minutes).map(duration)
+}
 
-    match (hours / 24, hours % 24) {
-        (0, 0) => format!("{minutes}:{:02}", seconds % 60),
-        (0, hours) => format!("{hours}:{:02}:{:02}", minutes % 60, seconds % 60),
-        (days, hours) => format!("{days}-{hours:02}:{:02}:{:02}", minutes % 60, seconds % 60),
-    }
+fn duration(seconds: u64) -> String {
+    Elapsed(seconds).to_string()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@ use anyhow::Result;
 use reqwest::StatusCode;
 use wikigate_core::job::{JobId, JobState};
 
-use super::{checkpoint, duration, outcome_name};
+use super::{array, checkpoint, duration, outcome_name, time_limit};
 use crate::{
     api::{Attempt, Entry, History, JobDetail, TimedJob},
     cli::{
@@ -16,7 +16,7 @@ const HISTORY_ENTRIES: &str = "20";
 
 #[derive(clap::Args)]
 pub struct Why {
-    /// An id such as 4182, or 4183_7 for one task of an array
+    /// An id such as 4182, 4183 for a whole array, or 4183_7 for one of its tasks
     job: JobId,
     #[arg(short, long, default_value = "table")]
     output: TableOrJson,
@@ -29,13 +29,22 @@ impl Why {
         let client = self.remote.client()?;
         let id = self.job.to_string();
 
-        let detail: JobDetail = client.json(client.get(&["v1", "jobs", &id]))?;
+        let detail: JobDetail = match client.json(client.get(&["v1", "jobs", &id])) {
+            Err(error) if has_status(&error, StatusCode::NOT_FOUND) && self.job.task.is_none() => {
+                let tasks = array::tasks(&client, self.job)?;
+                return match tasks.is_empty() || self.output == TableOrJson::Json {
+                    true => Err(error),
+                    false => self.print_array(&tasks),
+                };
+            }
+            detail => detail?,
+        };
         if self.output == TableOrJson::Json {
             return output::json(&detail);
         }
 
         let job = detail.job;
-        output::line(output::printable(&verdict(&job)))?;
+        output::line(output::printable(&format!("Job {id} {}", verdict(&job))))?;
         for (name, value) in facts(&job) {
             if let Some(value) = value {
                 output::line(output::printable(&format!("  {name:<12}{value}")))?;
@@ -55,7 +64,7 @@ impl Why {
             .query(&[("job", &*id), ("limit", HISTORY_ENTRIES)]);
         let history: History = match client.json(request) {
             // A user is shown the history of their own jobs only.
-            Err(error) if is_forbidden(&error) => return Ok(()),
+            Err(error) if has_status(&error, StatusCode::FORBIDDEN) => return Ok(()),
             history => history?,
         };
         if !history.entries.is_empty() {
@@ -66,16 +75,17 @@ impl Why {
         }
         Ok(())
     }
+
+    fn print_array(&self, tasks: &[(u32, TimedJob)]) -> Result<()> {
+        for (ids, verdict) in array::groups(self.job, tasks, verdict) {
+            output::line(output::printable(&format!("Job {ids} {verdict}")))?;
+        }
+        Ok(())
+    }
 }
 
-fn is_forbidden(error: &anyhow::Error) -> bool {
-    matches!(
-        error.downcast_ref(),
-        Some(RequestError::Refused {
-            status: StatusCode::FORBIDDEN,
-            ..
-        })
-    )
+fn has_status(error: &anyhow::Error, wanted: StatusCode) -> bool {
+    matches!(error.downcast_ref(), Some(RequestError::Refused { status, .. }) if *status == wanted)
 }
 
 fn verdict(timed: &TimedJob) -> String {
@@ -100,14 +110,11 @@ fn verdict(timed: &TimedJob) -> String {
         JobState::Completed => "has completed",
         JobState::Removed => "was cancelled or cut off",
     };
-    format!("Job {} {state}{nodes}{reason}", job.id)
+    format!("{state}{nodes}{reason}")
 }
 
-fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 21] {
+fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 22] {
     let job = &timed.job;
-    let time_limit = job
-        .time_limit_minutes
-        .map(|minutes| duration(minutes.saturating_mul(60)));
 
     [
         ("Name", Some(job.name.clone())),
@@ -115,6 +122,7 @@ fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 21] {
         ("Account", job.account.clone()),
         ("Partition", Some(job.partition.clone())),
         ("QOS", job.qos.clone()),
+        ("Comment", job.comment.clone()),
         ("CPUs", Some(job.cpus.to_string())),
         ("GPUs", (job.gpus > 0).then(|| job.gpus.to_string())),
         ("Constraint", job.features.clone()),
@@ -122,7 +130,7 @@ fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 21] {
         ("Submitted", Some(output::local_time(job.submitted_at))),
         ("Waiting", Some(duration(timed.waiting_seconds))),
         ("Elapsed", timed.elapsed_seconds.map(duration)),
-        ("Time limit", time_limit),
+        ("Time limit", time_limit(job)),
         (
             "Restarts",
             (job.restarts > 0).then(|| job.restarts.to_string()),

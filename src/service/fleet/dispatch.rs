@@ -25,7 +25,22 @@ pub enum JobCall {
     Ended(Box<EndReport>),
 }
 
+/// A command inside a job that wants to use the API. Its secret has not been checked yet.
+pub struct ApiCall {
+    pub connection: Connection,
+    pub from: SocketAddr,
+    pub attempt: Attempt,
+    pub secret: String,
+}
+
 impl Fleet {
+    /// Only the first caller is given any.
+    pub fn api_calls(&self) -> mpsc::Receiver<ApiCall> {
+        let (sender, calls) = mpsc::channel(WAITING_JOB_CALLS);
+        self.api_calls.get_or_init(|| sender);
+        calls
+    }
+
     /// The connections for the queue. Only the first caller is given any.
     pub fn job_calls(&self) -> mpsc::Receiver<(Connection, JobCall)> {
         let (sender, calls) = mpsc::channel(WAITING_JOB_CALLS);
@@ -73,6 +88,16 @@ impl Fleet {
             GatewayRequest::Link(hello) => self.hand_over(connection, JobCall::Link(hello)).await,
             GatewayRequest::JobEnded(report) => {
                 self.hand_over(connection, JobCall::Ended(report)).await
+            }
+            GatewayRequest::JobApi { attempt, secret } => {
+                let call = ApiCall {
+                    connection,
+                    from,
+                    attempt,
+                    secret,
+                };
+                let calls = self.api_calls.get().ok_or(wire::Error::Closed)?;
+                calls.send(call).await.map_err(|_| wire::Error::Closed)
             }
             GatewayRequest::JobStep { attempt, secret } => {
                 self.hand_over(connection, JobCall::Step { attempt, secret })

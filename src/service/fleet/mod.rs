@@ -23,7 +23,7 @@ mod trust;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use arc_swap::ArcSwapOption;
-pub use dispatch::JobCall;
+pub use dispatch::{ApiCall, JobCall};
 pub use error::FleetError;
 use foldhash::HashMap;
 use tokio::sync::mpsc;
@@ -42,6 +42,7 @@ pub struct Fleet {
     metrics: Arc<Metrics>,
     lease: Arc<Lease>,
     /// Where the connections go that are for the gateway's own queue, if it has one.
+    api_calls: OnceLock<mpsc::Sender<ApiCall>>,
     job_calls: OnceLock<mpsc::Sender<(Connection, JobCall)>>,
     topology: Topology,
     topology_text: Option<String>,
@@ -76,6 +77,7 @@ impl Fleet {
             inventory,
             metrics,
             lease: Arc::new(lease),
+            api_calls: OnceLock::new(),
             job_calls: OnceLock::new(),
             topology: topology.unwrap_or_default(),
             topology_text,

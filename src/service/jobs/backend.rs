@@ -9,7 +9,7 @@ use wikigate_core::{
     inventory::{Node, NodeCommand, Owner, Planner, Snapshot},
     job::{Command, Job, JobId},
 };
-use wikigate_wire::launch::{Permit, StepRequest};
+use wikigate_wire::launch::{Attempt, Permit, StepRequest};
 
 use super::{Board, JobError};
 use crate::{
@@ -66,13 +66,18 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// Stores and publishes a new job.
+    /// Stores and publishes a new job. It returns `None` for one that was only to be checked.
     async fn submit(
         &self,
         _actor: &Actor,
         _user: String,
         _submission: Submission,
-    ) -> Result<JobId> {
+    ) -> Result<Option<JobId>> {
+        Err(no_submissions())
+    }
+
+    /// Refuses unless the secret is that of an attempt that has its nodes now.
+    async fn user_of_attempt(&self, _attempt: Attempt, _secret: String) -> Result<String> {
         Err(no_submissions())
     }
 

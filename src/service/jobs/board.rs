@@ -7,6 +7,7 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
+use tracing::info;
 use wikigate_core::job::{
     FailedStart, Hold, Job, JobId, JobList, Licence, Omissions, Phase, Reservation, Site,
 };
@@ -208,6 +209,10 @@ impl State {
             }
         }
 
+        if self.term.is_some() {
+            log_change(known.map(|known| &**known), job);
+        }
+
         let has_new_state = known.map(|known| known.state()) != Some(job.state());
         Arc::make_mut(job).updated_at = now();
         let jobs = Arc::make_mut(&mut self.jobs);
@@ -243,6 +248,22 @@ impl State {
                 jobs.changed_at = now();
             }
         }
+    }
+}
+
+/// Writes a line when an attempt starts, and one when it ends.
+fn log_change(before: Option<&Job>, job: &Job) {
+    let has_run = |job: &Job| job.phase.is_active() && job.phase != Phase::Starting;
+    let is_same_attempt = before.is_some_and(|before| before.restarts == job.restarts);
+    let was_running = before.is_some_and(has_run);
+
+    if job.phase.is_over() && before.is_some_and(|before| !before.phase.is_over()) {
+        info!(job = %job.id, outcome = job.outcome.map(debug), exit_code = job.exit_code, "a job has ended");
+    } else if was_running && (job.phase == Phase::Pending || !is_same_attempt) {
+        info!(job = %job.id, "a job was requeued");
+    }
+    if has_run(job) && !(was_running && is_same_attempt) {
+        info!(job = %job.id, user = ?job.user, nodes = %job.allocation.hostlist(), "a job has started");
     }
 }
 

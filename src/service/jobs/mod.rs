@@ -29,7 +29,7 @@ use wikigate_core::{
     inventory::{Filter, Node, NodeCommand, Owner},
     job::{JobId, JobList, Omissions},
 };
-use wikigate_wire::launch::{Permit, StepRequest};
+use wikigate_wire::launch::{Attempt, Permit, StepRequest};
 
 use super::{
     Result,
@@ -153,10 +153,35 @@ impl Jobs {
         actor: &Actor,
         user: String,
         submission: Submission,
-    ) -> Result<JobId> {
+    ) -> Result<Option<JobId>> {
         self.submitting_backend()?
             .submit(actor, user, submission)
             .await
+    }
+
+    /// The user whom a caller from inside a job acts as.
+    pub async fn user_of_attempt(&self, attempt: Attempt, secret: String) -> Result<String> {
+        let backend = self.submitting_backend()?;
+        backend.user_of_attempt(attempt, secret).await
+    }
+
+    /// The exit status of a job, or the highest of an array's. `None` until all of it is over.
+    pub async fn exit_status(&self, id: JobId) -> Result<Option<u8>> {
+        let jobs = self.jobs()?;
+        let listed = || jobs.all.values_from(id).take_while(|job| id.covers(job.id));
+        if listed().any(|job| !job.phase.is_over()) {
+            return Ok(None);
+        }
+
+        // Tasks that ended long ago are only in the records.
+        let past = self.database.store.past_jobs(id.number).await?;
+        let recorded = past.iter().filter(|(task, _)| id.covers(*task));
+        let codes = recorded
+            .map(|(_, job)| job.exit_code)
+            .chain(listed().map(|job| job.exit_code));
+
+        let statuses = codes.map(|code| code.and_then(|code| code.try_into().ok()).unwrap_or(1));
+        Ok(Some(statuses.max().ok_or(JobError::NoSuchJob(id))?))
     }
 
     /// Allows one step of a job. `None` if the job has not started after a short wait.

@@ -23,7 +23,7 @@ pub const CLI_AUTH: &str = "wikigate";
 
 const MAX_CLIENTS: usize = 256;
 /// A request does not wait longer for the store.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STORE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Another replica may have heard from a client, so what is remembered is read again after this long.
 const REREAD_AFTER: Duration = Duration::from_secs(5);
 const PAUSE_BETWEEN_WRITES: Duration = Duration::from_millis(500);
@@ -152,7 +152,7 @@ impl Schedulers {
 
     async fn read(&self, client: &Client) -> Result<()> {
         let name = client.to_string();
-        let stored = timeout(PATIENCE, self.database.store.scheduler(&name)).await;
+        let stored = timeout(STORE_TIMEOUT, self.database.store.scheduler(&name)).await;
         let stored =
             stored.map_err(|_| Error::Unavailable("the database is slow".to_owned()))??;
 

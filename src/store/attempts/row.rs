@@ -20,7 +20,7 @@ use crate::store::{Result, queue::key};
 /// In the order in which [`bind`] gives them.
 pub(super) const COLUMNS: &str = "number, task, attempt, submitted_at, started_at, ended_at, \
     suspended_seconds, name, user_name, group_name, account, partition_name, qos, nodes, cpus, gpus, \
-    memory_mb, limit_minutes, outcome, is_requeued, exit_code, reason, cpu_milliseconds, \
+    memory_mb, limit_seconds, outcome, is_requeued, exit_code, reason, cpu_milliseconds, \
     peak_memory_mb, request";
 
 type Statement<'q> = Query<'q, Any, AnyArguments>;
@@ -53,7 +53,7 @@ pub(super) fn bind<'q>(statement: Statement<'q>, attempt: &EndedAttempt) -> Resu
         .bind(signed(held.cpus))
         .bind(signed(held.gpus()))
         .bind(signed(held.memory_mb))
-        .bind(job.limit_minutes.map(signed))
+        .bind(job.limit_seconds.map(signed))
         .bind(text(outcome.as_str().unwrap_or_default()))
         .bind(i64::from(attempt.is_requeued))
         .bind(job.exit_code.map(signed))
@@ -104,7 +104,7 @@ pub(super) fn decode(row: &AnyRow) -> Result<EndedAttempt> {
         account: row.try_get("account")?,
         qos: row.try_get("qos")?,
         request: Arc::new(serde_json::from_str(&row.try_get::<String, _>("request")?)?),
-        limit_minutes: count("limit_minutes")?,
+        limit_seconds: count("limit_seconds")?,
         allocation: allocation(&row.try_get::<String, _>("nodes")?, held),
         phase: match outcome {
             Some(JobOutcome::Succeeded | JobOutcome::Failed | JobOutcome::OutOfMemory) => {

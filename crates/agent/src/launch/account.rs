@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use keyutils::{Keyring, SpecialKeyring};
 use nix::{
     errno::Errno,
-    unistd::{Gid, Uid, User, geteuid, initgroups, setgid, setuid},
+    unistd::{Gid, Uid, User, geteuid, getgrouplist, initgroups, setgid, setuid},
 };
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -20,6 +20,11 @@ pub(super) struct Account {
     pub uid: u32,
     pub gid: u32,
     pub home: PathBuf,
+    #[serde(default)]
+    pub shell: PathBuf,
+    /// Another of the user's groups, which the job runs with.
+    #[serde(default)]
+    pub chosen_gid: Option<u32>,
 }
 
 impl Account {
@@ -39,17 +44,27 @@ impl Account {
             return Err((Blame::Account, anyhow::Error::msg(why)));
         }
 
-        let account = Self {
-            name: user.name.clone(),
-            uid: user.uid.as_raw(),
-            gid: user.gid.as_raw(),
-            home: user.dir.clone(),
+        let wanted_gid = launch.context.gid;
+        let admitting = move || {
+            policy.check(&user)?;
+            Ok(Self {
+                chosen_gid: wanted_gid.filter(|&gid| is_member(&user, gid)),
+                uid: user.uid.as_raw(),
+                gid: user.gid.as_raw(),
+                name: user.name,
+                home: user.dir,
+                shell: user.shell,
+            })
         };
 
         // A node that is closed to a user on purpose must not be drained for it.
-        let checking = async { spawn_blocking(move || policy.check(&user)).await? };
-        checking.await.map_err(|error| (Blame::Unclear, error))?;
-        Ok(account)
+        let checking = async { spawn_blocking(admitting).await? };
+        checking.await.map_err(|error| (Blame::Unclear, error))
+    }
+
+    /// The group of the job's processes.
+    pub fn effective_gid(&self) -> u32 {
+        self.chosen_gid.unwrap_or(self.gid)
     }
 
     /// Becomes this user for good, with all of the user's groups.
@@ -64,7 +79,7 @@ impl Account {
 
         let gid = Gid::from_raw(self.gid);
         initgroups(&CString::new(self.name.as_str())?, gid)?;
-        setgid(gid)?;
+        setgid(Gid::from_raw(self.effective_gid()))?;
         setuid(Uid::from_raw(self.uid))?;
 
         // As at a login. Without it, the job only lacks the keys in the user's own keyring.
@@ -75,6 +90,13 @@ impl Account {
         }
         Ok(())
     }
+}
+
+/// A client may name any group, so its word counts only for a group that the user has here.
+pub fn is_member(user: &User, gid: u32) -> bool {
+    let gid = Gid::from_raw(gid);
+    let groups = || getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok();
+    gid == user.gid || groups().is_some_and(|groups| groups.contains(&gid))
 }
 
 /// The look-up may ask a directory server, so it has a thread of its own.

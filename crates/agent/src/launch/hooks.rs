@@ -5,10 +5,14 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use wikigate_host::now_micros;
 use wikigate_wire::{
     Blame, Fault,
-    link::{Findings, Order},
+    link::{End, Findings},
 };
 
-use super::{Launcher, attempts::Hook, clock::uptime};
+use super::{
+    Launcher,
+    attempts::{DueHook, Hook},
+    clock::uptime,
+};
 use crate::{Options, hook};
 
 const HOOK_WITHIN: Duration = Duration::from_secs(600);
@@ -25,16 +29,24 @@ pub(super) fn programs(options: &Options) -> Vec<(Hook, PathBuf)> {
 }
 
 /// A failure drains the node. Only that of a prolog also requeues the job.
-pub(super) async fn run(launcher: Arc<Launcher>, hook: Hook, order: Order) {
+pub(super) async fn run(launcher: Arc<Launcher>, due: DueHook) {
+    let DueHook { hook, order, end } = due;
     let node = launcher.membership.name();
     let gpus: Vec<_> = order.share.gpus.iter().map(u32::to_string).collect();
-    let variables = [
+    let mut variables = vec![
         ("WIKIGATE_NODE", node.to_string()),
         ("WIKIGATE_JOB_ID", order.attempt.job_id().to_string()),
         ("WIKIGATE_JOB_RESTARTS", order.attempt.number.to_string()),
         ("WIKIGATE_JOB_USER", order.user),
         ("CUDA_VISIBLE_DEVICES", gpus.join(",")),
     ];
+    if let Some(mail) = order.mail {
+        variables.push(("WIKIGATE_JOB_MAIL_USER", mail.user));
+        variables.push(("WIKIGATE_JOB_MAIL_TYPE", mail.types));
+    }
+    if let Some(End::Exited(status)) = end {
+        variables.push(("WIKIGATE_JOB_EXIT_CODE", status.to_string()));
+    }
 
     // An earlier agent may have had a hook that this one has not.
     let result = match launcher.hooks.iter().find(|(known, _)| *known == hook) {

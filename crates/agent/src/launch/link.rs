@@ -140,7 +140,14 @@ impl Launcher {
         }
 
         self.witness.note_orders(&orders);
-        for attempt in self.change(|attempts| attempts.obey(orders, uptime(), now_micros())) {
+        let forgotten = self.change(|attempts| {
+            for order in orders.attempts.iter().filter(|it| !attempts.has(it.attempt)) {
+                tracing::info!(job = %order.attempt, user = ?order.user, "a job has come to this node");
+            }
+            attempts.obey(orders, uptime(), now_micros())
+        });
+        for attempt in forgotten {
+            tracing::info!(job = %attempt, "a job has left this node");
             self.forget(attempt);
         }
     }

@@ -58,6 +58,7 @@ use wikigate_wire::{
     link::Progress,
 };
 
+pub use self::account::is_member;
 use self::{
     access::AccessPolicy,
     attempts::{Attempts, Hook},
@@ -74,6 +75,9 @@ use crate::{Options, membership::Membership};
 
 /// The first argument of a supervisor or a shim. The second is its [`Role`].
 const ROLE_COMMAND: &str = "job-process";
+
+/// Holds `OMP_NUM_THREADS` as the agent has set it, so that a job does not pass it on to new jobs.
+pub const DEFAULT_THREADS_VARIABLE: &str = "WIKIGATE_JOB_THREADS";
 
 const TICK: Duration = Duration::from_millis(500);
 
@@ -204,8 +208,8 @@ impl Launcher {
         let mut changes = self.changes.subscribe();
         loop {
             let due = lock(&self.attempts).take_due_hooks();
-            for (hook, order) in due {
-                tokio::spawn(hooks::run(self.clone(), hook, order));
+            for hook in due {
+                tokio::spawn(hooks::run(self.clone(), hook));
             }
             // `self` holds the sending end, so this cannot fail.
             let _ = changes.changed().await;

@@ -284,8 +284,12 @@ impl Outbox {
                     .collect()
             }
             Down::Input(_) | Down::Notice(_) => vec![(0, message)],
-            Down::Executable(_) | Down::Signal(_) | Down::JobEnded(_) | Down::JobFailed(_) => (0
-                ..self.queues.len())
+            Down::Executable(_)
+            | Down::Signal(_)
+            | Down::SignalScript(_)
+            | Down::SignalRanks(_)
+            | Down::JobEnded(_)
+            | Down::JobFailed(_) => (0..self.queues.len())
                 .map(|branch| (branch, message.clone()))
                 .collect(),
         };

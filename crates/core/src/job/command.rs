@@ -1,6 +1,6 @@
 use std::{fmt, str::FromStr};
 
-use super::TaskList;
+use super::{Elapsed, TaskList};
 use crate::time::UnixSeconds;
 
 /// What a scheduler or an operator asks to be done to a job.
@@ -93,7 +93,8 @@ pub enum Modification {
     /// A constraint, such as `ib&ssd`.
     Features(String),
     TimeLimit {
-        minutes: u64,
+        /// 0 is no limit.
+        seconds: u64,
     },
     Wckey(String),
 }
@@ -111,7 +112,7 @@ impl fmt::Display for Modification {
             Self::Nodes(count) => write!(f, "nodes={count}"),
             Self::Partition(partition) => write!(f, "partition={partition}"),
             Self::Features(features) => write!(f, "features={features}"),
-            Self::TimeLimit { minutes } => write!(f, "time_limit_minutes={minutes}"),
+            Self::TimeLimit { seconds } => write!(f, "time_limit={}", Elapsed(*seconds)),
             Self::Wckey(wckey) => write!(f, "wckey={wckey}"),
         }
     }

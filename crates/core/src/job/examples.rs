@@ -64,7 +64,7 @@ pub fn job(number: u32, change: impl FnOnce(&mut Request)) -> Job {
         id: number.into(),
         user: "ada".to_owned(),
         group: "staff".to_owned(),
-        limit_minutes: Some(10),
+        limit_seconds: Some(600),
         request: Arc::new(request),
         ..Job::default()
     }

@@ -18,6 +18,13 @@ pub struct JobId {
 #[error("{0:?} is not a job id")]
 pub struct BadJobId(String);
 
+impl JobId {
+    /// Whether this is the other job's id, or the bare number of its array.
+    pub fn covers(self, other: Self) -> bool {
+        self == other || (self.task.is_none() && self.number == other.number)
+    }
+}
+
 impl FromStr for JobId {
     type Err = BadJobId;
 

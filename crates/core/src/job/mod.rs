@@ -6,6 +6,7 @@ mod command;
 mod constraint;
 #[cfg(test)]
 pub(crate) mod examples;
+mod file_pattern;
 mod hold;
 mod id;
 mod list;
@@ -16,6 +17,7 @@ pub mod placement;
 mod request;
 mod site;
 pub mod texts;
+mod time_limit;
 
 use std::{fmt, sync::Arc};
 
@@ -23,6 +25,7 @@ pub use allocation::{Allocation, Resources, Share, TaskList};
 pub use attempt::EndedAttempt;
 pub use command::{BadSignal, Command, Modification, Signal};
 pub use constraint::Constraint;
+pub use file_pattern::FilePattern;
 pub use hold::{FailedStart, Hold};
 pub use id::{BadJobId, JobId};
 pub use list::{JobList, Licence, Reason, Reservation};
@@ -32,6 +35,7 @@ pub use outcome::JobOutcome;
 pub use request::{Memory, Request};
 use serde::{Deserialize, Serialize};
 pub use site::{Granularity, Partition, Site};
+pub use time_limit::{BadTimeLimit, Elapsed, TimeLimit};
 use utoipa::ToSchema;
 
 use crate::time::UnixSeconds;
@@ -59,7 +63,7 @@ pub struct Job {
     pub dependency: String,
     /// The licences that the job takes, with the count of each.
     pub licences: Vec<(String, u64)>,
-    pub limit_minutes: Option<u64>,
+    pub limit_seconds: Option<u64>,
     /// The tasks of an array share one request.
     pub request: Arc<Request>,
 
@@ -120,9 +124,13 @@ impl Job {
 
     /// The time limit, as a scheduler is told it.
     pub fn limit_seconds_or_year(&self) -> u64 {
-        const YEAR_MINUTES: u64 = 365 * 24 * 60;
-        let minutes = self.limit_minutes.unwrap_or(YEAR_MINUTES);
-        minutes.saturating_mul(60)
+        const YEAR_SECONDS: u64 = 365 * 24 * 60 * 60;
+        self.limit_seconds.unwrap_or(YEAR_SECONDS)
+    }
+
+    /// The time limit, rounded up as Slurm rounds it.
+    pub fn limit_minutes(&self) -> Option<u64> {
+        self.limit_seconds.map(|seconds| seconds.div_ceil(60))
     }
 
     /// What the job holds on all its nodes together, or else the least that it asks for.

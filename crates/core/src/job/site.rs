@@ -84,7 +84,7 @@ impl Partition {
         let request = &job.request;
         let is_too_long = self
             .max_minutes
-            .is_some_and(|most| job.limit_minutes > Some(most));
+            .is_some_and(|most| job.limit_minutes() > Some(most));
         let is_too_narrow = request.max_nodes.is_some_and(|most| most < self.min_nodes);
         let is_too_wide = self.max_nodes.is_some_and(|most| request.min_nodes > most);
 

@@ -246,7 +246,7 @@ fn modification(key: &str, value: &str) -> Result<Option<Modification>> {
         "PARTITION" => Modification::Partition(text()?),
         "RFEATURES" => Modification::Features(text()?.replace(':', "&")),
         "TIMELIMIT" => Modification::TimeLimit {
-            minutes: count(key, value)?,
+            seconds: count(key, value)?.saturating_mul(60),
         },
         "WCKEY" => Modification::Wckey(text()?),
         "VARIABLELIST" => {

@@ -153,7 +153,7 @@ pub(crate) fn channel_orders(parts: &Parts, record: &Record, node: &Name) -> Vec
         let latest = latest.filter(|latest| latest.step == step)?;
         Some(RoundOrder {
             rounds: latest.rounds,
-            access: latest.layout.access(record.number, latest.rounds.number),
+            access: latest.layout.access(record.id(), latest.rounds.number),
             partner: latest.layout.member_on(node)?.partner.clone(),
         })
     };

@@ -63,7 +63,7 @@ fn copies_of(record: &Record) -> Copies {
         for node in keepers.collect::<BTreeSet<_>>() {
             let access = CheckpointAccess {
                 user: record.user.clone(),
-                ..layout.access(record.number, number)
+                ..layout.access(record.id(), number)
             };
             copies.entry(node.clone()).or_default().push(access);
         }

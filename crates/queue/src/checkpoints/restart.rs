@@ -37,7 +37,7 @@ pub(super) fn origin(
         })
     };
     Some(Origin::Checkpoint {
-        access: checkpoint.layout.access(record.number, checkpoint.number),
+        access: checkpoint.layout.access(record.id(), checkpoint.number),
         sources: report.ranks.clone().map_while(source).collect(),
         timeout: parts.timing.checkpoint_timeout,
     })

@@ -225,7 +225,7 @@ fn keep_task_count(record: &mut Record) {
     let nodes = record.run().map(|run| run.allocation.len() as u64);
     if let Some(nodes) = nodes.filter(|_| record.request.tasks_follow_nodes) {
         let request = Arc::make_mut(&mut record.request);
-        request.tasks = nodes;
+        request.tasks = request.tasks_on(nodes);
         request.min_nodes = nodes;
         request.max_nodes = Some(nodes);
     }

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use wikigate_channel::{Part, Phase, Round, Rounds};
+use wikigate_core::job::JobId;
 use wikigate_core::{hostlist::Name, job, time::UnixSeconds};
 use wikigate_pmi::Rank;
 use wikigate_wire::checkpoint::{CheckpointAccess, CheckpointId, StepName};
@@ -152,10 +153,10 @@ impl AttemptCheckpoints {
 }
 
 impl CopyLayout {
-    pub fn access(&self, job: u32, number: Round) -> CheckpointAccess {
+    pub fn access(&self, job: JobId, number: Round) -> CheckpointAccess {
         CheckpointAccess {
             user: String::new(),
-            id: CheckpointId { job, number },
+            id: CheckpointId::new(job, number),
             secret: self.secret.clone(),
         }
     }

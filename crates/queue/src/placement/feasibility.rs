@@ -2,7 +2,7 @@
 
 use wikigate_core::{
     hostlist::{Name, sorted_names},
-    inventory::Node,
+    inventory::{Gres, Node},
     job::{JobList, Resources, placement::Rooms},
     time::UnixSeconds,
 };
@@ -52,9 +52,10 @@ fn search(record: &Record, ledger: &Ledger, scope: Scope, now: UnixSeconds) -> V
     let job = bare_job(record);
     let no_jobs = JobList::default();
     let excluded = sorted_names(&request.excluded_nodes).len();
+    let for_gres = request.gres_per_job.first().map_or(0, |gres| gres.count);
     let most = request
         .max_nodes
-        .unwrap_or(request.tasks)
+        .unwrap_or(request.tasks.max(for_gres))
         .max(request.min_nodes) as usize;
 
     let mut each = (request.min_nodes as usize).max(1);
@@ -72,7 +73,7 @@ fn search(record: &Record, ledger: &Ledger, scope: Scope, now: UnixSeconds) -> V
     }
 }
 
-/// The likeliest reason why a job fits none of these nodes.
+/// The likeliest reasons why a job fits none of these nodes.
 fn shortfall(record: &Record, nodes: &[&Node]) -> String {
     let request = &record.request;
     let infos = || nodes.iter().map(|node| &node.info);
@@ -82,17 +83,23 @@ fn shortfall(record: &Record, nodes: &[&Node]) -> String {
     if nodes.is_empty() {
         return "no node has an agent yet".into();
     }
+
+    let mut causes = Vec::new();
     if let Some(name) = request.required().into_iter().find(|name| !is_listed(name)) {
-        return format!("it requires {name}, which has no agent that could run it");
+        causes.push(format!(
+            "it requires {name}, which has no agent that could run it"
+        ));
     }
-    if let Some(name) = request.partitions.iter().find(|name| !has_partition(name)) {
-        return format!("no node with an agent is in the partition {name}");
+    for name in request
+        .partitions
+        .iter()
+        .filter(|name| !has_partition(name))
+    {
+        causes.push(format!("no node with an agent is in the partition {name}"));
     }
     if !infos().any(|info| request.constraint.admits(&info.features)) {
-        return format!(
-            "no node with an agent has the features {}",
-            request.constraint.0
-        );
+        let features = &request.constraint.0;
+        causes.push(format!("no node with an agent has the features {features}"));
     }
 
     let wanted = request.least_resources();
@@ -104,13 +111,23 @@ fn shortfall(record: &Record, nodes: &[&Node]) -> String {
             gres: info.gres.to_vec(),
         });
     }
-    format!(
-        "it asks for {} on at least {} of the nodes, and the {} with an agent have {} in all",
-        describe(&wanted),
-        request.min_nodes,
-        nodes.len(),
-        describe(&offered)
-    )
+
+    let lacks_gres =
+        |gres: &Gres| Gres::total(&offered.gres, &gres.name, gres.kind.as_deref()) < gres.count;
+    let is_too_large = wanted.cpus > offered.cpus
+        || wanted.memory_mb > offered.memory_mb
+        || wanted.gres.iter().any(lacks_gres)
+        || request.min_nodes > nodes.len() as u64;
+    if is_too_large || causes.is_empty() {
+        causes.push(format!(
+            "it asks for {} on at least {} of the nodes, and the {} with an agent have {} in all",
+            describe(&wanted),
+            request.min_nodes,
+            nodes.len(),
+            describe(&offered)
+        ));
+    }
+    causes.join("; ")
 }
 
 fn describe(resources: &Resources) -> String {

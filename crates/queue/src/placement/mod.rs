@@ -43,6 +43,17 @@ pub(crate) fn choose(parts: &Parts, record: &Record, now: UnixSeconds) -> Result
         .filter_map(|name| parts.ledger.account(name))
         .collect();
 
+    // GPUs that are counted for the whole job stay where the search has found them.
+    if !record.request.gres_per_job.is_empty() {
+        return assign(
+            parts,
+            record,
+            layout.partition,
+            layout.allocation,
+            &accounts,
+        );
+    }
+
     let equal = layout.allocation.nodes().map(|node| (node.clone(), 1));
     let even = TaskList::new(spread(equal.collect(), layout.allocation.tasks()));
     let allocation = exactly(record, &layout.partition, &even, &accounts, now);
@@ -164,7 +175,8 @@ fn check_on(
     )?;
 
     // A list that names each node once leaves the counts to us.
-    let allocation = match tasks.tasks() == layout.allocation.tasks() {
+    let is_exact = tasks.tasks() == layout.allocation.tasks();
+    let allocation = match is_exact && record.request.gres_per_job.is_empty() {
         true => exactly(record, &layout.partition, tasks, accounts, now)?,
         false => layout.allocation,
     };

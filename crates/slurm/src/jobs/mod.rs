@@ -178,7 +178,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
         restarts: record.restart_cnt.0.unwrap_or(0),
         dependency: dependency(&text(&record.dependency)),
         licences: licences(&own_licences),
-        limit_minutes: positive(record.time_limit),
+        limit_seconds: positive(record.time_limit).map(|minutes| minutes.saturating_mul(60)),
         request: Arc::new(request),
         phase,
         reason: Some(reason.clone())

@@ -99,7 +99,7 @@ impl<'a> Assessor<'a> {
             }
 
             let hold = self.own_hold(known).or_else(|| {
-                let obstacle = obstacles.entry((&job.request, job.limit_minutes));
+                let obstacle = obstacles.entry((&job.request, job.limit_seconds));
                 obstacle
                     .or_insert_with(|| rooms.obstacle(job, self.now))
                     .clone()

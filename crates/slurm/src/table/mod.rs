@@ -193,13 +193,14 @@ impl JobTable {
             }
         }
 
-        if new.job.limit_minutes.is_none() {
+        if new.job.limit_seconds.is_none() {
             let limit = self
                 .conditions
                 .site
                 .partition(new.job.partition())
                 .max_minutes;
-            Arc::make_mut(&mut new.job).limit_minutes = limit;
+            Arc::make_mut(&mut new.job).limit_seconds =
+                limit.map(|minutes| minutes.saturating_mul(60));
         }
         if new.job.phase != Phase::Pending {
             if let Some(record) = self

@@ -59,6 +59,8 @@ pub struct Placement {
 pub struct JobDetails {
     /// Slurm's variables for the job as a whole.
     pub variables: Vec<(String, ByteString)>,
+    /// How many CPUs the job has on each of its nodes.
+    pub cpus: Vec<u32>,
 }
 
 /// What processes inherit from the command that asked for them. Its JSON form is a store format.
@@ -86,6 +88,20 @@ pub struct Script {
     /// The files for standard output and error, relative to the job's folder. They may be the same.
     pub output: ByteString,
     pub error: ByteString,
+    #[serde(default)]
+    pub input: Option<ByteString>,
+    /// Without one, the first run empties the files, and later ones append.
+    #[serde(default)]
+    pub open_mode: Option<OpenMode>,
+    /// The variables of a login shell on the node fill in for those that were not passed on.
+    #[serde(default)]
+    pub wants_login_environment: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum OpenMode {
+    Append,
+    Truncate,
 }
 
 /// How `wikigate run` inside a job reaches the gateway. It is in a file that only the user can

@@ -198,6 +198,10 @@ pub enum Down {
     Pmi(pmi::Down),
     /// A signal for every process, by a name such as `SIGINT`: numbers differ between machines.
     Signal(String),
+    /// A signal for the script's own process only.
+    SignalScript(String),
+    /// A signal for ranks, and not for the script.
+    SignalRanks(String),
     /// A line for the job's standard error.
     Notice(String),
     /// The exit status of a job that has no script. It follows [`Up::Done`].

@@ -25,6 +25,7 @@ const FIRST_STEP_WITHIN: Duration = Duration::from_secs(60);
 /// A job is near its limit for the last tenth of its time, within these bounds.
 const SHORTEST_WARNING: Duration = Duration::from_secs(5);
 const LONGEST_WARNING: Duration = Duration::from_secs(600);
+const EARLIEST_SIGNAL: Duration = Duration::from_secs(2);
 
 /// What the next agent cannot learn from the steps' own files.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub(super) struct Kept {
     pub epilog: HookState,
     /// The gateway no longer lists it.
     pub is_given_away: bool,
+    /// It has been sent the signal that it asked for before its limit.
+    #[serde(default)]
+    pub is_warned: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -106,6 +110,29 @@ impl Entry {
             ended_at: Some(clock),
             ..Findings::default()
         });
+    }
+
+    /// Returns whether it has sent the signal now.
+    pub fn warn_if_due(&mut self) -> bool {
+        let order = &self.kept.order;
+        let Some((warning, limit)) = order.warning.as_ref().zip(order.time_limit) else {
+            return false;
+        };
+
+        // A script that has only just begun would die of the signal before it has set its trap.
+        let due = limit.saturating_sub(warning.before).max(EARLIEST_SIGNAL);
+        if self.kept.is_warned || self.kept.running_time < due || self.is_ending() {
+            return false;
+        }
+
+        let signal = warning.signal.clone();
+        // This fails when the job has no step on this node, and so no process to tell.
+        let _ = self.messages.send(match warning.is_for_script {
+            true => Down::SignalScript(signal),
+            false => Down::SignalRanks(signal),
+        });
+        self.kept.is_warned = true;
+        true
     }
 
     pub fn direct(&self, lease_end: Uptime) {

@@ -13,7 +13,7 @@ use wikigate_core::time::UnixMicros;
 use wikigate_wire::{
     checkpoint::ChannelReport,
     launch::{Attempt, Down},
-    link::{Action, Findings, LEASE_INTERVALS, NodeShare, Order, Orders, Panel, Progress},
+    link::{Action, End, Findings, LEASE_INTERVALS, NodeShare, Order, Orders, Panel, Progress},
 };
 
 use self::entry::{Entry, HookState, Kept};
@@ -46,6 +46,13 @@ pub(super) enum NotAdmitted {
 pub(super) enum Hook {
     Prolog,
     Epilog,
+}
+
+pub(super) struct DueHook {
+    pub hook: Hook,
+    pub order: Order,
+    /// How the job has ended, if this node knows.
+    pub end: Option<End>,
 }
 
 /// What one agent leaves to the next.
@@ -121,6 +128,8 @@ impl Attempts {
             channels: Vec::new(),
             user: String::new(),
             share: NodeShare::default(),
+            warning: None,
+            mail: None,
         };
         let lease_end = self.lease.end;
         let entry = self.entry(unknown);
@@ -136,6 +145,7 @@ impl Attempts {
         self.lease.interval = orders.interval;
         self.lease.end = self.lease_from(orders.heard);
         self.lease.panel = orders.panel;
+        self.last_job = self.last_job.max(orders.last_job);
 
         for (attempt, entry) in &mut self.all {
             let is_listed = orders
@@ -165,9 +175,14 @@ impl Attempts {
         for entry in self.all.values_mut() {
             let was_ending = entry.is_ending();
             entry.check_time(clock);
+            self.is_unsaved |= entry.warn_if_due();
             entry.direct(self.lease.end);
             self.is_unsaved |= entry.is_ending() != was_ending;
         }
+    }
+
+    pub fn has(&self, attempt: Attempt) -> bool {
+        self.all.contains_key(&attempt)
     }
 
     pub fn panel(&self) -> &Panel {
@@ -228,7 +243,7 @@ impl Attempts {
     }
 
     /// The hooks to run now. Each must be followed by [`Self::hook_ended`].
-    pub fn take_due_hooks(&mut self) -> Vec<(Hook, Order)> {
+    pub fn take_due_hooks(&mut self) -> Vec<DueHook> {
         let mut due = Vec::new();
         for entry in self.all.values_mut() {
             let (hook, state) = match (entry.is_ending(), entry.is_empty()) {
@@ -238,7 +253,11 @@ impl Attempts {
             };
             if *state == HookState::Due {
                 *state = HookState::Running;
-                due.push((hook, entry.kept.order.clone()));
+                due.push(DueHook {
+                    hook,
+                    order: entry.kept.order.clone(),
+                    end: entry.findings.end.clone(),
+                });
             }
         }
         due
@@ -302,6 +321,7 @@ impl Attempts {
                 prolog: state(Hook::Prolog),
                 epilog: state(Hook::Epilog),
                 is_given_away: false,
+                is_warned: false,
             })
         })
     }

@@ -17,6 +17,8 @@ fn seconds(count: u64) -> Duration {
 /// Orders with an interval of a second and a time limit of 25, which arrive at once.
 fn order_at(attempts: &mut Attempts, second: u64, action: Option<Action>) -> Vec<Attempt> {
     let order = |action| Order {
+        warning: None,
+        mail: None,
         attempt: ATTEMPT,
         action,
         time_limit: Some(seconds(25)),

@@ -219,10 +219,10 @@ impl Channel {
 
     /// The rank writes its state straight into the part, so the bytes are copied only once.
     async fn give_file(self: &Arc<Self>, rank: Rank, number: Round, bytes: u64) -> Result<()> {
-        let job = self.introduction.attempt.job;
+        let job = self.introduction.attempt.job_id();
         let created = self
             .store
-            .create(CheckpointId { job, number }, rank, bytes)
+            .create(CheckpointId::new(job, number), rank, bytes)
             .await;
 
         match created {

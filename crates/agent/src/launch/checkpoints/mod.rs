@@ -233,7 +233,7 @@ mod tests {
 
     fn access(number: u64) -> CheckpointAccess {
         CheckpointAccess {
-            id: CheckpointId { job: 7, number },
+            id: CheckpointId::new(7.into(), number),
             secret: "secret".into(),
             user: "ada".into(),
         }

@@ -9,10 +9,12 @@ use std::{
 
 use wikigate_core::hostlist::sorted_names;
 use wikigate_host::files::replace_private;
-use wikigate_wire::launch::Placement;
+use wikigate_wire::launch::{Placement, Work};
 
-use super::{Options, Setup};
-use crate::launch::{root::JOB_ACCESS_VARIABLE, state::Workspace, user_folder::JobFolder};
+use super::{Options, Setup, login};
+use crate::launch::{
+    DEFAULT_THREADS_VARIABLE, root::JOB_ACCESS_VARIABLE, state::Workspace, user_folder::JobFolder,
+};
 
 #[derive(Clone)]
 pub(super) struct Environment(pub BTreeMap<OsString, OsString>);
@@ -32,6 +34,47 @@ impl Environment {
 
     pub fn remove(&mut self, name: &str) {
         self.0.remove(OsStr::new(name));
+    }
+
+    fn describe_job_as_slurm(&mut self, options: &Options, setup: &Setup) {
+        let launch = &setup.launch;
+        for (name, value) in &launch.details.variables {
+            self.set_bytes(name, value);
+        }
+        self.set("SLURMD_NODENAME", &setup.node);
+        self.set("SLURM_JOB_UID", options.account.uid);
+        self.set("SLURM_JOB_GID", options.account.effective_gid());
+
+        let gpus = &setup.ticket.gpus;
+        if !gpus.is_empty() {
+            let numbers: Vec<_> = gpus.iter().map(u32::to_string).collect();
+            self.set("SLURM_JOB_GPUS", numbers.join(","));
+            self.set("SLURM_GPUS_ON_NODE", gpus.len());
+        }
+
+        if matches!(launch.work, Work::Script(_)) {
+            self.set("ENVIRONMENT", "BATCH");
+            self.set("HOSTNAME", &setup.node);
+            for name in [
+                "SLURM_PROCID",
+                "SLURM_LOCALID",
+                "SLURM_NODEID",
+                "SLURM_GTIDS",
+            ] {
+                self.set(name, 0);
+            }
+            if let Some(cpus) = launch.details.cpus.first() {
+                self.set("SLURM_CPUS_ON_NODE", cpus);
+            }
+        }
+    }
+
+    /// OpenMP would otherwise start a thread for each of the job's CPUs, in every task.
+    fn limit_threads(&mut self, cpus_per_task: u64) {
+        if self.get("OMP_NUM_THREADS").is_none() {
+            self.set("OMP_NUM_THREADS", cpus_per_task);
+            self.set(DEFAULT_THREADS_VARIABLE, cpus_per_task);
+        }
     }
 
     fn name_gpus(&mut self, gpus: &[u32]) {
@@ -69,6 +112,12 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
             .collect(),
     );
 
+    if matches!(&launch.work, Work::Script(script) if script.wants_login_environment) {
+        for (name, value) in login::environment(&options.account, &options.workspace.folder)? {
+            environment.0.entry(name).or_insert(value);
+        }
+    }
+
     // An administrator who submits for another user passes on an environment that is not that
     // user's.
     let account = &options.account;
@@ -91,9 +140,8 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
     let access_file = options.workspace.folder.join("access.json");
     replace_private(&access_file, &serde_json::to_vec(&setup.access)?)?;
 
-    for (name, value) in &launch.details.variables {
-        environment.set_bytes(name, value);
-    }
+    environment.describe_job_as_slurm(options, setup);
+    environment.limit_threads(launch.cpus_per_task);
     environment.set("WIKIGATE_JOB_ID", launch.attempt.job_id());
     environment.set("WIKIGATE_JOB_NAME", &launch.job_name);
     environment.set("WIKIGATE_JOB_NODELIST", &launch.allocation.hostlist);

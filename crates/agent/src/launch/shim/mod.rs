@@ -4,6 +4,7 @@ mod environment;
 mod executable;
 mod hub;
 mod lines;
+mod login;
 mod ranks;
 mod script;
 

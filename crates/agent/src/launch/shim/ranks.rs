@@ -272,7 +272,9 @@ impl Step<'_> {
                     stream: Stream::Error,
                     bytes: format!("wikigate: {text}\n").into(),
                 }),
+                Down::SignalRanks(name) => downlink.deliver(name.parse()?)?,
                 Down::Notice(_)
+                | Down::SignalScript(_)
                 | Down::Executable(_)
                 | Down::Signal(_)
                 | Down::JobEnded(_)

@@ -12,10 +12,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tokio::process::Command;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::process::{Child, Command};
 use wikigate_wire::{
     Blame, Sender,
-    launch::{Down, Script, Up},
+    launch::{Down, OpenMode, Script, Up},
     link::OUT_OF_MEMORY,
 };
 
@@ -37,9 +41,20 @@ pub(super) async fn run(
     fs::write(&path, &*script.text).map_err(|error| setup.storage_fault(options, &error))?;
 
     let is_restart = setup.launch.attempt.number > 0 && !setup.launch.is_first_run;
-    let open = |path| open(path, is_restart).map_err(|error| setup.fault(Blame::Unclear, error));
-    let output = open(script.output.as_path())?;
-    let mut errors = open(script.error.as_path())?;
+    let appends = script
+        .open_mode
+        .map_or(is_restart, |mode| mode == OpenMode::Append);
+    let unclear = |error| setup.fault(Blame::Unclear, error);
+    let output = open(script.output.as_path(), appends).map_err(unclear)?;
+    let mut errors = match script.error == script.output {
+        true => output.try_clone()?,
+        false => open(script.error.as_path(), appends).map_err(unclear)?,
+    };
+    let input = script
+        .input
+        .as_ref()
+        .map(|path| File::open(path.as_path()).with_context(|| format!("cannot open {path}")));
+    let input = input.transpose().map_err(unclear)?;
 
     let (interpreter, option) = interpreter(&script.text);
 
@@ -47,7 +62,7 @@ pub(super) async fn run(
     command.args(option).arg(path).args(&script.arguments);
     command.env_clear().envs(environment.0);
     command
-        .stdin(Stdio::null())
+        .stdin(input.map_or_else(Stdio::null, Stdio::from))
         .stdout(output)
         .stderr(errors.try_clone()?);
     let rlimits = rlimits::Inherited::apply(&setup.launch.context.rlimits)?;
@@ -66,8 +81,8 @@ pub(super) async fn run(
         tokio::select! {
             biased;
             status = child.wait() => break status_code(status?),
-            message = downlink.next() => {
-                if let Down::Notice(text) = message? {
+            message = downlink.next() => match message? {
+                Down::Notice(text) => {
                     // The supervisor, the agent and the gateway may each say so.
                     if text.ends_with(OUT_OF_MEMORY) && replace(&mut has_told_of_memory, true) {
                         continue;
@@ -76,7 +91,9 @@ pub(super) async fn run(
                     // A full disk must not end the job, and there is nowhere else to say so.
                     let _ = writeln!(errors, "wikigate: {text}");
                 }
-            }
+                Down::SignalScript(name) => signal(&child, name.parse()?),
+                _ => {}
+            },
             _ = looks.tick(), if !has_fault => {
                 if let Some(fault) = setup.noted_fault(options) {
                     has_fault = true;
@@ -105,12 +122,18 @@ pub(super) async fn run(
     downlink.await_stragglers().await
 }
 
-/// Output is always appended, so two names for one file do not overwrite each other. A first
-/// attempt empties the file, and a later one keeps what the earlier ones wrote.
-fn open(path: &Path, is_restart: bool) -> Result<File> {
+fn signal(script: &Child, signal: Signal) {
+    if let Some(pid) = script.id().and_then(|id| i32::try_from(id).ok()) {
+        // This fails only if the script has become another user's.
+        let _ = kill(Pid::from_raw(pid), signal);
+    }
+}
+
+/// Each write goes to the end, so two names for one file do not overwrite each other.
+fn open(path: &Path, appends: bool) -> Result<File> {
     let opening = || {
         let file = OpenOptions::new().create(true).append(true).open(path)?;
-        if !is_restart && file.metadata()?.is_file() {
+        if !appends && file.metadata()?.is_file() {
             file.set_len(0)?;
         }
         std::io::Result::Ok(file)

@@ -37,9 +37,7 @@ impl<'a> Demand<'a> {
     pub fn of(job: &'a Job, jobs: &'a JobList, now: UnixSeconds) -> Vec<Self> {
         let request = &*job.request;
         let excluded: Rc<[Name]> = sorted_names(&request.excluded_nodes).into();
-        let seconds = job
-            .limit_minutes
-            .map_or(u64::MAX, |minutes| minutes.saturating_mul(60));
+        let seconds = job.limit_seconds.unwrap_or(u64::MAX);
         let ends_at = UnixSeconds(now.0.saturating_add_unsigned(seconds));
 
         let any_node = request.partitions.is_empty().then_some("");

@@ -194,7 +194,7 @@ fn a_forecast_is_the_first_end_after_which_the_job_fits() {
     let nodes = nodes("NodeName=n[1-2] CPUs=4");
     let filler = |number, node, minutes| Job {
         started_at: Some(NOW),
-        limit_minutes: Some(minutes),
+        limit_seconds: Some(60u64 * minutes),
         ..running(job(number, |request| request.tasks = 4), node, &nodes)
     };
     let resumed = Job {
@@ -309,7 +309,7 @@ fn a_coming_reservation_holds_only_the_jobs_that_would_run_into_it() {
     };
     let obstacle = |tasks, minutes| {
         let job = Job {
-            limit_minutes: Some(minutes),
+            limit_seconds: Some(60u64 * minutes),
             ..job(1, |request| request.tasks = tasks)
         };
         Rooms::new(nodes.nodes(), &jobs).obstacle(&job, NOW)

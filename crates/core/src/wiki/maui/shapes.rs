@@ -65,7 +65,7 @@ impl<'r, 'a> Offers<'r, 'a> {
 
     /// Maui cannot unlearn a list of hosts, so a job that `had_hosts` is always given one.
     pub fn of(&mut self, job: &'a Job, had_hosts: bool) -> Decision<'a> {
-        let key = (&*job.request, job.limit_minutes, had_hosts);
+        let key = (&*job.request, job.limit_seconds, had_hosts);
         if let Some(decision) = self.made.get(&key) {
             return decision.clone();
         }

@@ -1,0 +1,54 @@
+//! The variables of a login shell, for a job that was submitted without its user's own.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    io,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use crate::launch::account::Account;
+
+/// A profile may print anything, so the variables go to a file of their own.
+const FILE_VARIABLE: &str = "WIKIGATE_LOGIN_FILE";
+
+/// It is empty for a user whose shell allows no login. Call it as that user.
+pub(super) fn environment(
+    account: &Account,
+    folder: &Path,
+) -> io::Result<Vec<(OsString, OsString)>> {
+    let path = folder.join("login-environment");
+    File::create(&path)?;
+
+    // Every shell takes a dash before its name for a login, and some take `-l` only by itself.
+    let mut name = OsString::from("-");
+    name.push(account.shell.file_name().unwrap_or_default());
+
+    // Like Slurm, it goes on with what it has if the shell fails.
+    let _ = Command::new(&account.shell)
+        .arg0(name)
+        .args(["-c", &format!("/usr/bin/env -0 >>\"${FILE_VARIABLE}\"")])
+        .env_clear()
+        .env(FILE_VARIABLE, &path)
+        .env("HOME", &account.home)
+        .env("USER", &account.name)
+        .env("LOGNAME", &account.name)
+        .env("SHELL", &account.shell)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status();
+
+    let variable = |entry: &[u8]| {
+        let mut parts = entry.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let name = parts.next().filter(|name| *name != FILE_VARIABLE)?;
+        Some((name.to_owned(), parts.next()?.to_owned()))
+    };
+    let written = fs::read(path)?;
+    Ok(written
+        .split(|&byte| byte == 0)
+        .filter_map(variable)
+        .collect())
+}
