@@ -1,20 +1,24 @@
 //! `serve --queue`, with real agents and real processes.
 
 mod accounts;
+mod arrays;
 mod bad_nodes;
 mod bounds;
 mod confinement;
 mod faults;
 mod mpi;
 mod outages;
+mod partitions;
 mod records;
 mod run;
+mod sbatch;
 mod scheduler;
 mod secrets;
 mod submit;
 mod trust;
 mod upgrade;
 mod users;
+mod world;
 
 use std::time::Duration;
 

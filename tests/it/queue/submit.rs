@@ -27,7 +27,10 @@ fn a_script_runs_with_its_options_environment_folder_and_host_file() {
 fn what_cannot_be_done_is_refused_at_once_by_name() {
     let site = Site::start(Setup::new(), 1);
     let refusals = [
-        ("--array=1-3", "--array"),
+        ("--array=3-1", "--array"),
+        ("-dafterok:99", "no job 99"),
+        ("--gpus-per-task=1", "--gpus-per-task needs"),
+        ("--signal=FOO", "--signal"),
         ("-n3", "3 CPUs"),
         ("--mem=1G", "1024 MB"),
         ("--gres=gpu:3", "gpu:3"),
@@ -35,7 +38,6 @@ fn what_cannot_be_done_is_refused_at_once_by_name() {
         ("-pnone", "partition none"),
         ("-wn7", "n7"),
         ("-xn1", "no node could ever run"),
-        ("-o%q", "%q"),
         ("-xx[1-50000]", "more nodes than the 1"),
         ("-pa,a,a,a,a,a,a,a,a", "at most 8"),
     ];
@@ -44,6 +46,66 @@ fn what_cannot_be_done_is_refused_at_once_by_name() {
         assert_has(
             run_failing(&mut site.command(&["submit", option, "--wrap", "true"])),
             cause,
+        );
+    }
+}
+
+#[test]
+fn a_refused_script_has_all_its_problems_named_at_once() {
+    let site = Site::start(Setup::new(), 1);
+    let script = "#!/bin/sh\n#SBATCH --reservation=r -t soon\n#PBS -l nodes=2\n\
+                  #SBATCH -p none -a 5-1 -w n9 -C fast\ntrue\n";
+    site.gateway.setup.write("job.sh", script);
+
+    let said = run_failing(&mut site.command(&["submit", "job.sh"]));
+
+    for problem in [
+        "line 2: --reservation is not supported",
+        "'soon' for '--time",
+        "line 3: #PBS",
+        "partition none",
+        "--array",
+        "no node n9",
+        "features fast",
+    ] {
+        assert_has(&said, problem);
+    }
+}
+
+#[test]
+fn the_command_line_wins_over_variables_and_those_over_the_script() {
+    let site = Site::start(Setup::new(), 1);
+    let script = "#!/bin/sh\n#SBATCH -J a -A a -q a --mem=5 --no-requeue\n";
+    site.gateway.setup.write("job.sh", script);
+
+    let mut command = site.command(&["submit", "--parsable", "-Jc", "--mem-per-cpu=7", "job.sh"]);
+    command
+        .env("SBATCH_JOB_NAME", "b")
+        .env("SBATCH_ACCOUNT", "b");
+    let job = site.job(run(&mut command).trim());
+
+    assert_eq!(
+        [&job["name"], &job["account"], &job["qos"]],
+        ["c", "b", "a"]
+    );
+    assert_eq!(job["memory_per_cpu_mb"], 7);
+}
+
+#[test]
+fn gpus_are_counted_for_the_job_for_each_node_or_for_each_task() {
+    let site = Site::start(Setup::new(), 3);
+
+    for (options, nodes, gpus) in [
+        (&["--gpus=3"][..], "n[1-2]", 3),
+        (&["--gpus-per-node=1", "--gpus=3"], "n[1-3]", 3),
+        (&["--gpus-per-task=2", "-n2"], "n[1-2]", 4),
+        (&["--gpus-per-task=1", "--gpus=2"], "n1", 2),
+    ] {
+        let job = site.await_state(&site.submit(options, "true"), "completed");
+        assert_eq!(
+            (&job["nodes"], &job["gpus"]),
+            (&nodes.into(), &gpus.into()),
+            "{options:?}"
         );
     }
 }

@@ -1,6 +1,7 @@
 mod checkpoints;
 mod faults;
 mod model;
+mod relations;
 mod scheduling;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
