@@ -76,6 +76,10 @@ impl<'a, T> Memo<'a, T> {
         &mut self.values[self.last_index].1
     }
 
+    pub fn count(&self) -> usize {
+        self.values.len()
+    }
+
     /// In order of first use.
     pub fn into_values(self) -> Vec<(&'a Info, T)> {
         self.values

@@ -80,7 +80,7 @@ fn name(number: u32) -> Name {
 
 fn writes() -> impl Strategy<Value = Vec<Write>> {
     let count = prop_oneof![3 => 1..4u32, 1 => 1..900u32];
-    let kind = proptest::option::weighted(0.9, 0..7usize);
+    let kind = proptest::option::weighted(0.7, 0..7usize);
     let load = proptest::option::weighted(0.2, 0..2u32);
     let write = (0..2500u32, count, 1..4usize, kind, load);
     vec(
@@ -218,11 +218,12 @@ fn described(snapshot: &Snapshot) -> Vec<(Name, Info)> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(7321), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(7321), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn a_fold_that_is_kept_up_to_date_equals_one_made_from_nothing(writes in writes()) {
-        let mut site = Site::with_nodes(2500);
+        let mut site = Site::with_nodes(2300);
+        site.write(&Write { first: 0, count: 1500, stride: 3, kind: None, load: None });
         let hows = [Fold::Global, Fold::Adjacent, Fold::None];
         let mut foldings = hows.map(Folding::new);
         let mut split_foldings = hows.map(Folding::new);

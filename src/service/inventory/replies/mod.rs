@@ -249,8 +249,7 @@ impl Replies {
         self.trim_views();
 
         // Where a view must be folded afresh, a writer waits only for the scheduler's.
-        let keeps_names = next.changes_since(current).is_some();
-        let is_small = keeps_names && plan.stored().take(MANY_NODES + 1).count() <= MANY_NODES;
+        let is_small = plan.stored().take(MANY_NODES + 1).count() <= MANY_NODES;
 
         let views: Vec<_> = lock(&self.0.views).values().cloned().collect();
         for view in views {

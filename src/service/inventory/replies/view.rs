@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use wikigate_core::{
-    inventory::{Filter, Fold, Folding, Page, Snapshot, Tally},
+    inventory::{Difference, Filter, Fold, Folding, Page, Snapshot, Tally},
     wiki::{
         checksum::Crc,
         nodes::{Level, Style},
@@ -258,14 +258,15 @@ impl LiveView {
 impl Source {
     fn update_tally(&mut self, snapshot: &Arc<Snapshot>, filter: &Filter) {
         let older = std::mem::replace(&mut self.snapshot, snapshot.clone());
-        let Some(changes) = snapshot.changes_since(&older) else {
+        if older.count() == 0 {
             self.tally = Tally::of(snapshot.nodes().filter(|node| filter.admits(&node.info)));
             return;
-        };
+        }
 
-        for (_, old, new) in changes.filter(|(_, old, new)| !Arc::ptr_eq(&old.info, &new.info)) {
-            for (node, count) in [(old, -1), (new, 1)] {
-                if filter.admits(&node.info) {
+        let differences = Difference::between(&older, snapshot);
+        for Difference { old, new } in differences.filter(|node| !node.is_only_of_gauges()) {
+            for (side, count) in [(old, -1), (new, 1)] {
+                if let Some((_, node)) = side.filter(|(_, node)| filter.admits(&node.info)) {
                     self.tally.add(&node.info, count);
                 }
             }

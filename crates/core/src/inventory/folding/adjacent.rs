@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
-use super::{Key, Move, Names, Rewrite, UNLISTED};
+use super::{
+    names::Names,
+    record::{Key, Move, Rewrite, UNLISTED},
+};
 
 /// Refolds the groups around each node that moved.
-pub(super) fn apply(moves: &[Move], keys: &[Key], names: &Names<'_>) -> Rewrite {
+pub(super) fn apply(moves: impl Iterator<Item = Move>, keys: &[Key], names: &Names<'_>) -> Rewrite {
     let mut rewrite = Rewrite {
         dropped: windows(moves, keys),
         added: Vec::new(),
@@ -23,9 +26,13 @@ pub(super) fn apply(moves: &[Move], keys: &[Key], names: &Names<'_>) -> Rewrite 
 }
 
 /// Spans that hold each move and the whole groups on both sides of it. No record crosses their ends.
-fn windows(moves: &[Move], keys: &[Key]) -> Vec<Range<usize>> {
+fn windows(moves: impl Iterator<Item = Move>, keys: &[Key]) -> Vec<Range<usize>> {
     let mut windows: Vec<Range<usize>> = Vec::new();
-    for &Move { position, .. } in moves {
+    for Move { position, from } in moves {
+        if from == UNLISTED && keys[position] == UNLISTED {
+            continue;
+        }
+
         let covered = windows.last().map_or(0, |window| window.end);
 
         // A group ends just before a listed node, so a move well inside a window cannot reach past it.

@@ -2,28 +2,35 @@
 //!
 //! Nodes fold when the text that is printed for them is equal, so nothing can be printed and not
 //! compared. A change to one node refolds the two groups that it leaves and joins, and rewrites
-//! the pages that hold their records.
+//! the pages that hold their records. A node is unlisted before it is removed, and a new one is
+//! unlisted at first, so the positions can shift in between while all the text stays as it is.
 
 mod adjacent;
 mod global;
+mod names;
 mod page;
+mod record;
+mod shift;
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 pub use page::Page;
+pub use record::{Group, RecordForm};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use self::page::{PAGE_NODES, Record};
-use super::{Info, Memo, Node, Snapshot};
-use crate::hostlist::{Folder, Name};
+use self::{
+    names::{Names, RunStarts},
+    page::Pages,
+    record::{Key, Move, Rewrite, UNLISTED},
+    shift::Shift,
+};
+use super::{Difference, Memo, Node, Snapshot};
 
 /// Once more than one node in this many has changed, starting afresh is quicker.
 const REFOLD_SHARE: usize = 8;
-/// What a hostlist can grow by with one more range, apart from the name that starts it.
-const RANGE_BYTES: usize = 24;
-/// A longer run of names would be written as several ranges.
-const MAX_RUN: usize = 1 << 16;
+/// Where all nodes differ, a memory of more of their descriptions would only take room.
+const MAX_REMEMBERED: usize = 1 << 16;
 
 /// Which equal nodes share a record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, ToSchema)]
@@ -37,56 +44,15 @@ pub enum Fold {
     None,
 }
 
-/// How a group of nodes is printed.
-pub trait RecordForm {
-    /// What is printed from a description. `None` leaves the node out.
-    fn describe(&self, info: &Info) -> Option<String>;
-
-    /// What is printed from a node's gauges.
-    fn gauge(&self, node: &Node) -> Option<u32>;
-
-    /// A group is split before its hostlist is this long.
-    fn max_hostlist_bytes(&self) -> usize;
-
-    fn write(&self, group: Group<'_>, out: &mut String);
-}
-
-/// Nodes for which the same is printed.
-#[derive(Debug, Clone, Copy)]
-pub struct Group<'a> {
-    pub nodes: &'a str,
-    pub count: usize,
-    pub description: &'a str,
-    pub gauge: Option<u32>,
-}
-
-/// 128 bits of the hash of what is printed for a node.
-type Key = u128;
-const UNLISTED: Key = 0;
-
 /// The records of one snapshot. A node is known by its position in that snapshot.
 pub struct Folding {
     fold: Fold,
     snapshot: Arc<Snapshot>,
-    /// The positions at which a name is not the next number after the name before it.
-    run_starts: Vec<usize>,
+    run_starts: RunStarts,
     keys: Vec<Key>,
     /// Used for [`Fold::Global`] only.
-    kinds: global::Kinds,
-    pages: Vec<Arc<Page>>,
-}
-
-/// A node whose key has changed.
-struct Move {
-    position: usize,
-    from: Key,
-}
-
-/// Records to drop, by the positions of their first nodes, and records to add.
-#[derive(Default)]
-struct Rewrite {
-    dropped: Vec<Range<usize>>,
-    added: Vec<Record>,
+    groups: global::Groups,
+    pages: Pages,
 }
 
 impl Folding {
@@ -94,77 +60,136 @@ impl Folding {
         Self {
             fold,
             snapshot: Arc::default(),
-            run_starts: Vec::new(),
+            run_starts: RunStarts::default(),
             keys: Vec::new(),
-            kinds: global::Kinds::default(),
-            pages: Vec::new(),
+            groups: global::Groups::default(),
+            pages: Pages::default(),
         }
     }
 
     /// The records, in the order of their first nodes. A page that has not changed stays the same object.
     pub fn pages(&self) -> &[Arc<Page>] {
-        &self.pages
+        self.pages.all()
     }
 
     /// Roughly the memory that it takes.
     pub fn bytes(&self) -> usize {
-        let text: usize = self.pages.iter().map(|page| page.text().len()).sum();
-        text + self.keys.len() * size_of::<Key>() + self.kinds.bytes()
+        let text: usize = self.pages().iter().map(|page| page.text().len()).sum();
+        text + self.keys.len() * size_of::<Key>() + self.groups.bytes()
     }
 
     /// Brings the records to any snapshot, newer or older. `form` must be the same at every call.
     pub fn update(&mut self, snapshot: &Arc<Snapshot>, form: &impl RecordForm) {
-        let older = std::mem::replace(&mut self.snapshot, snapshot.clone());
-        let mut keyer = Keyer {
-            form,
-            hashes: Memo::default(),
-        };
+        if self.keys.is_empty() {
+            let mut keyer = Keyer::new(form);
+            self.keys = snapshot.nodes().map(|node| keyer.key(node)).collect();
+            self.run_starts = RunStarts::of(snapshot);
+            self.snapshot = snapshot.clone();
+            return self.refold(form);
+        }
+
+        let (shift, new_keys) = self.compare(snapshot, form);
+        let is_large = shift.count() + new_keys.len() > self.keys.len() / REFOLD_SHARE;
+        if is_large {
+            self.clear_records();
+        }
 
         let mut moves = Vec::new();
-        match snapshot.changes_since(&older) {
-            Some(changes) => {
-                for (position, old, new) in changes {
-                    if !Arc::ptr_eq(&old.info, &new.info) || form.gauge(old) != form.gauge(new) {
-                        moves.extend(self.set_key(position, keyer.key(new)));
-                    }
-                }
+        if shift.count() > 0 {
+            if !is_large {
+                self.unlist(shift.removed(), form);
             }
-            None => {
-                self.run_starts = run_starts(snapshot);
-                self.keys = snapshot.nodes().map(|node| keyer.key(node)).collect();
-                drop(keyer);
-                return self.refold(form);
-            }
+            moves = self.shift(&shift, snapshot);
+        }
+        self.snapshot = snapshot.clone();
+
+        for (position, key) in new_keys {
+            let from = std::mem::replace(&mut self.keys[position], key);
+            moves.push(Move { position, from });
         }
 
-        if moves.len() > self.keys.len() / REFOLD_SHARE {
-            self.refold(form);
-        } else {
-            self.apply(&moves, form);
+        if is_large || self.pages.have_outgrown(self.keys.len()) {
+            drop(moves);
+            return self.refold(form);
         }
+
+        // A neighbour that has also changed has two moves, and both have its old key.
+        moves.sort_by_key(|node| node.position);
+        moves.dedup_by_key(|node| node.position);
+        self.apply(moves.into_iter(), form);
     }
 
-    fn set_key(&mut self, position: usize, key: Key) -> Option<Move> {
-        let from = std::mem::replace(&mut self.keys[position], key);
-        (from != key).then_some(Move { position, from })
+    /// How positions shift on the way to `snapshot`, and the keys that are new there.
+    fn compare(&self, snapshot: &Snapshot, form: &impl RecordForm) -> (Shift, Vec<(usize, Key)>) {
+        let mut keyer = Keyer::new(form);
+        let mut shift = Shift::default();
+        let mut new_keys = Vec::new();
+
+        for difference in Difference::between(&self.snapshot, snapshot) {
+            match (difference.old, difference.new) {
+                (Some((old_position, old)), Some((position, new))) => {
+                    if difference.is_only_of_gauges() && form.gauge(old) == form.gauge(new) {
+                        continue;
+                    }
+
+                    let key = keyer.key(new);
+                    if key != self.keys[old_position] {
+                        new_keys.push((position, key));
+                    }
+                }
+                (None, Some((position, new))) => {
+                    shift.insert(position);
+                    new_keys.push((position, keyer.key(new)));
+                }
+                (Some((old_position, _)), None) => shift.remove(old_position),
+                (None, None) => {}
+            }
+        }
+        (shift, new_keys)
+    }
+
+    fn unlist(&mut self, positions: &[usize], form: &impl RecordForm) {
+        let unlist = |&position: &usize| {
+            let from = std::mem::replace(&mut self.keys[position], UNLISTED);
+            Move { position, from }
+        };
+
+        let moves: Vec<_> = positions.iter().map(unlist).collect();
+        self.apply(moves.into_iter(), form);
+    }
+
+    /// Returns the nodes that have other neighbours now, since their hostlists may be split elsewhere.
+    fn shift(&mut self, shift: &Shift, snapshot: &Snapshot) -> Vec<Move> {
+        let neighbourhood = shift.neighbourhood(snapshot.count());
+
+        self.pages.shift(shift, self.keys.len());
+        self.groups.shift(shift);
+        self.run_starts.shift(shift, &neighbourhood, snapshot);
+        shift.apply_to(&mut self.keys, UNLISTED);
+
+        let stay = |position: usize| Move {
+            position,
+            from: self.keys[position],
+        };
+        neighbourhood.into_iter().map(stay).collect()
+    }
+
+    fn clear_records(&mut self) {
+        self.groups = global::Groups::default();
+        self.pages = Pages::default();
     }
 
     fn refold(&mut self, form: &impl RecordForm) {
-        self.kinds = global::Kinds::default();
-        self.pages = vec![Arc::default(); self.keys.len().div_ceil(PAGE_NODES)];
+        self.clear_records();
+        self.pages = Pages::blank(self.keys.len());
 
-        let listed = (0..self.keys.len()).filter(|position| self.keys[*position] != UNLISTED);
-        let moves: Vec<_> = listed
-            .map(|position| Move {
-                position,
-                from: UNLISTED,
-            })
-            .collect();
-        self.apply(&moves, form);
+        let from = UNLISTED;
+        let moves = (0..self.keys.len()).map(|position| Move { position, from });
+        self.apply(moves, form);
     }
 
     /// `moves` are in the order of their positions, and `self.keys` has their new keys.
-    fn apply(&mut self, moves: &[Move], form: &impl RecordForm) {
+    fn apply(&mut self, moves: impl Iterator<Item = Move> + Clone, form: &impl RecordForm) {
         let names = Names {
             snapshot: &self.snapshot,
             run_starts: &self.run_starts,
@@ -172,17 +197,17 @@ impl Folding {
         };
 
         let rewrite = match self.fold {
-            Fold::Global => self.kinds.apply(moves, &self.keys, &names),
+            Fold::Global => self.groups.apply(moves, &self.keys, &names),
             Fold::Adjacent => adjacent::apply(moves, &self.keys, &names),
             Fold::None => one_by_one(moves, &self.keys, &names),
         };
-        page::rewrite(&mut self.pages, rewrite, &self.snapshot, form);
+        self.pages.rewrite(rewrite, &self.snapshot, form);
     }
 }
 
-fn one_by_one(moves: &[Move], keys: &[Key], names: &Names<'_>) -> Rewrite {
+fn one_by_one(moves: impl Iterator<Item = Move>, keys: &[Key], names: &Names<'_>) -> Rewrite {
     let mut rewrite = Rewrite::default();
-    for &Move { position, .. } in moves {
+    for Move { position, .. } in moves {
         let alone = position..position + 1;
         rewrite.dropped.push(alone.clone());
         if keys[position] != UNLISTED {
@@ -199,7 +224,16 @@ struct Keyer<'a, F> {
 }
 
 impl<'a, F: RecordForm> Keyer<'a, F> {
+    fn new(form: &'a F) -> Self {
+        let hashes = Memo::default();
+        Self { form, hashes }
+    }
+
     fn key(&mut self, node: &'a Node) -> Key {
+        if self.hashes.count() == MAX_REMEMBERED {
+            self.hashes = Memo::default();
+        }
+
         let hash = self.hashes.get(&node.info, |info| {
             let hash = blake3::hash(self.form.describe(info)?.as_bytes());
             Some(Key::from_le_bytes(*hash.as_bytes().first_chunk()?))
@@ -210,77 +244,5 @@ impl<'a, F: RecordForm> Keyer<'a, F> {
             .gauge(node)
             .map_or(0, |gauge| Key::from(gauge) + 1);
         hash.map_or(UNLISTED, |hash| hash ^ gauge)
-    }
-}
-
-fn run_starts(snapshot: &Snapshot) -> Vec<usize> {
-    let mut starts = Vec::new();
-    let mut previous: Option<&Name> = None;
-    for (position, node) in snapshot.nodes().enumerate() {
-        let has_room = starts
-            .last()
-            .is_some_and(|start| position - start < MAX_RUN);
-        if !has_room
-            || !previous.is_some_and(|previous| crate::hostlist::follows(previous, &node.name))
-        {
-            starts.push(position);
-        }
-        previous = Some(&node.name);
-    }
-    starts
-}
-
-/// Turns positions into hostlists, at a cost that follows the hostlists' length and not their count.
-struct Names<'a> {
-    snapshot: &'a Snapshot,
-    run_starts: &'a [usize],
-    max_bytes: usize,
-}
-
-impl Names<'_> {
-    /// Adds the records for one group, which are several if its hostlist is too long.
-    fn fold(&self, members: impl Iterator<Item = Range<usize>>, records: &mut Vec<Record>) {
-        let mut folder = Folder::default();
-        let mut first = 0;
-
-        for run in members.flat_map(|span| self.runs(span)) {
-            let Some(node) = self.snapshot.nth(run.start) else {
-                continue;
-            };
-            if folder.count() > 0
-                && folder.bytes() + node.name.len() + RANGE_BYTES >= self.max_bytes
-            {
-                records.push(Record::new(first, std::mem::take(&mut folder)));
-            }
-
-            if folder.count() == 0 {
-                first = run.start;
-            }
-            folder.push_run(&node.name, run.len());
-        }
-
-        if folder.count() > 0 {
-            records.push(Record::new(first, folder));
-        }
-    }
-
-    /// Cuts a span of positions wherever a name does not follow the one before it.
-    fn runs(&self, span: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let later = match span.len() {
-            1 => &[],
-            _ => {
-                &self.run_starts[self
-                    .run_starts
-                    .partition_point(|start| *start <= span.start)..]
-            }
-        };
-        let ends = later
-            .iter()
-            .copied()
-            .take_while(move |start| *start < span.end)
-            .chain([span.end]);
-        ends.scan(span.start, |start, end| {
-            Some(std::mem::replace(start, end)..end)
-        })
     }
 }

@@ -4,38 +4,29 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{Group, RecordForm, Rewrite};
-use crate::{
-    hostlist::Folder,
-    inventory::{Memo, Snapshot},
+use super::{
+    record::{Group, Record, RecordForm, Rewrite},
+    shift::Shift,
 };
+use crate::inventory::{Memo, Snapshot};
 
 /// A page holds the records whose first nodes are among this many neighbours.
-pub(super) const PAGE_NODES: usize = 1024;
+const PAGE_NODES: usize = 1024;
+/// Nodes that are added make a page longer, and past this all pages are laid out afresh.
+const MAX_PAGE_NODES: usize = 4 * PAGE_NODES;
 
 #[derive(Debug, Default)]
 pub struct Page {
     text: Bytes,
-    /// For each record, the position of its first node and where its text ends.
+    /// For each record, how far its first node is from the page's first, and where its text ends.
     records: Vec<(usize, usize)>,
 }
 
-/// A record that is still to be printed.
-pub(super) struct Record {
-    /// The position of its first node.
-    pub first: usize,
-    count: usize,
-    nodes: String,
-}
-
-impl Record {
-    pub fn new(first: usize, names: Folder) -> Self {
-        Self {
-            first,
-            count: names.count(),
-            nodes: names.finish(),
-        }
-    }
+#[derive(Default)]
+pub(super) struct Pages {
+    pages: Vec<Arc<Page>>,
+    /// The position of each page's first node.
+    starts: Vec<usize>,
 }
 
 impl Page {
@@ -58,44 +49,86 @@ impl Page {
     }
 }
 
-/// Replaces the pages that lose or gain a record.
-pub(super) fn rewrite(
-    pages: &mut [Arc<Page>],
-    mut rewrite: Rewrite,
-    snapshot: &Snapshot,
-    form: &impl RecordForm,
-) {
-    rewrite.dropped.sort_by_key(|span| span.start);
-    rewrite.added.sort_by_key(|record| record.first);
+impl Pages {
+    pub fn blank(node_count: usize) -> Self {
+        let starts: Vec<_> = (0..node_count).step_by(PAGE_NODES).collect();
+        let pages = vec![Arc::default(); starts.len()];
+        Self { pages, starts }
+    }
 
-    let losing = rewrite
-        .dropped
-        .iter()
-        .flat_map(|span| span.start / PAGE_NODES..span.end.div_ceil(PAGE_NODES));
-    let gaining = rewrite.added.iter().map(|record| record.first / PAGE_NODES);
-    let mut touched: Vec<usize> = losing.chain(gaining).collect();
-    touched.sort_unstable();
-    touched.dedup();
+    pub fn all(&self) -> &[Arc<Page>] {
+        &self.pages
+    }
 
-    let mut added = &rewrite.added[..];
-    for index in touched {
-        let count = added.partition_point(|record| record.first / PAGE_NODES == index);
-        if count > 0 || !pages[index].records.is_empty() {
-            pages[index] = Arc::new(merge(
-                &pages[index],
-                &rewrite.dropped,
-                &added[..count],
-                snapshot,
-                form,
-            ));
+    pub fn have_outgrown(&self, node_count: usize) -> bool {
+        (0..self.starts.len()).any(|index| self.nodes_of(index, node_count).len() > MAX_PAGE_NODES)
+    }
+
+    fn nodes_of(&self, index: usize, node_count: usize) -> Range<usize> {
+        let end = self.starts.get(index + 1).copied();
+        self.starts[index]..end.unwrap_or(node_count)
+    }
+
+    fn index_of(&self, position: usize) -> usize {
+        let up_to_it = self.starts.partition_point(|start| *start <= position);
+        up_to_it.saturating_sub(1)
+    }
+
+    /// No record begins with a node that the shift removes. `node_count` is the count before it.
+    pub fn shift(&mut self, shift: &Shift, node_count: usize) {
+        for index in 0..self.starts.len() {
+            let old = self.nodes_of(index, node_count);
+            let start = if index == 0 {
+                0
+            } else {
+                shift.position(old.start)
+            };
+            self.starts[index] = start;
+
+            if shift.touches(old.clone()) {
+                let Page { text, records } = &*self.pages[index];
+                let shifted = |&(offset, end)| (shift.position(old.start + offset) - start, end);
+                self.pages[index] = Arc::new(Page {
+                    text: text.clone(),
+                    records: records.iter().map(shifted).collect(),
+                });
+            }
         }
-        added = &added[count..];
+    }
+
+    /// Replaces the pages that lose or gain a record.
+    pub fn rewrite(&mut self, mut rewrite: Rewrite, snapshot: &Snapshot, form: &impl RecordForm) {
+        rewrite.dropped.sort_unstable_by_key(|span| span.start);
+        rewrite.added.sort_unstable_by_key(|record| record.first);
+
+        let mut is_touched = vec![false; self.pages.len()];
+        for span in rewrite.dropped.iter().filter(|span| !span.is_empty()) {
+            is_touched[self.index_of(span.start)..=self.index_of(span.end - 1)].fill(true);
+        }
+
+        let mut later = &rewrite.added[..];
+        for (index, is_touched) in is_touched.into_iter().enumerate() {
+            let nodes = self.nodes_of(index, usize::MAX);
+            let count = later
+                .iter()
+                .take_while(|record| record.first < nodes.end)
+                .count();
+            let added;
+            (added, later) = later.split_at(count);
+
+            let old = &self.pages[index];
+            if count > 0 || (is_touched && !old.records.is_empty()) {
+                let page = merge(old, nodes.start, &rewrite.dropped, added, snapshot, form);
+                self.pages[index] = Arc::new(page);
+            }
+        }
     }
 }
 
 /// Copies the records of a page that stay, and prints the new ones between them.
 fn merge(
     old: &Page,
+    start: usize,
     dropped: &[Range<usize>],
     added: &[Record],
     snapshot: &Snapshot,
@@ -107,7 +140,7 @@ fn merge(
     };
     let numbered = old.records.iter().enumerate();
     let mut kept = numbered
-        .filter(|(_, (first, _))| !is_dropped(*first))
+        .filter(|(_, (offset, _))| !is_dropped(start + offset))
         .peekable();
 
     let mut text = Vec::with_capacity(old.text.len() + old.text.len() / 16);
@@ -117,9 +150,11 @@ fn merge(
 
     for record in added.iter().map(Some).chain([None]) {
         let limit = record.map_or(usize::MAX, |record| record.first);
-        while let Some((index, &(first, _))) = kept.next_if(|(_, (first, _))| *first < limit) {
+        while let Some((index, &(offset, _))) =
+            kept.next_if(|(_, (offset, _))| start + offset < limit)
+        {
             text.extend_from_slice(&old.text[old.span(index..index + 1)]);
-            records.push((first, text.len()));
+            records.push((offset, text.len()));
         }
 
         let Some((record, node)) = record.zip(snapshot.nth(limit)) else {
@@ -138,7 +173,7 @@ fn merge(
             &mut printed,
         );
         text.extend_from_slice(printed.as_bytes());
-        records.push((record.first, text.len()));
+        records.push((record.first - start, text.len()));
     }
 
     Page {
