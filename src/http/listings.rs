@@ -8,6 +8,7 @@ use tokio::task::block_in_place;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 use wikigate_core::{
+    import::csv_header,
     inventory::{Filter, Fold, Snapshot},
     time::UnixSeconds,
     wiki::{
@@ -30,9 +31,12 @@ use crate::{
     service::inventory::{View, Whole, off_the_workers_if_large},
 };
 
+const CSV: &str = "text/csv; charset=utf-8";
+
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(nodes))
+        .routes(routes!(csv))
         .routes(routes!(groups))
         .routes(routes!(partitions))
         .routes(routes!(wiki_text))
@@ -110,6 +114,39 @@ async fn nodes(
         content,
     )
     .await
+}
+
+/// List nodes as CSV
+///
+/// With a header row and every field. An import reads it back, and a spreadsheet runs no cell of it.
+#[utoipa::path(
+    get,
+    path = "/v1/nodes.csv",
+    tag = "nodes",
+    operation_id = "list_nodes_as_csv",
+    params(NodeFilter),
+    security((), ("token" = [])),
+    responses(
+        (status = 200, description = "The nodes", body = String, content_type = "text/csv"),
+        (status = 304, description = "The ETag still holds"),
+    ),
+)]
+async fn csv(
+    State(app): State<App>,
+    visitor: Visitor,
+    Query(filter, _): Query<NodeFilter>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let filter = filter.resolve(&app, &visitor)?;
+    let snapshot = app.service.inventory.snapshot();
+
+    let content = async {
+        let replies = &app.service.inventory.replies;
+        let listing = replies.listing(snapshot.clone(), &filter, View::Csv);
+        Ok(Content::streamed(csv_header(), listing.pieces(), ""))
+    };
+    let version = version(&snapshot, &filter, snapshot.gauge_digest());
+    unless_cached(&app, &headers, version, CSV, content).await
 }
 
 /// List groups of equal nodes

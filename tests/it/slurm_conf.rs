@@ -40,3 +40,28 @@ fn a_configuration_file_resizes_a_node_and_leaves_it_drained() {
         assert_eq!(node["state"], "drained");
     }
 }
+
+#[test]
+fn torques_nodes_are_written_as_folded_lines_that_import_back() {
+    let torque = "a[1-4] np=8 ib\na5 np=8 ib\ng1 np=16 gpus=2\n";
+    let gateway = Setup::new().start_with(torque);
+    gateway.drain("a2", "fan \"#3\"\nNodeName=x").json();
+
+    let lines = gateway.cli(&["nodes", "-o", "slurm-conf"]);
+    assert_eq!(
+        lines,
+        "GresTypes=gpu\n\
+         NodeName=a[1-5] CPUs=8 Features=ib\n\
+         NodeName=g1 CPUs=16 Gres=gpu:2\n\
+         DownNodes=a2 State=DRAIN Reason=\"fan   3  NodeName=x\"\n\
+         PartitionName=batch Nodes=a[1-5],g1 Default=YES\n"
+    );
+
+    let other = Setup::new().start_with(&lines);
+    assert_eq!(other.hostlist("partition=batch"), "a[1-5],g1");
+    assert_eq!(other.hostlist("state=drained"), "a2");
+
+    gateway.import("name,features\na1,two words").json();
+    let refusal = run_failing(&mut gateway.command(&["nodes", "-o", "slurm-conf"]));
+    assert_has(refusal, "\"two words\" as the name of a feature");
+}

@@ -5,19 +5,16 @@ use std::io::{self, Read, Write};
 use anyhow::{Result, ensure};
 use reqwest::blocking::RequestBuilder;
 use serde::{Deserialize, Serialize};
-use wikigate_core::{
-    import::spreadsheet_cell,
-    inventory::{Field, Info, NodeDocument, Unknown},
-};
+use wikigate_core::{hostlist::Hostlist, import::slurm_conf, inventory::Unknown};
 
 use super::{act::selection_or_input, table};
 use crate::{
-    cli::{
-        Remote,
-        output::{self, or_empty},
-    },
+    cli::{Remote, output},
     client::Client,
 };
+
+const SLURM_CONF_FIELDS: &str =
+    "base_state,flags,reason,cpus,memory_mb,disk_mb,features,gres,partitions";
 
 #[derive(clap::Args)]
 #[command(mut_arg("partition", |arg| arg.short('p')), mut_arg("feature", |arg| arg.short('f')))]
@@ -61,13 +58,10 @@ enum Output {
     Wiki,
     /// Moab's native lines
     Native,
+    /// Folded lines for slurm.conf
+    SlurmConf,
     /// Just the names, folded
     Hostlist,
-}
-
-#[derive(Deserialize)]
-struct NodeList {
-    nodes: Vec<NodeDocument>,
 }
 
 #[derive(Deserialize)]
@@ -102,7 +96,8 @@ impl Nodes {
                 .iter()
                 .try_for_each(|all| output::line(&all.nodes)),
             Output::Json => copy_json(&client, get(&["v1", "nodes"])),
-            Output::Csv => print_csv(client.json::<NodeList>(get(&["v1", "nodes"]))?.nodes),
+            Output::Csv => copy(&client, get(&["v1", "nodes.csv"])),
+            Output::SlurmConf => print_slurm_conf(groups(SLURM_CONF_FIELDS)?.groups),
             Output::Wiki => copy(&client, get(&["v1", "wiki", "nodes"])),
             Output::Native => copy(
                 &client,
@@ -132,7 +127,7 @@ impl Filter {
     }
 }
 
-/// The server has already blanked the control characters in Wiki text.
+/// The server has already blanked the control characters in Wiki text and in CSV.
 fn copy(client: &Client, request: RequestBuilder) -> Result<()> {
     io::copy(&mut client.send(request)?, &mut io::stdout())?;
     Ok(())
@@ -154,27 +149,13 @@ fn copy_json(client: &Client, request: RequestBuilder) -> Result<()> {
     Ok(())
 }
 
-fn print_csv(nodes: Vec<NodeDocument>) -> Result<()> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(NodeDocument::members())?;
-
-    for node in nodes {
-        let mut info = Info::default();
-        node.edit.apply(&mut info);
-
-        let mut cells = vec![or_empty(node.name), info.state().to_string()];
-        cells.extend(Field::shown().map(|field| info.value(field).cell()));
-        cells.push(or_empty(node.load.flatten()));
-        cells.push(or_empty(node.free_memory_mb.flatten()));
-        cells.push(or_empty(node.updated_at));
-
-        // A quoted cell can hold a line break or a tab. CSV has no way to write other control characters safely.
-        for cell in cells {
-            let text = cell.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ");
-            writer.write_field(&*spreadsheet_cell(&text))?;
-        }
-        writer.write_record(None::<&str>)?;
+fn print_slurm_conf(groups: Vec<table::Group>) -> Result<()> {
+    let mut described = Vec::with_capacity(groups.len());
+    for group in groups {
+        let names = group.nodes.parse::<Hostlist>()?.names();
+        described.push((names, group.info()));
     }
 
-    Ok(io::stdout().write_all(&writer.into_inner()?)?)
+    let text = slurm_conf::write_nodes(&described)?;
+    Ok(io::stdout().write_all(text.as_bytes())?)
 }

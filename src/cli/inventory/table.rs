@@ -37,6 +37,14 @@ pub(super) struct Group {
     fields: NodeDocument,
 }
 
+impl Group {
+    pub fn info(&self) -> Info {
+        let mut info = Info::default();
+        self.fields.edit.apply(&mut info);
+        info
+    }
+}
+
 /// Groups that differ only in how much of them jobs hold.
 #[derive(Default)]
 struct Row {
@@ -51,8 +59,7 @@ type Likeness = (String, State, [String; 5]);
 pub(super) fn print(groups: Vec<Group>) -> Result<()> {
     let mut rows: BTreeMap<Likeness, Row> = BTreeMap::new();
     for (order, group) in groups.into_iter().enumerate() {
-        let mut info = Info::default();
-        group.fields.edit.apply(&mut info);
+        let info = group.info();
 
         let row = rows.entry(likeness(&info)).or_insert_with(|| Row {
             order,

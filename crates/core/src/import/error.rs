@@ -26,6 +26,10 @@ pub enum Cause {
          and no table header with a `name` column"
     )]
     UnknownFormat,
+    #[error(
+        "this summary of pbsnodes cuts names short, and leaves out much: import the output of `pbsnodes -av`"
+    )]
+    PbsSummary,
     #[error("no node is described")]
     NoNodes,
     #[error("{name} is also on line {line}, with other values")]
@@ -140,6 +144,10 @@ pub enum TableError {
     TooManyTexts,
     #[error("a cell holds the error {0}")]
     CellError(String),
+    #[error(
+        "a formula was never calculated: open the file in a spreadsheet, recalculate it, and save it"
+    )]
+    Uncalculated,
     #[error("cells are merged across rows: unmerge them, and give each row its own value")]
     MergedRows,
     #[error("the rows name more nodes between them than the limit of 16,000,000")]

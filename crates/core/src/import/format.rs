@@ -79,6 +79,9 @@ impl Format {
             .peekable();
         while let Some((index, line)) = lines.next() {
             let next_line = lines.peek().map_or("", |(_, line)| line);
+            if line.split_whitespace().take(2).eq(["vnode", "state"]) {
+                return Err(Error::new(Cause::PbsSummary));
+            }
 
             let mut format = Self::of_line(line, next_line);
             if format.is_none() && index < MAX_LINES_ABOVE_HEADER {
@@ -118,6 +121,7 @@ impl Format {
 
     fn of_line(line: &str, next_line: &str) -> Option<Self> {
         const CONF_KEYS: [&str; 4] = ["PartitionName", "NodeSet", "ClusterName", "SlurmctldHost"];
+        const TORQUE_KEYS: [&str; 2] = ["np=", "num_node_boards="];
 
         if line.starts_with('#') {
             return None;
@@ -141,7 +145,9 @@ impl Format {
         let (name, attributes) = line.split_once(char::is_whitespace)?;
         match name.contains('=') {
             false if has_word(attributes, "STATE=") => Some(Self::Native),
-            false if has_word(attributes, "np=") => Some(Self::TorqueNodes),
+            false if TORQUE_KEYS.iter().any(|key| has_word(attributes, key)) => {
+                Some(Self::TorqueNodes)
+            }
             _ => None,
         }
     }

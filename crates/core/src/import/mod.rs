@@ -32,7 +32,7 @@ use jiff::tz::TimeZone;
 use rows::Rows;
 pub use rows::{Import, Row};
 pub use slurm_state::read_slurm_state;
-pub use table::spreadsheet_cell;
+pub use table::{csv_header, csv_rows, spreadsheet_cell};
 use values::Source;
 
 pub const MAX_IMPORT_BYTES: usize = 512 << 20;

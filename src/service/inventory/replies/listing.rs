@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use wikigate_core::{
+    import::csv_rows,
     inventory::{Chunk, Mask, Selection, Snapshot},
     wiki::nodes::{Level, Style},
 };
@@ -15,6 +16,7 @@ use crate::api::{self, FieldSet};
 pub enum View {
     Text(Style, Level),
     Json(FieldSet),
+    Csv,
 }
 
 /// Some nodes of one snapshot, rendered as they are read.
@@ -77,6 +79,10 @@ impl Listing {
             View::Json(fields) => {
                 let json = api::nodes_json(mask.nodes(chunk), fields);
                 Piece::plain(json.into_boxed_slice().into(), mask.count())
+            }
+            View::Csv => {
+                let rows = csv_rows(mask.nodes(chunk)).into_bytes();
+                Piece::plain(rows.into_boxed_slice().into(), mask.count())
             }
         }
     }

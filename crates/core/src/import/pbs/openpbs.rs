@@ -201,7 +201,7 @@ impl Host {
     /// PBS leaves out an assigned amount that is nothing.
     fn describe(self) -> Result<Description, Cause> {
         let mut cpus_allocated = self.assigned.cpus.unwrap_or(0);
-        if !self.state.is_full() {
+        if cpus_allocated > 0 || !self.state.is_full() {
             cpus_allocated = cpus_allocated.saturating_add(self.blocked_cpus);
         }
         let (base, flags) = self.state.into_parts(cpus_allocated > 0);

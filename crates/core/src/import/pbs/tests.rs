@@ -38,6 +38,7 @@ fn vnodes_are_added_up_to_their_host_in_text_and_in_json() {
         ("h1[1]", "h1", "free", 8, 1, "4194304kb"),
         ("h2", "h2", "free", 0, 0, "0b"),
         ("h2_a", "h2", "job-busy", 4, 4, "1gb"),
+        ("h5", "h5", "job-exclusive", 16, 1, "1gb"),
         ("h3[0]", "h3", "free", 4, 0, "1gb"),
         ("h3[1]", "h3", "offline", 4, 0, "@h3[0]"),
         ("h4", "h4.example.org", "state-unknown,down", 2, 0, "1gb"),
@@ -62,6 +63,7 @@ fn vnodes_are_added_up_to_their_host_in_text_and_in_json() {
                 "h2": {"state": "busy", "cpus": 4, "cpus_allocated": 4},
                 "h3": {"state": "drained", "cpus": 8, "memory_mb": 1024},
                 "h4": {"state": "down", "cpus": 2},
+                "h5": {"state": "busy", "cpus_allocated": 16},
             }),
         );
     }
@@ -77,4 +79,22 @@ fn torques_nodes_file_gives_sizes_and_properties() {
             "b3": {"cpus": 4, "features": ["ib"]},
         }),
     );
+}
+
+#[test]
+fn the_boards_of_a_numa_machine_are_added_up() {
+    assert_nodes(
+        "uv num_node_boards=3 numa_board_str=8,8,6 numa_gpu_node_str=1,0,1",
+        json!({"uv": {"cpus": 22, "gres": "gpu:2"}}),
+    );
+}
+
+#[test]
+fn the_summaries_of_pbsnodes_are_refused_with_the_command_to_use() {
+    for header in [
+        "vnode  state  OS  hardware  host",
+        "  mem  ncpus\nvnode  state  njobs  run",
+    ] {
+        assert_refused(format!("{header}\nn1  free  --  --  n1"), "pbsnodes -av");
+    }
 }

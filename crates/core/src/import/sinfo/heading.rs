@@ -81,7 +81,9 @@ impl Heading {
         }
 
         // `NODE` is the start of NODES as well as of NODELIST, and `HOSTNAME` is a spreadsheet's.
-        if text.len() < MIN_CUT_HEADING || ["NODE", "HOST", "HOSTNAME"].contains(&text) {
+        // A count of CPUs, unlike anything else that is read, is often given three places.
+        let is_too_short = text.len() < MIN_CUT_HEADING && text != "CPU";
+        if is_too_short || ["NODE", "HOST", "HOSTNAME"].contains(&text) {
             return None;
         }
         let (_, column) = known().find(|(name, _)| name.starts_with(text))?;

@@ -166,3 +166,11 @@ fn the_json_form_is_put_together_from_its_entries() {
         }),
     );
 }
+
+#[test]
+fn a_count_of_cpus_is_read_under_a_heading_of_three_letters() {
+    assert_nodes(
+        "NODES CPU NODELIST\n2     16  a[1-2]\n",
+        json!({"a[1-2]": {"cpus": 16}}),
+    );
+}

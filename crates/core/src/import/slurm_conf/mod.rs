@@ -4,6 +4,7 @@
 //! lines, and [`Cluster`] then works out which nodes each of them names.
 
 mod cluster;
+mod export;
 mod include;
 mod node;
 pub(super) mod syntax;
@@ -14,6 +15,7 @@ mod topology;
 use std::rc::Rc;
 
 use cluster::Cluster;
+pub use export::{Unwritable, write_nodes};
 pub use include::{Included, has_include, resolve_includes};
 use node::{Machine, Settings, Status};
 use syntax::{Origin, included_path, logical_lines, pairs};
@@ -127,12 +129,12 @@ impl<'a> File<'a> {
         rows: &mut Rows,
     ) -> Result<(), Cause> {
         let (names, own) = Settings::parse(line, &mut rows.values)?;
-        let settings = own.or(&self.node_defaults);
         if names.eq_ignore_ascii_case("DEFAULT") {
-            self.node_defaults = settings;
+            self.node_defaults = own.or(&self.node_defaults);
             return Ok(());
         }
 
+        let settings = own.with_defaults(&self.node_defaults);
         let names: Hostlist = names.parse()?;
         if self.nodes.len() + names.count() > MAX_NODES {
             return Err(hostlist::Error::TooMany.into());

@@ -84,10 +84,14 @@ impl Settings {
         Ok(())
     }
 
-    /// Fills in what this line leaves out.
-    pub fn or(self, defaults: &Self) -> Self {
-        let has_features = self.feature.is_some() || self.features.is_some();
+    /// Fills in what a line about nodes leaves out.
+    pub fn with_defaults(mut self, defaults: &Self) -> Self {
+        self.feature = self.feature.or(self.features.take());
+        self.or(defaults)
+    }
 
+    /// Fills in what a `DEFAULT` line leaves out. It replaces each earlier default by the same key only.
+    pub fn or(self, defaults: &Self) -> Self {
         Self {
             cpus: self.cpus.or(defaults.cpus),
             procs: self.procs.or(defaults.procs),
@@ -98,11 +102,7 @@ impl Settings {
             threads_per_core: self.threads_per_core.or(defaults.threads_per_core),
             memory_mb: self.memory_mb.or(defaults.memory_mb),
             disk_mb: self.disk_mb.or(defaults.disk_mb),
-            feature: if has_features {
-                self.feature
-            } else {
-                defaults.feature.clone()
-            },
+            feature: self.feature.or_else(|| defaults.feature.clone()),
             features: self.features.or_else(|| defaults.features.clone()),
             gres: self.gres.or_else(|| defaults.gres.clone()),
             state: self.state.or_else(|| defaults.state.clone()),

@@ -40,7 +40,7 @@ fn a_count_of_cpus_that_slurm_overrules_gets_a_note() {
 #[test]
 fn feature_wins_over_features_and_a_line_over_its_defaults() {
     assert_nodes(
-        "NodeName=DEFAULT Feature=old\nNodeName=a1 Feature=x Features=y\n\
+        "NodeName=DEFAULT Feature=old\nNodeName=DEFAULT Features=new\nNodeName=a1 Feature=x Features=y\n\
          NodeName=a2 Features=y\nNodeName=a3",
         json!({"a1": {"features": ["x"]}, "a2": {"features": ["y"]}, "a3": {"features": ["old"]}}),
     );

@@ -1,6 +1,8 @@
 //! A table with a header row, as CSV or in a workbook.
 
+mod cell;
 mod columns;
+mod export;
 mod names;
 mod record;
 mod row;
@@ -8,9 +10,9 @@ mod row;
 mod tests;
 mod workbook;
 
-use std::borrow::Cow;
-
+pub use cell::spreadsheet_cell;
 use columns::is_header;
+pub use export::{csv_header, csv_rows};
 pub(super) use names::{NameContext, check_names};
 pub(super) use record::{DELIMITERS, for_each_record};
 use row::Table;
@@ -54,27 +56,4 @@ pub(super) fn delimiter_of_header(line: &str) -> Option<u8> {
         .into_iter()
         .find(splits_header)
         .filter(|_| !is_comment)
-}
-
-/// Puts an apostrophe before text that a spreadsheet would run as a formula, or that an import
-/// would trim.
-pub fn spreadsheet_cell(text: &str) -> Cow<'_, str> {
-    if needs_apostrophe(text) {
-        format!("'{text}").into()
-    } else {
-        text.into()
-    }
-}
-
-/// Undoes [`spreadsheet_cell`], and trims any other cell.
-fn cell_text(cell: &str) -> &str {
-    let guarded = cell
-        .trim_start()
-        .strip_prefix('\'')
-        .filter(|text| needs_apostrophe(text));
-    guarded.unwrap_or(cell.trim())
-}
-
-fn needs_apostrophe(text: &str) -> bool {
-    text.starts_with(['=', '+', '-', '@', '\'']) || text.trim() != text
 }

@@ -1,7 +1,7 @@
 //! Reading the rows under a header.
 
 use super::{
-    cell_text,
+    cell::cell_text,
     columns::{Column, letters, read_header},
     names::{NameContext, check_names},
     record::Record,

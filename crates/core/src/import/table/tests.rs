@@ -110,6 +110,25 @@ fn a_workbook_that_would_be_misread_is_refused() {
 }
 
 #[test]
+fn a_formula_counts_only_once_it_has_been_calculated() {
+    let table = sheet(&[&["name", "cpus", "notes"], &["v1", "32", "7"]]);
+    let with_result = |result: &str| table.replace("<v>32</v>", &format!("<f>2*16</f>{result}"));
+    let by_library = |cells: &str| workbook_with(&[cells], r#"<calcPr fullCalcOnLoad="1"/>"#);
+
+    for result in ["", "<v/>"] {
+        assert_refused(workbook(&[&with_result(result)]), "line 2: a formula");
+    }
+    assert_refused(by_library(&with_result("<v>0</v>")), "line 2: a formula");
+
+    assert_nodes(
+        workbook(&[&with_result("<v>0</v>")]),
+        json!({"v1": {"cpus": 0}}),
+    );
+    let in_unread_column = table.replace("<v>7</v>", "<f>B2</f>");
+    assert_nodes(by_library(&in_unread_column), json!({"v1": {"cpus": 32}}));
+}
+
+#[test]
 fn a_small_workbook_with_millions_of_empty_texts_is_refused() {
     let table = workbook(&[&sheet(&[&["name"], &["v1"]])]);
     let mut archive = ZipWriter::new_append(Cursor::new(table)).unwrap();
@@ -143,6 +162,10 @@ fn sheet(rows: &[&[&str]]) -> String {
 }
 
 fn workbook(sheets: &[&str]) -> Vec<u8> {
+    workbook_with(sheets, "")
+}
+
+fn workbook_with(sheets: &[&str], settings: &str) -> Vec<u8> {
     const TYPES: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
     let link = |id: &str, kind: &str, target: &str| {
         format!(r#"<Relationship Id="{id}" Type="{TYPES}/{kind}" Target="{target}"/>"#)
@@ -179,7 +202,7 @@ fn workbook(sheets: &[&str]) -> Vec<u8> {
     );
     add(
         "xl/workbook.xml",
-        format!("<workbook><sheets>{names}</sheets></workbook>"),
+        format!("<workbook><sheets>{names}</sheets>{settings}</workbook>"),
     );
     archive.finish().unwrap().into_inner()
 }

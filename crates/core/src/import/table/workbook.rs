@@ -50,8 +50,13 @@ pub(in crate::import) fn read_workbook(bytes: &[u8], rows: &mut Rows) -> Result<
         .map(|sheet| sheet.name.clone())
         .collect();
 
+    let awaits_calculation = awaits_calculation(bytes)?;
     for name in &names {
-        let sheet = read_sheet(&mut workbook, name, rows)?;
+        let sheet = Sheet {
+            awaits_calculation,
+            ..Sheet::default()
+        };
+        let sheet = read_sheet(&mut workbook, name, sheet, rows)?;
         let Some((header_line, table)) = sheet.table else {
             continue;
         };
@@ -119,13 +124,32 @@ fn count_kept_elements(part: impl BufRead, limit: usize) -> usize {
     count
 }
 
-/// Cells are read one by one, since a sheet with two distant cells is huge as a grid.
-fn read_sheet(workbook: &mut Workbook<'_>, name: &str, rows: &mut Rows) -> Result<Sheet, Error> {
-    let mut cells = workbook.worksheet_cells_reader(name).map_err(unreadable)?;
-    let mut sheet = Sheet::default();
+/// A library that writes formulas cannot calculate them. It stores nothing or 0 as each result, and
+/// asks the first spreadsheet that opens the file to calculate all of it.
+fn awaits_calculation(bytes: &[u8]) -> Result<bool, Error> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
+    let Ok(part) = archive.by_name("xl/workbook.xml") else {
+        return Ok(false);
+    };
 
-    while let Some(cell) = cells.next_cell().map_err(unreadable)? {
-        let (row, column) = cell.get_position();
+    let xml = io::read_to_string(part).map_err(unreadable)?;
+    Ok(xml.contains(r#"fullCalcOnLoad="1""#))
+}
+
+/// Cells are read one by one, since a sheet with two distant cells is huge as a grid.
+fn read_sheet(
+    workbook: &mut Workbook<'_>,
+    name: &str,
+    mut sheet: Sheet,
+    rows: &mut Rows,
+) -> Result<Sheet, Error> {
+    let mut cells = workbook.worksheet_cells_reader(name).map_err(unreadable)?;
+
+    while let Some(cell) = cells
+        .next_cell_with_formula_metadata()
+        .map_err(unreadable)?
+    {
+        let (row, column) = cell.pos;
         let line = row as usize + 1;
 
         if line != sheet.line {
@@ -138,7 +162,7 @@ fn read_sheet(workbook: &mut Workbook<'_>, name: &str, rows: &mut Rows) -> Resul
             return Ok(sheet);
         }
         sheet
-            .push(column as usize, cell.get_value())
+            .push(column as usize, &cell.value, cell.formula.is_some())
             .map_err(|cause| Error::at(line, cause))?;
     }
 
@@ -150,6 +174,7 @@ fn read_sheet(workbook: &mut Workbook<'_>, name: &str, rows: &mut Rows) -> Resul
 
 #[derive(Default)]
 struct Sheet {
+    awaits_calculation: bool,
     /// The line of the header, and the table under it.
     table: Option<(usize, Table)>,
     rows_above_header: usize,
@@ -162,11 +187,25 @@ struct Sheet {
 }
 
 impl Sheet {
-    fn push(&mut self, column: usize, value: &DataRef<'_>) -> Result<(), TableError> {
+    fn push(
+        &mut self,
+        column: usize,
+        value: &DataRef<'_>,
+        is_formula: bool,
+    ) -> Result<(), TableError> {
         let is_read = self
             .table
             .as_ref()
             .is_some_and(|(_, table)| table.reads(column));
+        let is_stand_in = match value {
+            DataRef::Empty => true,
+            DataRef::Float(0.0) | DataRef::Int(0) => self.awaits_calculation,
+            _ => false,
+        };
+        if is_read && is_formula && is_stand_in {
+            return Err(TableError::Uncalculated);
+        }
+
         let text = match value {
             DataRef::Empty => return Ok(()),
             DataRef::Error(error) if is_read => {

@@ -53,3 +53,9 @@ fn a_broken_network_is_refused_with_its_cause() {
         assert!(message.contains(cause), "{text}: {message}");
     }
 }
+
+#[test]
+fn a_topology_that_has_no_switches_yet_is_flat() {
+    let topology = read_topology("- topology: t\n  block:\n    blocks: []").unwrap();
+    assert!(topology.path_of.is_empty());
+}

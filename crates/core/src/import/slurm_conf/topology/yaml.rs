@@ -56,6 +56,11 @@ pub(super) fn read(text: &str) -> Result<Topology, Error> {
         _ => return Err(Error::new(TopologyError::NoNodes)),
     };
 
+    // Nodes that are added while Slurm runs can bring their own switches.
+    if layout.switches.is_empty() {
+        return Ok(Topology::default());
+    }
+
     let mut network = Network::default();
     for switch in &layout.switches {
         let in_regions = switch
