@@ -1,6 +1,6 @@
 //! The trusted time, the test for room on the disk, and SQLite's log.
 
-use sqlx::Connection;
+use sqlx::Row;
 use wikigate_core::time::UnixSeconds;
 
 use super::{Dialect, Result, Store};
@@ -48,12 +48,11 @@ impl Store {
         }
 
         let (mut connection, _) = self.connector.connect().await?;
-        sqlx::raw_sql("PRAGMA busy_timeout = 0")
-            .execute(&mut connection)
+        connection.last_row("PRAGMA busy_timeout = 0").await?;
+        let row = connection
+            .last_row("PRAGMA wal_checkpoint(TRUNCATE)")
             .await?;
-        let busy: i64 = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)")
-            .fetch_one(&mut connection)
-            .await?;
+        let busy: i64 = row.ok_or(sqlx::Error::RowNotFound)?.try_get(0)?;
 
         connection.close().await?;
         Ok(busy == 0)

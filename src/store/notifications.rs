@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sqlx::postgres::PgListener;
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use tokio::sync::Notify;
 use tracing::debug;
 
-use super::Store;
+use super::{Store, connector::Options};
 
 const CHANNEL: &str = "wikigate";
 pub(super) const NOTIFY_AND_COMMIT: &str = "NOTIFY wikigate; COMMIT";
@@ -16,7 +16,7 @@ impl Store {
     /// Signals `written` when any replica writes, and never returns. Signals can be lost, so only
     /// the head tells the truth.
     pub async fn relay_notifications(&self, written: &Notify) {
-        let Some(url) = &self.shared_url else {
+        let Options::Postgres(options) = &self.connector.options else {
             return std::future::pending().await;
         };
 
@@ -24,7 +24,7 @@ impl Store {
             // A listener cannot notice a silent link, so it starts again when another link breaks.
             let mut generations = self.connector.generations();
             tokio::select! {
-                Err(error) = listen(url, written) => debug!(%error, "notifications have stopped"),
+                Err(error) = listen(options, written) => debug!(%error, "notifications have stopped"),
                 _ = generations.changed() => {}
             }
             tokio::time::sleep(RETRY_AFTER).await;
@@ -32,8 +32,13 @@ impl Store {
     }
 }
 
-async fn listen(url: &str, written: &Notify) -> sqlx::Result<()> {
-    let mut listener = PgListener::connect(url).await?;
+async fn listen(options: &PgConnectOptions, written: &Notify) -> sqlx::Result<()> {
+    let pool = PgPoolOptions::new()
+        .max_connections(1)
+        .max_lifetime(None)
+        .idle_timeout(None);
+    let mut listener = PgListener::connect_with(&pool.connect_lazy_with(options.clone())).await?;
+    listener.ignore_pool_close_event(true);
     listener.listen(CHANNEL).await?;
 
     loop {

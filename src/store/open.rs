@@ -7,9 +7,9 @@ use std::{
 };
 
 use reqwest::Url;
-use sqlx::{Connection, migrate::MigrateError};
+use sqlx::{migrate::MigrateError, sqlite::SqliteConnectOptions};
 
-use super::{Connector, Dialect, Error, Pool, Store};
+use super::{Connector, Dialect, Error, Pool, Store, connector::Options};
 
 const READER_CONNECTIONS: usize = 4;
 const RESERVED_CONNECTIONS: usize = 4;
@@ -63,8 +63,7 @@ pub enum OpenError {
 
 /// Where a database is.
 struct Location {
-    dialect: Dialect,
-    url: String,
+    options: Options,
     lock: Option<File>,
 }
 
@@ -76,18 +75,16 @@ impl Store {
         state_dir: &Path,
         new_instance: &str,
     ) -> Result<Self, OpenError> {
-        sqlx::any::install_default_drivers();
-        let Location { dialect, url, lock } = locate(url, state_dir)?;
-        let options = url.parse().map_err(Error::from)?;
-        let connector = Arc::new(Connector::new(dialect, options));
+        let Location { options, lock } = locate(url, state_dir)?;
+        let connector = Arc::new(Connector::new(options));
         migrate(&connector).await?;
 
         let store = Self {
             pool: Pool::new(connector.clone(), READER_CONNECTIONS),
             reserved: Pool::new(connector.clone(), RESERVED_CONNECTIONS),
             writer: Pool::new(connector.clone(), 1),
+            shared_url: url.filter(|_| lock.is_none()).map(str::to_owned),
             connector,
-            shared_url: (dialect == Dialect::Postgres).then_some(url),
             spool_folder: state_dir.to_owned(),
             backups: tokio::sync::Mutex::default(),
             _lock: lock,
@@ -112,8 +109,7 @@ fn locate(url: Option<&str>, state_dir: &Path) -> Result<Location, OpenError> {
         Some(("postgres" | "postgresql", _)) => {
             check_postgres_url(url)?;
             Ok(Location {
-                dialect: Dialect::Postgres,
-                url: url.to_owned(),
+                options: Options::postgres(url).map_err(Error::from)?,
                 lock: None,
             })
         }
@@ -162,14 +158,8 @@ fn lock_sqlite(path: &Path) -> Result<Location, OpenError> {
         TryLockError::Error(cause) => cannot_open(cause),
     })?;
 
-    let escaped = path
-        .to_string_lossy()
-        .replace('%', "%25")
-        .replace('?', "%3F")
-        .replace('#', "%23");
     Ok(Location {
-        dialect: Dialect::Sqlite,
-        url: format!("sqlite://{escaped}"),
+        options: Options::sqlite(SqliteConnectOptions::new().filename(path)),
         lock: Some(lock),
     })
 }
@@ -187,15 +177,11 @@ async fn migrate(connector: &Connector) -> Result<(), OpenError> {
 
     // Another replica may be migrating, and indexing a long history takes minutes.
     if connector.dialect == Dialect::Postgres {
-        sqlx::raw_sql("SET lock_timeout = 0")
-            .execute(&mut connection)
-            .await
-            .map_err(Error::from)?;
+        let set = connection.last_row("SET lock_timeout = 0").await;
+        set.map_err(Error::from)?;
     }
 
-    let migrated = sqlx::migrate!()
-        .run_direct(None, &mut connection, false)
-        .await;
+    let migrated = connection.migrate(&sqlx::migrate!()).await;
     migrated.map_err(|error| match error {
         MigrateError::VersionMissing(_) => OpenError::NewerRelease,
         other => OpenError::Migration(other),

@@ -13,8 +13,8 @@ use std::{
 use async_fn_stream::try_fn_stream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
 use sqlx::{
-    Any, AnyConnection, Connection, Describe, Either, Execute, Executor, SqlStr,
-    any::{AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo},
+    Any, Describe, Execute, Executor, SqlStr,
+    any::{AnyRow, AnyStatement, AnyTypeInfo},
 };
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -22,15 +22,13 @@ use tokio::{
 };
 use tracing::debug;
 
-use super::connector::{BackendId, Connector};
+use super::connector::{BackendId, Connection, Connector, Step};
 use wikigate_host::lock;
 
 /// How long a caller waits for its turn.
 const TURN_WITHIN: Duration = Duration::from_secs(15);
 /// A connection to PostgreSQL that has rested for longer is tried before it is lent.
 const TRUSTED_REST: Duration = Duration::from_secs(1);
-
-type Step = Either<AnyQueryResult, AnyRow>;
 
 /// `&Pool` runs one statement on any free connection.
 #[derive(Clone)]
@@ -52,7 +50,7 @@ struct Loan {
 }
 
 struct Link {
-    connection: AnyConnection,
+    connection: Connection,
     backend: Option<BackendId>,
     generation: u64,
     used_at: Instant,
@@ -146,7 +144,7 @@ impl Session {
             let mut link = place.take().ok_or_else(broken_session)?;
 
             let backend = link.backend.as_ref();
-            let mut steps = link.connection.fetch_many(query);
+            let mut steps = link.connection.run(query);
             while let Some(step) = connector.await_answer(backend, steps.try_next()).await? {
                 emitter.emit(step).await;
             }

@@ -1,8 +1,11 @@
 //! Opens connections, and tells a slow statement from a link that has gone silent.
 
+mod connection;
+
 use std::{io, sync::Mutex, time::Duration};
 
-use sqlx::{AnyConnection, ConnectOptions, any::AnyConnectOptions};
+pub(super) use connection::{Connection, Options, Step};
+use sqlx::Row;
 use tokio::{sync::watch, time::timeout};
 use tracing::{debug, error, warn};
 
@@ -43,7 +46,7 @@ pub(super) enum Dialect {
 
 pub(super) struct Connector {
     pub dialect: Dialect,
-    options: AnyConnectOptions,
+    pub options: Options,
     /// Rises when a connection breaks. Those that were opened before have probably broken too.
     generation: watch::Sender<u64>,
     /// Why the database cannot store anything, if it cannot.
@@ -54,29 +57,31 @@ pub(super) struct Connector {
 pub(super) struct BackendId(String);
 
 impl Connector {
-    pub fn new(dialect: Dialect, options: AnyConnectOptions) -> Self {
+    pub fn new(options: Options) -> Self {
+        let dialect = match options {
+            Options::Sqlite(_) => Dialect::Sqlite,
+            Options::Postgres(_) => Dialect::Postgres,
+        };
+
         Self {
             dialect,
-            options: options.disable_statement_logging(),
+            options,
             generation: watch::Sender::default(),
             storage_failure: Mutex::default(),
         }
     }
 
-    pub async fn connect(&self) -> sqlx::Result<(AnyConnection, Option<BackendId>)> {
+    pub async fn connect(&self) -> sqlx::Result<(Connection, Option<BackendId>)> {
         within(CONNECT_WITHIN, async {
             let mut connection = self.options.connect().await?;
             if self.dialect == Dialect::Sqlite {
-                sqlx::raw_sql(SQLITE_SETUP).execute(&mut connection).await?;
+                connection.last_row(SQLITE_SETUP).await?;
                 return Ok((connection, None));
             }
 
-            sqlx::raw_sql(POSTGRES_SETUP)
-                .execute(&mut connection)
-                .await?;
-            let backend = sqlx::query_scalar(IDENTIFY)
-                .fetch_one(&mut connection)
-                .await?;
+            connection.last_row(POSTGRES_SETUP).await?;
+            let row = connection.last_row(IDENTIFY).await?;
+            let backend = row.ok_or(sqlx::Error::RowNotFound)?.try_get(0)?;
             Ok((connection, Some(BackendId(backend))))
         })
         .await
@@ -118,10 +123,9 @@ impl Connector {
 
     async fn end_if_waiting(&self, backend: &BackendId) -> sqlx::Result<Option<bool>> {
         let mut connection = self.options.connect().await?;
-        sqlx::query_scalar(END_IF_WAITING)
-            .bind(&backend.0)
-            .fetch_optional(&mut connection)
-            .await
+        let query = sqlx::query(END_IF_WAITING).bind(&backend.0);
+        let row = connection.last_row(query).await?;
+        row.map(|row| row.try_get(0)).transpose()
     }
 
     fn note_failure(&self, error: &sqlx::Error) {
