@@ -215,11 +215,14 @@ fn live_child_of(parent: u32) -> Option<u32> {
 
 #[test]
 fn a_job_runs_though_the_processes_that_waited_for_it_were_killed() {
-    let site = Site::start(Setup::new(), 1);
-
     for kills_shim in [false, true] {
-        let supervisor = wait_for("the spare", || live_child_of(site.agents["n1"].0.id()));
-        let shim = wait_for("its shim", || live_child_of(supervisor));
+        // On an agent that has run a job, that job's last processes could be taken for the spare.
+        let site = Site::start(Setup::new(), 1);
+        let (supervisor, shim) = wait_for("the spare and its shim", || {
+            let supervisor = live_child_of(site.agents["n1"].0.id())?;
+            Some((supervisor, live_child_of(supervisor)?))
+        });
+
         let victim = if kills_shim { shim } else { supervisor };
         kill_process(Pid::from_raw(victim.cast_signed()).unwrap(), Signal::KILL).unwrap();
         wait_until("their end", || !is_alive(supervisor) && !is_alive(shim));
