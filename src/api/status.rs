@@ -38,6 +38,9 @@ pub struct Status {
     pub slurm_replica: Option<String>,
     /// The replica that has the jobs, with Slurm or with the queue.
     pub active_replica: Option<String>,
+    /// Since a scheduler asked this replica for nodes. Null if none has since its start.
+    #[serde(default)]
+    pub scheduler_poll_age_seconds: Option<u64>,
     /// The token that came with the request.
     pub caller: Option<Caller>,
 }

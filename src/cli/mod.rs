@@ -7,6 +7,7 @@ mod fleet;
 mod import;
 mod inventory;
 mod jobs;
+mod logging;
 mod manual;
 mod options;
 mod output;
@@ -15,14 +16,11 @@ mod serve;
 mod table;
 mod times;
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{io, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
+use logging::start_logging;
 use options::{Local, Remote};
 use wikigate_agent::launch;
 
@@ -78,7 +76,12 @@ pub fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("wikigate: {}", output::printable(&format!("{error:#}")));
+            let cause = format!("{error:#}");
+            eprintln!(
+                "{}wikigate: {}",
+                logging::error_prefix(),
+                output::printable(&cause)
+            );
             ExitCode::FAILURE
         }
     }
@@ -117,18 +120,4 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
-}
-
-fn start_logging(filter: &str) -> Result<()> {
-    let filter = tracing_subscriber::EnvFilter::try_new(filter)
-        .context("the log setting is not a level such as info or debug")?;
-
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
-    Ok(())
 }

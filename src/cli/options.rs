@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use wikigate_host::files::expand_home;
 
 use crate::{client::Client, config::Settings};
 
@@ -36,7 +37,11 @@ pub struct Remote {
 impl Local {
     pub fn settings(&self) -> Result<Settings> {
         let mut settings = Settings::load(self.config.as_deref())?;
-        settings.state_dir = self.state_dir.clone().or(settings.state_dir);
+        settings.state_dir = self
+            .state_dir
+            .as_deref()
+            .map(expand_home)
+            .or(settings.state_dir);
         Ok(settings)
     }
 }

@@ -26,12 +26,15 @@ use wikigate_wire::launch::JobAccess;
 use self::listener_check::ListenerCheck;
 pub use self::{error::RequestError, from_job::surrounding_job};
 use crate::{
-    api::Problem,
+    api::{Problem, Status},
     config::{self, Settings},
     demo,
     local_socket::LocalSocket,
     outbound,
 };
+
+/// Where the systemd unit and the image keep the gateway's state.
+pub const SERVICE_STATE_DIR: &str = "/var/lib/wikigate";
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// For an answer to begin, and for each later piece of it. The server's own limit is 60 s.
@@ -59,6 +62,30 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: &Settings) -> Result<Self> {
+        let own = Self::with_state_folder(settings)?;
+        if settings.state_dir.is_some() || own.token_is_given {
+            return Ok(own);
+        }
+
+        let mut settings = settings.clone();
+        settings.state_dir = Some(SERVICE_STATE_DIR.into());
+        if token_in_state_folder(&settings).is_none() {
+            return Ok(own);
+        }
+
+        // Root may have run a gateway by hand too, and only the one that listens knows its token.
+        if own.token.is_some() && own.is_known_to_server() {
+            return Ok(own);
+        }
+        Self::with_state_folder(&settings)
+    }
+
+    fn is_known_to_server(&self) -> bool {
+        let status = self.json::<Status>(self.get(&["v1", "status"]));
+        status.is_ok_and(|status| status.caller.is_some())
+    }
+
+    fn with_state_folder(settings: &Settings) -> Result<Self> {
         let written = settings.url.clone().unwrap_or_else(|| settings.own_url());
         let mut base = outbound::parse_url(&written).context(
             "the value of --url or the url setting is not a URL such as http://127.0.0.1:7380",

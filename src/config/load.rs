@@ -2,7 +2,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use config::{Config, ConfigError, Environment, File, FileFormat};
-use wikigate_host::files::read_text;
+use wikigate_host::files::{expand_home, read_text};
 
 use super::Settings;
 
@@ -12,7 +12,9 @@ impl Settings {
     /// Reads the file, or the system's if there is one, and then the environment.
     pub fn load(file: Option<&Path>) -> Result<Self> {
         let system_file = Some(Path::new(SYSTEM_FILE)).filter(|path| path.exists());
+        let file = file.map(expand_home);
         let text = file
+            .as_deref()
             .or(system_file)
             .map(read_text)
             .transpose()?
@@ -23,7 +25,35 @@ impl Settings {
             .add_source(environment())
             .build()
             .and_then(Config::try_deserialize)
+            .map(Self::with_home_expanded)
             .map_err(|error| explain(&error))
+    }
+
+    fn with_home_expanded(mut self) -> Self {
+        let optional = [
+            &mut self.state_dir,
+            &mut self.tls_cert,
+            &mut self.tls_key,
+            &mut self.token_file,
+            &mut self.ca_file,
+            &mut self.wiki_key_file,
+            &mut self.wiki_conf,
+            &mut self.slurm_conf,
+            &mut self.slurm_bin,
+            &mut self.topology,
+        ];
+        let clusters = self.clusters.values_mut();
+        let of_clusters = clusters.flat_map(|other| [&mut other.token_file, &mut other.ca_file]);
+
+        for path in optional
+            .into_iter()
+            .chain(of_clusters)
+            .flatten()
+            .chain(&mut self.import)
+        {
+            *path = expand_home(path);
+        }
+        self
     }
 }
 

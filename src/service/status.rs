@@ -35,6 +35,7 @@ impl Services {
             stale,
             slurm_replica: self.jobs.active_replica(),
             active_replica: self.jobs.job_replica(),
+            scheduler_poll_age_seconds: self.metrics.scheduler_poll_age().map(|age| age.as_secs()),
             caller: None,
         }
     }

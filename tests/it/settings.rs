@@ -58,3 +58,32 @@ fn every_line_of_the_example_configuration_is_a_setting() {
     let settings = Settings::load(Some(file.as_ref())).unwrap();
     assert_eq!(settings.history_days, Settings::default().history_days);
 }
+
+#[test]
+fn a_path_may_begin_with_the_home_folder() {
+    let setup = Setup::new();
+    setup.write("key", "123456789");
+
+    let home = format!("HOME={}", setup.path("").display());
+    let setup = setup
+        .set("wiki_key_file", "~/key")
+        .set("state_dir", "~/kept");
+    let gateway = setup.under(&["env", &home]).start();
+
+    assert!(gateway.setup.path("kept/wikigate.db").exists());
+}
+
+#[test]
+fn the_agent_takes_every_line_of_its_example_file() {
+    let example = fs::read_to_string("deploy/systemd/agent.env").unwrap();
+    let comments = example.lines().filter_map(|line| line.strip_prefix('#'));
+    let variables: Vec<_> = comments.filter_map(|line| line.split_once('=')).collect();
+    assert!(variables.len() > 5);
+
+    // The agent comes as far as its state folder, and so reaches no gateway.
+    let mut agent = Setup::new().command(&["agent", "--state-dir", "/dev/null/state"]);
+    assert_has(
+        run_failing(agent.envs(variables)),
+        "cannot create /dev/null/state",
+    );
+}

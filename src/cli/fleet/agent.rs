@@ -1,21 +1,25 @@
 use std::{net::SocketAddr, path::PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use wikigate_agent::Options;
 use wikigate_core::hostlist::Name;
+use wikigate_host::files::expand_home;
 
 use crate::cli::batch::megabytes;
+
+const USUAL_PORT: u16 = 7322;
 
 /// The first start needs a token from `wikigate agents invite`, in WIKIGATE_AGENT_TOKEN or
 /// --token-file.
 #[derive(clap::Args)]
 pub struct Agent {
-    /// The address of a gateway's --agents; name each replica
+    /// The address of a gateway's --agents, with the port 7322 unless given; name each replica
     #[arg(
         long,
         env = "WIKIGATE_AGENT_GATEWAY",
-        value_name = "HOST:PORT",
+        value_name = "HOST[:PORT]",
+        value_parser = host_and_port,
         value_delimiter = ',',
         required = true
     )]
@@ -110,22 +114,19 @@ impl Agent {
     }
 
     fn into_options(self) -> Result<Options> {
-        for gateway in &self.gateway {
-            ensure!(
-                is_host_and_port(gateway),
-                "--gateway takes HOST:PORT, not {gateway:?}"
-            );
-        }
-
         let bytes = |megabytes: u64| megabytes.saturating_mul(1 << 20);
         Ok(Options {
             name: self.name.map_or_else(short_host_name, Ok)?,
             gateways: self.gateway,
             listen: self.listen,
-            state_dir: self.state_dir,
+            state_dir: expand_home(&self.state_dir),
             token: std::env::var("WIKIGATE_AGENT_TOKEN").ok(),
-            token_file: self.token_file,
-            write_under: self.write_under,
+            token_file: self.token_file.as_deref().map(expand_home),
+            write_under: self
+                .write_under
+                .iter()
+                .map(|folder| expand_home(folder))
+                .collect(),
             disk_path: self.disk_path,
             run_jobs: self.run_jobs,
             allow_root: self.allow_root,
@@ -140,9 +141,19 @@ impl Agent {
     }
 }
 
-fn is_host_and_port(text: &str) -> bool {
-    text.rsplit_once(':')
-        .is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok())
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let has_port = text.contains(':') && !text.ends_with(']');
+    let address = match has_port {
+        true => text.to_owned(),
+        false => format!("{text}:{USUAL_PORT}"),
+    };
+
+    let is_sound = address.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    });
+    is_sound
+        .then_some(address)
+        .ok_or("it is not HOST or HOST:PORT")
 }
 
 fn short_host_name() -> Result<Name> {

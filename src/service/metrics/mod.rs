@@ -5,7 +5,7 @@ mod nodes;
 
 use std::{
     sync::{Mutex, atomic::AtomicU64},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use prometheus_client::{
@@ -33,8 +33,8 @@ pub struct Metrics {
     pub wiki_requests: Counter,
     pub agent_requests: Counter,
     refusals: Family<Labels, Counter>,
-    /// Until a scheduler has asked for nodes, this is when the gateway started.
-    scheduler_polled_at: Mutex<Instant>,
+    started_at: Instant,
+    scheduler_polled_at: Mutex<Option<Instant>>,
 }
 
 impl Default for Metrics {
@@ -44,7 +44,8 @@ impl Default for Metrics {
             wiki_requests: Counter::default(),
             agent_requests: Counter::default(),
             refusals: Family::default(),
-            scheduler_polled_at: Mutex::new(Instant::now()),
+            started_at: Instant::now(),
+            scheduler_polled_at: Mutex::default(),
         }
     }
 }
@@ -57,7 +58,12 @@ impl Metrics {
     }
 
     pub fn scheduler_polled(&self) {
-        *lock(&self.scheduler_polled_at) = Instant::now();
+        *lock(&self.scheduler_polled_at) = Some(Instant::now());
+    }
+
+    /// `None` if no scheduler has asked for nodes since the start.
+    pub fn scheduler_poll_age(&self) -> Option<Duration> {
+        lock(&self.scheduler_polled_at).map(|at| at.elapsed())
     }
 
     fn register(&self, registry: &mut Registry) {
@@ -77,10 +83,14 @@ impl Metrics {
             "Requests that were refused, by front end and code",
             self.refusals.clone(),
         );
+
+        let poll_age = self
+            .scheduler_poll_age()
+            .unwrap_or(self.started_at.elapsed());
         registry.register(
             "scheduler_poll_age_seconds",
             "Time since a scheduler asked for nodes, or else since the start",
-            ConstGauge::new(lock(&self.scheduler_polled_at).elapsed().as_secs_f64()),
+            ConstGauge::new(poll_age.as_secs_f64()),
         );
     }
 }
