@@ -12,7 +12,8 @@ RUN apt-get update \
     && install --directory --owner wikigate --mode 700 /var/lib/wikigate
 COPY --from=build /source/target/release/wikigate /usr/local/bin/wikigate
 USER 7321:7321
-ENV WIKIGATE_STATE_DIR=/var/lib/wikigate
+ENV WIKIGATE_STATE_DIR=/var/lib/wikigate WIKIGATE_HTTP=0.0.0.0:7380
+VOLUME /var/lib/wikigate
 EXPOSE 7321 7380
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["wikigate", "status"]
 ENTRYPOINT ["wikigate"]

@@ -7,7 +7,6 @@ x-gateway: &gateway
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  tmpfs: ["/var/lib/wikigate:uid=7321,mode=700"]
   stop_grace_period: 20s
   secrets: [token, wiki_key, tls_cert, tls_key]
   depends_on:
@@ -21,7 +20,6 @@ x-gateway: &gateway
 x-settings: &settings
   WIKIGATE_DATABASE: postgres://wikigate@postgres/wikigate
   PGPASSWORD: ${POSTGRES_PASSWORD:?run deploy/make-secrets}
-  WIKIGATE_HTTP: 0.0.0.0:7380
   WIKIGATE_TLS_CERT: /run/secrets/tls_cert
   WIKIGATE_TLS_KEY: /run/secrets/tls_key
   WIKIGATE_CA_FILE: /run/secrets/tls_cert
