@@ -14,6 +14,7 @@ mod output;
 mod scheduler;
 mod serve;
 mod table;
+mod terminal;
 mod times;
 
 use std::{io, path::PathBuf, process::ExitCode};

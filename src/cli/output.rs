@@ -1,10 +1,6 @@
 //! What commands print. Text from the cluster never reaches a terminal with its control characters.
 
-use std::{
-    borrow::Cow,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{borrow::Cow, time::Duration};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -13,6 +9,7 @@ use serde_json::Value;
 use wikigate_core::inventory::{Change, ChangeKind, Field, Gres, Role};
 
 use super::table::Table;
+pub(super) use super::terminal::{line, printable};
 use crate::api::Outcome;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -20,11 +17,6 @@ pub(super) enum TableOrJson {
     #[default]
     Table,
     Json,
-}
-
-/// Unlike `println!`, this does not panic on a closed pipe.
-pub(super) fn line(text: impl std::fmt::Display) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{text}")?)
 }
 
 pub(super) fn json(value: &impl serde::Serialize) -> Result<()> {
@@ -48,10 +40,6 @@ pub(super) fn escape_json_controls(json: &str) -> Cow<'_, str> {
         }
     }
     escaped.into()
-}
-
-pub(super) fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// The last column is never cut, so it is the place for hostlists.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::output::{line, printable};
+use super::terminal::{line, printable};
 
 /// A longer cell is cut, and ends in `+`.
 const MAX_CELL_WIDTH: usize = 48;

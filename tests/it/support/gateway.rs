@@ -7,7 +7,7 @@ use reqwest::{
 };
 use serde_json::{Value, json};
 
-use super::{PATIENCE, Process, Setup, assert_has, run, wiki};
+use super::{Process, Setup, TIMEOUT, assert_has, run, wiki};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_wikigate");
 pub const TOKEN: &str = "a-token-for-the-tests";
@@ -15,7 +15,7 @@ pub const TOKEN: &str = "a-token-for-the-tests";
 pub fn client() -> ClientBuilder {
     // This fails when another test has installed the same provider.
     let _ = wikigate_host::net::crypto().install_default();
-    Client::builder().no_proxy().timeout(2 * PATIENCE)
+    Client::builder().no_proxy().timeout(2 * TIMEOUT)
 }
 
 /// A running `wikigate serve`.
@@ -69,7 +69,7 @@ impl Gateway {
     /// Sends the head of a request, such as `GET /v1/nodes`, and leaves the rest to the caller.
     pub fn open(&self, request: &str, token: &str, body_bytes: usize) -> TcpStream {
         let mut stream = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
 
         let head = format!(
             "{request} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\

@@ -19,7 +19,7 @@ pub fn frame(key: Key, time: i64, auth: &str, data: &str) -> String {
 
 pub fn exchange(address: &str, bytes: impl AsRef<[u8]>) -> io::Result<String> {
     let mut stream = TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(super::PATIENCE))?;
+    stream.set_read_timeout(Some(super::TIMEOUT))?;
     stream.write_all(bytes.as_ref())?;
     stream.shutdown(Shutdown::Write)?;
 

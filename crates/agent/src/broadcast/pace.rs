@@ -16,8 +16,8 @@ pub(super) const HEARTBEAT: Duration = Duration::from_millis(60);
 pub(super) const FIRST_WINDOW: Duration = Duration::from_millis(250);
 /// A full link drops packets, and TCP then falls silent for some tenths of a second. So a head is
 /// watched for this share of the time that the whole transfer should take, up to a limit.
-const PATIENT_SHARE: f64 = 0.25;
-const MOST_PATIENT_SECONDS: f64 = 2.0;
+const STALL_SHARE: f64 = 0.25;
+const MAX_STALL_SECONDS: f64 = 2.0;
 
 /// A head is slow if it falls behind at less than this share of the rate that is to be expected.
 const SLOW_SHARE: f64 = 0.4;
@@ -92,9 +92,9 @@ impl Pace {
     fn window_for(&self, supply: Supply) -> Duration {
         let rate = supply.inbound_rate.or(self.best_rate);
         let transfer_seconds = rate.map_or(0.0, |rate| self.size as f64 / rate.max(1.0));
-        let patience = (transfer_seconds * PATIENT_SHARE).min(MOST_PATIENT_SECONDS);
+        let stall_seconds = (transfer_seconds * STALL_SHARE).min(MAX_STALL_SECONDS);
 
-        Duration::from_secs_f64(patience).clamp(self.window, self.timeout)
+        Duration::from_secs_f64(stall_seconds).clamp(self.window, self.timeout)
     }
 
     pub fn may_move_for_speed(&self) -> bool {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Base, Field, Flags, GresList, Info, Label, Owner, Snapshot, Text, Words, plan::address,
+    Base, Field, Flags, GresList, Info, Label, Owner, Snapshot, Text, Words, step::address,
 };
 use crate::{
     hostlist::{Hostlist, Name, fold},

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Field, Info, Json, Step, batch::Numbering, plan::address};
+use super::{Field, Info, Json, Step, batch::Numbering, step::address};
 use crate::hostlist::{Name, fold};
 
 /// Nodes that changed in the same way.

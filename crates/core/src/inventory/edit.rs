@@ -26,7 +26,7 @@ impl Edit {
         self.apply(&mut info);
         match flags.iter().find(|flag| !info.has_flag(flag)) {
             Some(flag) => Err(FieldError::StateContradictsFlag {
-                state,
+                state: state.to_string(),
                 flag: flag.clone(),
             }),
             None => Ok(()),

@@ -1,6 +1,6 @@
 //! Why a node cannot have a value.
 
-use super::{MAX_LIST, State, value::MAX_NUMBER};
+use super::limits::{MAX_LIST, MAX_NUMBER};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FieldError {
@@ -23,10 +23,10 @@ pub enum FieldError {
     NotTime(String),
     #[error("{0:?} is not a resource such as gpu:4 or gpu:a100:4")]
     NotResource(String),
-    #[error("{:?} is not a state; the states are {}", .0, State::names())]
-    NotState(String),
+    #[error("{text:?} is not a state; the states are {states}")]
+    NotState { text: String, states: String },
     #[error("the state {state} contradicts the flag {flag}: change one of them")]
-    StateContradictsFlag { state: State, flag: String },
+    StateContradictsFlag { state: String, flag: String },
     #[error("load or free_memory_mb is negative, or too large to be real")]
     UnrealGauge,
     #[error("{0} needs a reason")]

@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 
 use super::{
     FieldError, MAX_LIST,
+    limits::MAX_NUMBER,
     shared::{ListKind, SharedList, check_word},
-    value::MAX_NUMBER,
 };
 use crate::hostlist::excerpt;
 

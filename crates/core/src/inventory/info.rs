@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Base, Field, Flags, Info, Label, Role, State, Text, flag};
 use crate::{actor::Actor, hostlist::Name, time::UnixSeconds};
 
@@ -14,18 +12,6 @@ pub struct Node {
     pub gauges: Gauges,
     /// When its stored fields last changed.
     pub updated_at: UnixSeconds,
-}
-
-/// Who keeps a node's state true.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Owner {
-    #[default]
-    Operator,
-    /// Slurm is polled for it, and operators' commands pass through to Slurm.
-    Slurm,
-    /// An agent reports on it.
-    Agent,
 }
 
 /// Readings that change all the time. They are never stored.

@@ -11,13 +11,8 @@ use serde::{
     de::{self, SeqAccess, Visitor},
 };
 
-use super::FieldError;
+use super::{FieldError, MAX_LIST, MAX_REASON_BYTES, MAX_WORD_BYTES};
 use crate::hostlist::excerpt;
-
-/// The most flags, features, partitions or resources on one node.
-pub const MAX_LIST: usize = 1024;
-pub const MAX_REASON_BYTES: usize = 1024;
-pub const MAX_WORD_BYTES: usize = 255;
 
 /// Free text, such as a reason.
 pub type Text = SharedText<MAX_REASON_BYTES>;

@@ -140,7 +140,7 @@ impl State {
     }
 
     /// Every state, for a message.
-    pub(super) fn names() -> String {
+    fn names() -> String {
         Self::ALL.map(|state| state.to_string()).join(", ")
     }
 }
@@ -159,6 +159,9 @@ impl FromStr for State {
         let found = Self::ALL
             .into_iter()
             .find(|state| state.title().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| FieldError::NotState(excerpt(text)))
+        found.ok_or_else(|| FieldError::NotState {
+            text: excerpt(text),
+            states: Self::names(),
+        })
     }
 }

@@ -6,12 +6,10 @@ use serde_json::json;
 
 use super::{
     Base, FieldError, Gres, GresList, Owner, State,
+    limits::MAX_NUMBER,
     shared::{ListKind, SharedList, SharedText},
 };
 use crate::hostlist::excerpt;
-
-/// JSON readers hold whole numbers exactly up to here.
-pub(super) const MAX_NUMBER: u64 = 1 << 53;
 
 /// The value of one field.
 pub trait Value: Json {
