@@ -1,6 +1,6 @@
 //! The options that a script may give in its `#SBATCH` lines.
 
-use std::ffi::OsString;
+use std::{collections::BTreeSet, ffi::OsString};
 
 use clap::Args;
 use wikigate_core::job::TimeLimit;
@@ -49,7 +49,7 @@ pub(super) struct BatchOptions {
     hint: Option<String>,
     /// The events to tell the site's epilog of; wikigate itself sends no mail
     #[arg(long, value_name = "EVENTS", value_parser = mail_types)]
-    mail_type: Option<String>,
+    mail_type: Vec<String>,
     /// The address to give the site's epilog [default: your name]
     #[arg(long, value_name = "ADDRESS")]
     mail_user: Option<String>,
@@ -122,7 +122,7 @@ impl BatchOptions {
             login_environment: self.get_user_env,
             warning: self.signal.clone(),
             threads_per_core: shared.threads_per_core.or(uses_one_thread.then_some(1)),
-            mail_type: self.mail_type.clone().filter(|types| types != "NONE"),
+            mail_type: self.mail_types(),
             mail_user: self.mail_user.clone(),
             wckey: self.wckey.clone(),
             hold: self.hold,
@@ -132,10 +132,17 @@ impl BatchOptions {
         }
     }
 
+    /// As with sbatch, the option adds up if it is given several times.
+    fn mail_types(&self) -> Option<String> {
+        let given = self.mail_type.iter().flat_map(|types| types.split(','));
+        let types: BTreeSet<_> = given.filter(|&it| it != "NONE").collect();
+        (!types.is_empty()).then(|| Vec::from_iter(types).join(","))
+    }
+
     /// What the user should know about an accepted job.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        if self.mail_type.as_ref().is_some_and(|types| types != "NONE") {
+        if self.mail_types().is_some() {
             notes.push("no mail is sent; --mail-type is passed to the site's epilog".to_owned());
         }
         if let (Some(tasks), Some((nodes, _))) = (self.layout.ntasks, self.layout.nodes)

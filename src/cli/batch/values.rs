@@ -44,12 +44,14 @@ pub(in crate::cli) fn megabytes(text: &str) -> Result<u64, &'static str> {
         .ok_or("it is not a size such as 500 or 4G")
 }
 
-/// Checks `2` or `a100:2`.
+/// Checks `2`, `a100` or `a100:2`.
 pub(super) fn gpus(text: &str) -> Result<String, &'static str> {
-    let (kind, count) = text.rsplit_once(':').unwrap_or(("", text));
-    match count.parse::<u32>() {
-        Ok(_) if !kind.contains([':', ',']) => Ok(text.to_owned()),
-        _ => Err("it is not a count such as 2, or a type and a count such as a100:2"),
+    let has_count = text
+        .split_once(':')
+        .is_none_or(|(_, count)| count.parse::<u32>().is_ok());
+    match has_count && !text.is_empty() && !text.contains(',') {
+        true => Ok(text.to_owned()),
+        false => Err("it is not a count such as 2, or a type and a count such as a100:2"),
     }
 }
 

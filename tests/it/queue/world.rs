@@ -169,7 +169,11 @@ fn the_epilog_is_told_what_mail_the_user_wants() {
     site.start_agent("n1", &[RUNS_JOBS, &["--epilog", &epilog]].concat());
     site.await_nodes(1);
 
-    let options = ["--mail-type=end,fail", "--mail-user=ada@example.org"];
+    let options = [
+        "--mail-type=end",
+        "--mail-type=fail",
+        "--mail-user=ada@example.org",
+    ];
     let output = submit_and_wait(&site, &options, "exit 4").output().unwrap();
 
     assert_has(stderr(&output), "no mail is sent");

@@ -315,6 +315,19 @@ fn only_a_job_that_resumes_is_requeued_at_its_limit_again_and_again() {
 }
 
 #[test]
+fn a_job_that_is_saved_at_its_limit_goes_behind_those_that_wait() {
+    let mut cluster = Cluster::with_ranks(on_nodes(2));
+    let waiting = cluster.submit_and_schedule(super::tasks(12));
+
+    cluster.report_near_limit(1);
+    cluster.finish_round();
+    cluster.start_again();
+
+    assert_eq!(cluster.phase(waiting), Phase::Running);
+    assert_eq!(cluster.phase(JOB), Phase::Pending);
+}
+
+#[test]
 fn a_long_script_that_starts_again_keeps_the_checkpoint_of_its_interrupted_run() {
     let sample: Checkpoints = serde_json::from_str(STORED).unwrap();
     let mut checkpoints = Checkpoints::default();
