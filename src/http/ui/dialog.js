@@ -27,8 +27,8 @@ export function openDialog(kind, title, controls, ...content) {
     el(
       "div",
       { class: "dialog-head" },
-      heading,
       el("p", { class: "cluster quiet" }, clusterName()),
+      heading,
       warning,
     ),
     el("div", { class: "dialog-body" }, ...content),

@@ -65,6 +65,21 @@ export function duration(seconds) {
   return `${Math.floor(hours / 24)}d ${hours % 24}h`;
 }
 
+/**
+ * A length of time, with nothing rounded off.
+ * @param {number} seconds
+ */
+export function exactDuration(seconds) {
+  const units = {
+    d: Math.floor(seconds / 86_400),
+    h: Math.floor(seconds / 3600) % 24,
+    m: Math.floor(seconds / 60) % 60,
+    s: seconds % 60,
+  };
+  const parts = Object.entries(units).filter(([, amount]) => amount > 0);
+  return parts.map(([unit, amount]) => `${amount}${unit}`).join(" ") || "0s";
+}
+
 /** @param {Gres[]} list */
 export function gres(list) {
   const parts = list.map((item) =>

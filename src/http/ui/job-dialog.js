@@ -5,7 +5,7 @@ import { explain, get, orRefusal, post } from "./api.js";
 import { followParameter } from "./detail.js";
 import { openRequest, submitButton } from "./dialog.js";
 import { button, el, facts, link, render } from "./dom.js";
-import { count, duration, gres, number, size, time } from "./format.js";
+import { count, duration, exactDuration, gres, number, size, time } from "./format.js";
 import { hostlist } from "./hostlist.js";
 import { OUTCOME_LOOKS, cpuTime, jobBadge, peakMemory, withRoundedTimes } from "./job-table.js";
 import { badge } from "./states.js";
@@ -141,7 +141,8 @@ function confirmCommand(job, { route, title, done, effect }) {
 /** @param {Job} job */
 function jobFacts(job) {
   const isWaiting = job.state === "idle" || job.state === "hold";
-  const limit = job.time_limit_minutes;
+  const minutes = job.time_limit_minutes;
+  const limit = job.time_limit_seconds ?? (minutes === null ? null : minutes * 60);
   const checkpoint = job.checkpoint;
 
   return facts([
@@ -160,7 +161,7 @@ function jobFacts(job) {
     [isWaiting ? "Waiting for" : "Waited for", duration(job.waiting_seconds)],
     ["Started", time(job.started_at)],
     ["Elapsed", duration(job.elapsed_seconds)],
-    ["Time limit", limit === null ? "none" : duration(limit * 60)],
+    ["Time limit", limit === null ? "none" : exactDuration(limit)],
     ["Restarts", job.restarts ? number(job.restarts) : null],
     ["Checkpoint", checkpoint ? `${checkpoint.number}, saved ${time(checkpoint.saved_at)}` : null],
     ["Checkpoint failure", job.checkpoint_failure ?? null],

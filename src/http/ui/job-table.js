@@ -2,7 +2,7 @@
 
 import { navigate } from "./address.js";
 import { link, quiet } from "./dom.js";
-import { duration, number, shorten, size } from "./format.js";
+import { duration, hours, number, shorten, size } from "./format.js";
 import { hostlist } from "./hostlist.js";
 import { badge } from "./states.js";
 import { figure } from "./table.js";
@@ -69,7 +69,8 @@ export function jobBadge({ state, outcome, exit_code: code, held_by: heldBy }) {
 
 /** @param {{ cpu_seconds?: number | null }} job Or one of its attempts. */
 export function cpuTime({ cpu_seconds: seconds = null }) {
-  return seconds === null ? "" : duration(Math.round(seconds));
+  if (seconds === null) return "";
+  return seconds < 3600 ? duration(Math.round(seconds)) : `${hours(seconds / 3600)}h`;
 }
 
 /** @param {Job} job */

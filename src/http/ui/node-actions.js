@@ -177,7 +177,7 @@ function choiceColumns(ticked, changed) {
   return [
     { title: "", kind: "word", cell: checkbox },
     ...reasonColumns(),
-    { title: "Given by", cell: (group) => group.reason_by },
+    { title: "Author", cell: (group) => group.reason_by },
   ];
 }
 

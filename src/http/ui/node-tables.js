@@ -3,7 +3,7 @@
 import { navigate } from "./address.js";
 import { el, find, link, quiet } from "./dom.js";
 import { gres, number, size, sum } from "./format.js";
-import { hostlist } from "./hostlist.js";
+import { expand, hostlist } from "./hostlist.js";
 import { actionButton, reasonColumns } from "./node-actions.js";
 import { IN_SERVICE, badge } from "./states.js";
 import { figure, moreRows, showTable, whole } from "./table.js";
@@ -94,11 +94,23 @@ function actionColumn(filters, fields) {
     return actionButton(verb, group.nodes, {
       query: { ...filters, state: group.state },
       like: Object.fromEntries(fields.map((field) => [field, group[field]])),
-      // A row that turns out to hold several reasons leaves the choice to the operator.
-      ticked: (offered) => (offered.length === 1 ? offered : []),
+      ticked: (offered) => (isWithin(offered, group) ? offered : []),
     });
   };
   return { title: "", kind: "figure", cell };
+}
+
+/**
+ * A row that turns out to hold several reasons or authors, or further nodes, leaves the choice to
+ * the operator.
+ * @param {Group[]} offered
+ * @param {Group} row
+ */
+function isWithin([first, ...others], row) {
+  if (first === undefined || others.length > 0) return false;
+
+  const shown = new Set(expand(row.nodes));
+  return expand(first.nodes).every((name) => shown.has(name));
 }
 
 /**

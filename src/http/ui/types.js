@@ -103,6 +103,7 @@
  * @property {string | null} dependency
  * @property {string | null} nodes
  * @property {number | null} time_limit_minutes
+ * @property {number | null} [time_limit_seconds]
  * @property {string} submitted_at
  * @property {string | null} started_at
  * @property {string | null} ended_at

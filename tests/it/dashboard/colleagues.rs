@@ -9,11 +9,19 @@ use std::{
 use super::{Browser, gateway_with_outages};
 use crate::{
     clusters::with_clusters,
-    support::{Gateway, Setup, assert_has, run},
+    support::{Gateway, Setup, assert_has, gateway::TOKEN, run, slurm::Slurm},
 };
 
 const REASON: &str = ".action [name=reason]";
 const SUBMIT: &str = ".action [type=submit]";
+
+/// Resumes a node, and drains it for the reason "fan" as the holder of a token.
+fn drain_anew(gateway: &Gateway, node: &str, token: &str) {
+    gateway.cli(&["resume", node]);
+    run(gateway
+        .command(&["drain", node, "-r", "fan"])
+        .env("WIKIGATE_TOKEN", token));
+}
 
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
@@ -22,20 +30,13 @@ fn resume_leaves_a_node_that_was_taken_out_anew_for_the_same_reason() {
         "name,state,reason,reason_by,reason_at\ntux[1-5],drained,fan,admin,2026-01-01T00:00:00Z\n",
     );
     let colleague = gateway.create_token("day-shift", "operate");
-    let drain_as_colleague = |node| {
-        gateway.cli(&["resume", node]);
-        run(gateway
-            .command(&["drain", node, "-r", "fan"])
-            .env("WIKIGATE_TOKEN", &colleague));
-    };
 
     let browser = Browser::signed_in(&gateway.url);
     browser.click("#outages [data-verb=resume]");
     browser.await_text(SUBMIT, "Resume 5 nodes");
 
-    drain_as_colleague("tux1");
-    gateway.cli(&["resume", "tux2"]);
-    gateway.drain("tux2", "fan").json();
+    drain_anew(&gateway, "tux1", &colleague);
+    drain_anew(&gateway, "tux2", TOKEN);
     gateway.cli(&["down", "tux3", "-r", "fan"]);
 
     browser.click(SUBMIT);
@@ -47,6 +48,45 @@ fn resume_leaves_a_node_that_was_taken_out_anew_for_the_same_reason() {
     browser.await_text(".action .choices", "day-shift");
     assert_eq!(browser.count(".action tbody tr"), 2);
     assert_eq!(browser.text(SUBMIT), "Resume 0 nodes");
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_rows_resume_ticks_no_node_that_the_row_did_not_show() {
+    let gateway = gateway_with_outages();
+    let browser = Browser::signed_in(&gateway.url);
+    browser.await_text("#outages", "Resume");
+
+    // The button is kept, so that the click comes as if just before the page's next update.
+    browser.evaluate("void (window.earlier = document.querySelector('#outages [data-verb]'))");
+    gateway.drain("tux9", "bad DIMM").json();
+    browser.evaluate("earlier.click()");
+
+    browser.await_text(".action .choices", "tux[1-4,9]");
+    assert_eq!(browser.text(SUBMIT), "Resume 0 nodes");
+}
+
+#[test]
+#[ignore = "needs Slurm, Chromium and chromedriver"]
+fn slurms_nodes_are_drained_and_resumed_under_the_same_conditions() {
+    let slurm = Slurm::start();
+    let gateway = slurm.behind(Setup::new()).start();
+    let browser = Browser::signed_in(&format!("{}/?nodes=n[1-2]", gateway.url));
+
+    browser.click("#selection [data-key=drain]");
+    browser.await_text(SUBMIT, "Drain 2 nodes");
+    browser.submit(REASON, "fan");
+    browser.click("#outages [aria-label='Resume n[1-2]']");
+    browser.await_text(SUBMIT, "Resume 2 nodes");
+
+    drain_anew(
+        &gateway,
+        "n1",
+        &gateway.create_token("day-shift", "operate"),
+    );
+    browser.click(SUBMIT);
+    browser.await_text("#toasts", "Resume: 1 node changed, 1 left");
+    assert_eq!(gateway.hostlist("state=drained"), "n1");
 }
 
 #[test]

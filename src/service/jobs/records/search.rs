@@ -26,8 +26,14 @@ const SLOW_SEARCH: Duration = Duration::from_millis(200);
 
 pub struct Searches {
     database: Arc<Database>,
-    /// By the request's text, with the time at which each expires.
-    slow: Cache<String, (Instant, Arc<[Arc<Job>]>)>,
+    /// By the filter's text.
+    slow: Cache<String, KeptSearch>,
+}
+
+#[derive(Clone)]
+struct KeptSearch {
+    jobs: Arc<[Arc<Job>]>,
+    expires_at: Instant,
 }
 
 #[derive(Default)]
@@ -70,13 +76,16 @@ impl Searches {
     ) -> Result<Found> {
         let began = Instant::now();
         let jobs = match self.slow.get(&key) {
-            Some((expiry, jobs)) if began < expiry => jobs,
+            Some(kept) if began < kept.expires_at => kept.jobs,
             _ => {
                 let jobs: Arc<[_]> = self.scan(filter, live, MAX_LATEST + 1).await?.into();
                 if began.elapsed() >= SLOW_SEARCH {
                     let reuse = LONGEST_REUSE.min(began.elapsed() * REUSE_FACTOR);
-                    self.slow
-                        .insert(key, (Instant::now() + reuse, jobs.clone()));
+                    let kept = KeptSearch {
+                        jobs: jobs.clone(),
+                        expires_at: Instant::now() + reuse,
+                    };
+                    self.slow.insert(key, kept);
                 }
                 jobs
             }
