@@ -11,7 +11,7 @@ use super::Job;
 pub struct JobPage {
     /// How many match, before paging.
     pub total: usize,
-    /// With `records`: jobs that ended earlier match too, and are neither given nor counted.
+    /// With `records`: jobs that ended earlier may match too, and are neither given nor counted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub more_records: bool,
     #[serde(flatten)]

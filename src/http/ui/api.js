@@ -127,26 +127,29 @@ export async function orRefusal(reply) {
 }
 
 /**
- * Gives a reader for a route that is too large or too slow to be read at every update.
+ * For what is too large or too slow to be read at every update. Updates share one reading, whether
+ * it is under way or done, unless it has failed.
  * @template T
- * @param {string} route
  * @param {number} lifeMs
+ * @param {(query: Query) => Promise<T>} read
  */
-export function readSeldom(route, lifeMs) {
-  /** @type {{ key: string, reply: T, readAt: number } | null} */
+export function readSeldom(lifeMs, read) {
+  /** @type {{ key: string, reply: Promise<T>, askedAt: number } | null} */
   let last = null;
 
   /**
-   * @param {unknown} subject A reply is used again only for an equal one.
+   * @param {unknown} subject A reading is shared only for an equal one.
    * @param {Query} query
    */
-  return async (subject, query) => {
+  return (subject, query) => {
     const key = JSON.stringify(subject);
-    if (last?.key === key && Date.now() - last.readAt < lifeMs) return last.reply;
+    if (last?.key === key && Date.now() - last.askedAt < lifeMs) return last.reply;
 
-    /** @type {T} */
-    const reply = await get(route, query);
-    last = { key, reply, readAt: Date.now() };
+    const reply = read(query);
+    last = { key, reply, askedAt: Date.now() };
+    reply.catch(() => {
+      if (last?.reply === reply) last = null;
+    });
     return reply;
   };
 }

@@ -89,7 +89,7 @@ export async function loadJobsView({ status, user }) {
  * @param {Jobs} listing
  */
 function scope(readsRecords, { more_records: hasMore }) {
-  if (hasMore) return "Jobs that ended earlier match too. Narrow the filter to find them.";
+  if (hasMore) return "Jobs that ended earlier may match too. Narrow the filter to find them.";
   return readsRecords ? "" : "A search or a filter also finds the jobs that ended earlier.";
 }
 

@@ -1,7 +1,7 @@
 // The view of use: over time, in hours, by user, account and QOS, and what is set aside.
 
 import { navigate, openView, parameter } from "./address.js";
-import { get, orRefusal, originOf, readSeldom } from "./api.js";
+import { explain, get, orRefusal, originOf, readSeldom } from "./api.js";
 import { showChart } from "./chart.js";
 import { button, find, findAs, link, quiet, render, setOptions, setText } from "./dom.js";
 import { hours, number, size, time } from "./format.js";
@@ -71,10 +71,14 @@ const LICENSE_COLUMNS = [
   figure("Total", (row) => number(row.total)),
 ];
 
-/** A week is about 1 MB. @type {ReturnType<typeof readSeldom<Trend>>} */
-const readTrend = readSeldom("trend", 10_000);
-/** @type {ReturnType<typeof readSeldom<Report>>} */
-const readReport = readSeldom("report", 60_000);
+/** The rest of the view waits no longer than this for the hours of a large site. */
+const REPORT_WAIT_MS = 1000;
+
+/** A week is about 1 MB. */
+const readTrend = readSeldom(10_000, (query) => get("trend", query));
+const readReport = readSeldom(60_000, (query) =>
+  get("report", query).catch((error) => `Not available: ${explain(error)}.`),
+);
 
 const bySelect = findAs("#report-by", HTMLSelectElement);
 
@@ -101,7 +105,7 @@ export async function loadUseView({ status, signedIn, user }) {
    */
   const [trend, report, usage, reservations, licenses] = await Promise.all([
     period === "hour" ? get("trend", { period }) : readTrend(origin, { period }),
-    ifSignedIn(() => readReport([origin, by], { by, since })),
+    ifSignedIn(() => Promise.race([readReport([origin, by], { by, since }), reportDelay()])),
     ifSignedIn(() => get("usage")),
     forStaff("reservations"),
     forStaff("licenses"),
@@ -141,6 +145,11 @@ export async function loadUseView({ status, signedIn, user }) {
  */
 function chosen(name, otherwise) {
   return USE_PARAMETERS[name].includes(parameter(name)) ? parameter(name) : otherwise;
+}
+
+/** @returns {Promise<string>} */
+function reportDelay() {
+  return new Promise((give) => setTimeout(give, REPORT_WAIT_MS, "The hours are being added up…"));
 }
 
 function showPeriods() {

@@ -66,7 +66,10 @@ impl JobFilter<'_> {
         Some(AttemptFilter {
             since: self.since,
             is_last: true,
+            names: self.names.clone(),
             users: self.users.clone(),
+            partitions: self.partitions.clone(),
+            qos: self.qos.clone(),
             accounts: self.accounts.clone(),
             outcomes: self
                 .outcomes

@@ -5,6 +5,9 @@ use wikigate_core::{job::JobId, time::UnixSeconds};
 /// The columns in which a word is looked for. The request has the job's partitions.
 const SEARCHED_TEXT: &str = "LOWER(name || ' ' || user_name || ' ' || account || ' ' || qos || ' ' || outcome || ' ' || request)";
 
+/// SQLite limits the depth of an expression.
+const MAX_PATTERNS: usize = 100;
+
 /// An attempt must pass every part. An empty list lets every attempt pass.
 #[derive(Debug, Default)]
 pub struct AttemptFilter {
@@ -12,9 +15,13 @@ pub struct AttemptFilter {
     pub since: Option<UnixSeconds>,
     /// It was its job's last.
     pub is_last: bool,
+    pub names: Vec<String>,
     pub users: Vec<String>,
     pub accounts: Vec<String>,
+    pub qos: Vec<String>,
     pub outcomes: Vec<String>,
+    /// The job asked for one of these. Some others pass too, as with `words`.
+    pub partitions: Vec<String>,
     /// In lower case. Each is the job's number, or is in one of its texts. Some attempts pass that have
     /// a word elsewhere, so the caller must still check it.
     pub words: Vec<String>,
@@ -36,6 +43,8 @@ impl AttemptFilter {
         }
 
         let lists = [
+            ("name", &self.names),
+            ("qos", &self.qos),
             ("user_name", &self.users),
             ("account", &self.accounts),
             ("outcome", &self.outcomes),
@@ -43,6 +52,13 @@ impl AttemptFilter {
         for (column, choices) in lists.into_iter().filter(|(_, choices)| !choices.is_empty()) {
             let choices: Vec<_> = choices.iter().map(|choice| parameter(choice)).collect();
             parts.push(format!("{column} IN ({})", choices.join(", ")));
+        }
+
+        let are_few = (1..=MAX_PATTERNS).contains(&self.partitions.len());
+        if are_few && self.partitions.iter().all(|name| is_plain(name)) {
+            let is_named = |name| format!("request LIKE {}", parameter(&format!("%\"{name}\"%")));
+            let choices: Vec<_> = self.partitions.iter().map(is_named).collect();
+            parts.push(format!("({})", choices.join(" OR ")));
         }
 
         for word in self.words.iter().filter(|word| is_plain(word)) {

@@ -12,7 +12,8 @@ const RECORDS: &str = "
         memory_mb, outcome, is_requeued, reason, request)
     SELECT n, -1, 0, NOW - 9000, NOW - 3600 + n / 2001, NOW + n / 2001,
         0, 'sweep', 'u1', '', '', '', '', 'n1', 1, 0, 0, 'succeeded', 0, '', '{}' FROM numbers;
-    UPDATE job_attempts SET task = 3, name = 'Étude Needle', user_name = 'u2', outcome = 'failed'
+    UPDATE job_attempts SET task = 3, name = 'Étude Needle', user_name = 'u2', outcome = 'failed',
+        qos = 'high', request = '{\"partitions\":[\"first\",\"Second\"]}'
     WHERE number = 7";
 
 /// How many jobs match, and the first of them.
@@ -35,6 +36,8 @@ fn a_job_is_found_among_more_records_than_one_reading_holds(setup: Setup) {
         "search=%C3%A9tude",
         "search=failed",
         "user=u2",
+        "qos=high&partition=other,Second",
+        "name=%C3%89tude+Needle",
         "outcome=failed,timeout",
     ] {
         let matches = found(&gateway, &format!("records=true&{filter}"));

@@ -11,10 +11,22 @@ use wikigate_core::job::{Job, JobList};
 
 use crate::service::{Error, Result, database::Database, job_reports::JobFilter};
 
-/// The most that a search for all matches finds.
-const MAX_FOUND: usize = 100_000;
-/// The most that a search for the latest matches finds.
-const MAX_LATEST: usize = 2000;
+/// A scan ends once it has found so many jobs, or has decoded so many records.
+struct Limits {
+    found: usize,
+    decoded: usize,
+}
+
+const ALL: Limits = Limits {
+    found: 100_000,
+    decoded: usize::MAX,
+};
+
+/// The database cannot look into a hostlist, so a search by nodes alone would decode every record.
+const LATEST: Limits = Limits {
+    found: 2000,
+    decoded: 50_000,
+};
 
 const KEPT_SEARCHES: usize = 16;
 /// A dashboard repeats its search every second, and one through millions of records can take that
@@ -32,14 +44,14 @@ pub struct Searches {
 
 #[derive(Clone)]
 struct KeptSearch {
-    jobs: Arc<[Arc<Job>]>,
+    found: Arc<Found>,
     expires_at: Instant,
 }
 
 #[derive(Default)]
 pub struct Found {
     pub jobs: Vec<Arc<Job>>,
-    /// Jobs that ended earlier match too.
+    /// Jobs that ended earlier may match too.
     pub is_partial: bool,
 }
 
@@ -53,18 +65,14 @@ impl Searches {
 
     /// Every match that `live` lacks.
     pub async fn all(&self, filter: &JobFilter<'_>, live: &JobList) -> Result<Found> {
-        let jobs = self.scan(filter, live, MAX_FOUND + 1).await?;
-        if jobs.len() > MAX_FOUND {
-            let why = format!(
-                "more than {MAX_FOUND} jobs match: give a later `since`, or another filter"
-            );
-            return Err(Error::Invalid(why));
+        let found = self.scan(filter, live, ALL).await?;
+        if found.is_partial {
+            return Err(Error::Invalid(format!(
+                "more than {} jobs match: give a later `since`, or another filter",
+                ALL.found
+            )));
         }
-
-        Ok(Found {
-            jobs: unlisted(&jobs, live),
-            is_partial: false,
-        })
+        Ok(found.without_listed(live))
     }
 
     /// Of the matches that ended last, those that `live` lacks. Equal keys must mean equal filters.
@@ -75,64 +83,60 @@ impl Searches {
         live: &JobList,
     ) -> Result<Found> {
         let began = Instant::now();
-        let jobs = match self.slow.get(&key) {
-            Some(kept) if began < kept.expires_at => kept.jobs,
-            _ => {
-                let jobs: Arc<[_]> = self.scan(filter, live, MAX_LATEST + 1).await?.into();
-                if began.elapsed() >= SLOW_SEARCH {
-                    let reuse = LONGEST_REUSE.min(began.elapsed() * REUSE_FACTOR);
-                    let kept = KeptSearch {
-                        jobs: jobs.clone(),
-                        expires_at: Instant::now() + reuse,
-                    };
-                    self.slow.insert(key, kept);
-                }
-                jobs
-            }
-        };
+        if let Some(kept) = self.slow.get(&key).filter(|kept| began < kept.expires_at) {
+            return Ok(kept.found.without_listed(live));
+        }
 
-        Ok(Found {
-            jobs: unlisted(&jobs[..jobs.len().min(MAX_LATEST)], live),
-            is_partial: jobs.len() > MAX_LATEST,
-        })
+        let found = Arc::new(self.scan(filter, live, LATEST).await?);
+        if began.elapsed() >= SLOW_SEARCH {
+            let kept = KeptSearch {
+                found: found.clone(),
+                expires_at: Instant::now() + LONGEST_REUSE.min(began.elapsed() * REUSE_FACTOR),
+            };
+            self.slow.insert(key, kept);
+        }
+        Ok(found.without_listed(live))
     }
 
     /// With the latest end first.
-    async fn scan(
-        &self,
-        filter: &JobFilter<'_>,
-        live: &JobList,
-        limit: usize,
-    ) -> Result<Vec<Arc<Job>>> {
-        let mut found = Vec::new();
+    async fn scan(&self, filter: &JobFilter<'_>, live: &JobList, limits: Limits) -> Result<Found> {
+        let mut found = Found::default();
         let Some(coarse) = filter.for_records() else {
             return Ok(found);
         };
 
         self.database.require_up()?;
+        let mut decoded = 0;
         let scanning = self.database.store.scan_attempts(&coarse, |attempt| {
-            if filter.admits(&attempt.job, live) {
-                found.push(Arc::new(attempt.job));
+            let is_match = filter.admits(&attempt.job, live);
+            if decoded == limits.decoded || (is_match && found.jobs.len() == limits.found) {
+                found.is_partial = true;
+                return ControlFlow::Break(());
             }
-            match found.len() < limit {
-                true => ControlFlow::Continue(()),
-                false => ControlFlow::Break(()),
+
+            decoded += 1;
+            if is_match {
+                found.jobs.push(Arc::new(attempt.job));
             }
+            ControlFlow::Continue(())
         });
         scanning.await?;
         Ok(found)
     }
 }
 
-/// A record that was submitted later than the listed job of its id is of another job.
-fn unlisted(recorded: &[Arc<Job>], live: &JobList) -> Vec<Arc<Job>> {
-    let is_listed = |job: &Job| {
-        let listed = live.all.get(&job.id);
-        listed.is_some_and(|listed| listed.submitted_at >= job.submitted_at)
-    };
-    recorded
-        .iter()
-        .filter(|job| !is_listed(job))
-        .cloned()
-        .collect()
+impl Found {
+    /// A record that was submitted later than the listed job of its id is of another job.
+    fn without_listed(&self, live: &JobList) -> Self {
+        let is_listed = |job: &Job| {
+            let listed = live.all.get(&job.id);
+            listed.is_some_and(|listed| listed.submitted_at >= job.submitted_at)
+        };
+        let unlisted = self.jobs.iter().filter(|job| !is_listed(job));
+
+        Self {
+            jobs: unlisted.cloned().collect(),
+            is_partial: self.is_partial,
+        }
+    }
 }
