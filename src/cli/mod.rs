@@ -70,6 +70,7 @@ pub fn main() -> ExitCode {
     // An agent starts this binary again for each step of a job, which must not wait for the parser.
     let outcome = match launch::play_role() {
         Some(played) => played.map(|()| ExitCode::SUCCESS),
+        None if batch::Run::is_called_as_srun() => batch::Run::srun(),
         None => Cli::parse().command.run(),
     };
 

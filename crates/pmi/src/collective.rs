@@ -1,57 +1,15 @@
 //! The fence and the ring: operations that end only once every rank has entered them.
 
-use std::sync::Arc;
+use std::mem::discriminant;
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-
-use crate::{Failure, MAX_STORE_BYTES, Pair, Rank, Up, message::stored_size};
-
-/// What a run of neighbouring ranks brings.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Arrival {
-    /// The pairs that they have put since the last fence.
-    Fence(Vec<Pair>),
-    /// How many they are, with the values of the first and the last of them.
-    Ring(Ring),
-}
-
-/// What a run of neighbouring ranks is given once all ranks have arrived.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Release {
-    /// The pairs that all ranks have put since the last fence.
-    Fence(Arc<Vec<Pair>>),
-    /// How many ranks come before them, with the values of the ranks on either side.
-    Ring(Ring),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Ring {
-    pub count: u32,
-    pub left: Bytes,
-    pub right: Bytes,
-}
-
-impl Arrival {
-    /// The root's answer to the arrival of all ranks.
-    pub fn release(self) -> Release {
-        match self {
-            Self::Fence(pairs) => Release::Fence(Arc::new(pairs)),
-            Self::Ring(all) => Release::Ring(Ring {
-                count: 0,
-                left: all.right,
-                right: all.left,
-            }),
-        }
-    }
-}
+use crate::{Arrival, Failure, MAX_STORE_BYTES, Rank, Release, Ring, Up};
 
 /// Waits for several members, which are ranks or branches, in the order of their ranks.
 #[derive(Debug)]
 pub(crate) struct Collective {
     arrivals: Vec<Option<Arrival>>,
     arrived: usize,
-    pair_bytes: usize,
+    stored_bytes: usize,
     /// The members' parts of a ring that has gone up and is not yet released.
     ring_parts: Vec<Ring>,
     first_to_leave: Option<Rank>,
@@ -62,7 +20,7 @@ impl Collective {
         Self {
             arrivals: vec![None; members],
             arrived: 0,
-            pair_bytes: 0,
+            stored_bytes: 0,
             ring_parts: Vec::new(),
             first_to_leave: None,
         }
@@ -73,10 +31,8 @@ impl Collective {
         if let Some(rank) = self.first_to_leave {
             return Err(Failure::MissedFence(rank));
         }
-        if let Arrival::Fence(pairs) = &arrival {
-            self.pair_bytes += pairs.iter().map(stored_size).sum::<usize>();
-        }
-        if self.pair_bytes > MAX_STORE_BYTES {
+        self.stored_bytes += arrival.stored_size();
+        if self.stored_bytes > MAX_STORE_BYTES {
             return Err(Failure::StoreFull);
         }
 
@@ -108,7 +64,7 @@ impl Collective {
     /// Each member's share of a release, in order.
     pub fn release(&mut self, release: Release) -> Vec<Release> {
         let outer = match release {
-            Release::Fence(_) => return vec![release; self.arrivals.len()],
+            Release::Fence(_) | Release::Blobs(_) => return vec![release; self.arrivals.len()],
             Release::Ring(outer) => outer,
         };
 
@@ -131,23 +87,31 @@ impl Collective {
 
     fn merge(&mut self) -> Result<Arrival, Failure> {
         self.arrived = 0;
-        self.pair_bytes = 0;
+        self.stored_bytes = 0;
+
+        let mut kinds = self.arrivals.iter().flatten().map(discriminant);
+        let first_kind = kinds.next();
+        if kinds.any(|kind| Some(kind) != first_kind) {
+            return Err(Failure::MixedCollectives);
+        }
 
         let mut pairs = Vec::new();
+        let mut blobs = Vec::new();
         let mut parts = Vec::new();
         for arrival in self.arrivals.iter_mut().filter_map(Option::take) {
             match arrival {
                 Arrival::Fence(more) => pairs.extend(more),
                 Arrival::Ring(part) => parts.push(part),
+                Arrival::Blobs(more) => blobs.extend(more),
             }
         }
 
+        if !blobs.is_empty() {
+            return Ok(Arrival::Blobs(blobs));
+        }
         let Some((first, last)) = parts.first().zip(parts.last()) else {
             return Ok(Arrival::Fence(pairs));
         };
-        if parts.len() < self.arrivals.len() {
-            return Err(Failure::MixedCollectives);
-        }
         let whole = Ring {
             count: parts
                 .iter()

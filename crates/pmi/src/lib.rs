@@ -8,7 +8,10 @@
 //!   comes [`Down`];
 //! - the root has a `Junction` too. It ends each fence with [`Arrival::release`], keeps the
 //!   published [`Names`], and starts the programs of a [`Spawn`].
+//!
+//! PMIx is served by a library on each node, but its fences go along the same tree.
 
+mod attendance;
 mod collective;
 mod junction;
 mod mapping;
@@ -22,10 +25,12 @@ mod v1;
 mod v2;
 mod world;
 
-pub use collective::{Arrival, Release, Ring};
+pub use attendance::Attendance;
 pub use junction::Junction;
 pub use mapping::{Block, Mapping};
-pub use message::{Answer, Caller, Down, Failure, NameRequest, Pair, Program, Spawn, Up};
+pub use message::{
+    Answer, Arrival, Caller, Down, Failure, NameRequest, Pair, Program, Release, Ring, Spawn, Up,
+};
 pub use names::Names;
 pub use request::ProtocolError;
 pub use server::{Effect, Server};

@@ -1,6 +1,6 @@
 //! Which ranks lie on which node.
 
-use std::ops::Range;
+use std::{fmt, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,20 @@ impl FromIterator<u32> for Mapping {
             }
         }
         Self(blocks)
+    }
+}
+
+/// As Slurm writes counts, such as `2(x3),1`.
+impl fmt::Display for Mapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let texts = self
+            .0
+            .iter()
+            .map(|Block { nodes, ranks_each }| match nodes {
+                1 => ranks_each.to_string(),
+                _ => format!("{ranks_each}(x{nodes})"),
+            });
+        f.write_str(&Vec::from_iter(texts).join(","))
     }
 }
 
@@ -97,6 +111,7 @@ mod tests {
         let mapping = Mapping::from_iter([2, 2, 1]);
 
         assert_eq!(mapping.attribute().unwrap(), "(vector,(0,2,2),(2,1,1))");
+        assert_eq!(mapping.to_string(), "2(x2),1");
         assert_eq!(mapping.size(), 5);
         let ranks: Vec<_> = (0..4).map(|node| mapping.ranks_on(node)).collect();
         assert_eq!(ranks, [0..2, 2..4, 4..5, 5..5]);

@@ -1,9 +1,11 @@
 //! What travels between the members of the tree.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arrival, MAX_STORE_BYTES, Rank, Release};
+use crate::{MAX_STORE_BYTES, Rank};
 
 /// A key and its value. Neither need be text, and a value must never be logged: some libraries
 /// leave stray bytes of their heap in it.
@@ -32,6 +34,61 @@ pub enum Up {
 pub enum Down {
     Released(Release),
     Answer(Caller, Answer),
+}
+
+/// What a run of neighbouring ranks brings.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Arrival {
+    /// The pairs that they have put since the last fence.
+    Fence(Vec<Pair>),
+    /// How many they are, with the values of the first and the last of them.
+    Ring(Ring),
+    /// For a PMIx fence: what the library has collected on each of their nodes.
+    Blobs(Vec<Bytes>),
+}
+
+/// What a run of neighbouring ranks is given once all ranks have arrived.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Release {
+    /// The pairs that all ranks have put since the last fence.
+    Fence(Arc<Vec<Pair>>),
+    /// How many ranks come before them, with the values of the ranks on either side.
+    Ring(Ring),
+    /// The blobs of all nodes, one after the other.
+    Blobs(Bytes),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ring {
+    pub count: u32,
+    pub left: Bytes,
+    pub right: Bytes,
+}
+
+impl Arrival {
+    /// The root's answer to the arrival of all ranks.
+    pub fn release(self) -> Release {
+        match self {
+            Self::Fence(pairs) => Release::Fence(Arc::new(pairs)),
+            Self::Ring(all) => Release::Ring(Ring {
+                count: 0,
+                left: all.right,
+                right: all.left,
+            }),
+            Self::Blobs(blobs) => Release::Blobs(blobs.concat().into()),
+        }
+    }
+
+    pub(crate) fn stored_size(&self) -> usize {
+        match self {
+            Self::Fence(pairs) => pairs.iter().map(stored_size).sum(),
+            Self::Ring(_) => 0,
+            Self::Blobs(blobs) => blobs
+                .iter()
+                .map(|blob| blob.len() + size_of::<Bytes>())
+                .sum(),
+        }
+    }
 }
 
 /// The request that an [`Answer`] is for.
@@ -90,7 +147,7 @@ pub enum Failure {
     NotFinalized(Rank),
     #[error("rank {0} waits for a PMI node attribute that no rank is left to put")]
     AttributeNeverPut(Rank),
-    #[error("some ranks entered a PMI fence while others entered a ring")]
+    #[error("some ranks entered a PMI fence while others entered a ring or a PMIx fence")]
     MixedCollectives,
     #[error("the ranks entered a PMI fence or ring twice at once")]
     EnteredTwice,

@@ -230,7 +230,7 @@ impl Server {
 
         for (index, share) in self.collective.release(release).into_iter().enumerate() {
             let reply = match share {
-                Release::Fence(_) => Reply::Done,
+                Release::Fence(_) | Release::Blobs(_) => Reply::Done,
                 Release::Ring(ring) => Reply::Ring(ring),
             };
             let form = self.clients[index].in_collective.take();

@@ -55,6 +55,7 @@ pub(crate) fn of_step(
         secret: run.secret.clone(),
         context,
         work,
+        capacity: crate::steps::layout::capacity(record, run),
         is_first_run: record.restarts == record.setbacks.failed_launches,
         details: JobDetails {
             variables: variables::of_job(record, run),

@@ -5,7 +5,7 @@ use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::{
     Acceptor, Connector, Endpoint, Error, MAX_REQUEST_BYTES, Receiver, Refusal, Result, Role,
-    SMALL_MESSAGE_BYTES, Sender, Version, encoding::decode, frames, tls,
+    SMALL_MESSAGE_BYTES, Sender, Version, encoding::decode, frames, tls, version::PROTOCOL,
 };
 
 const VERSION_BYTES: usize = 1024;
@@ -86,9 +86,16 @@ impl Connection {
             Version::unstated()
         };
 
+        if version.protocol != PROTOCOL {
+            return Err(Error::VersionMismatch {
+                ours: Version::ours(),
+                theirs: version,
+            });
+        }
+
         let peer = Peer {
             role,
-            version: version.require_compatible()?,
+            version,
             public_key,
         };
         Ok(Self {

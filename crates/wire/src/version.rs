@@ -2,8 +2,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
-
 /// Rises only with a change that an older peer would misread. A new field or request is not one.
 pub const PROTOCOL: u32 = 2;
 
@@ -33,17 +31,6 @@ impl Version {
             release: "0.1".into(),
             hands_over: false,
         }
-    }
-
-    pub(crate) fn require_compatible(self) -> Result<Self> {
-        if self.protocol == PROTOCOL {
-            return Ok(self);
-        }
-
-        Err(Error::VersionMismatch {
-            ours: Self::ours(),
-            theirs: self,
-        })
     }
 }
 

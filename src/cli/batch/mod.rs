@@ -9,7 +9,6 @@ mod new_job;
 mod options;
 mod run;
 mod script;
-mod step_name;
 mod submit;
 mod values;
 mod wait;

@@ -153,26 +153,4 @@ impl Resources {
             ..Submission::default()
         }
     }
-
-    /// The first option that was given, if any.
-    pub fn first_given(&self) -> Option<&'static str> {
-        let options = [
-            ("--cpus-per-task", self.cpus_per_task.is_some()),
-            ("--time", self.time.is_some()),
-            ("--partition", self.partition.is_some()),
-            ("--job-name", self.job_name.is_some()),
-            ("--account", self.account.is_some()),
-            ("--qos", self.qos.is_some()),
-            ("--begin", self.begin.is_some()),
-            ("--dependency", self.dependency.is_some()),
-            ("--exclude", self.exclude.is_some()),
-            ("--constraint", self.constraint.is_some()),
-            ("--mem", self.mem.is_some()),
-            ("--gres", self.gres.is_some()),
-            ("--exclusive", self.exclusive),
-        ];
-        options
-            .into_iter()
-            .find_map(|(name, is_given)| is_given.then_some(name))
-    }
 }

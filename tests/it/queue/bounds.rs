@@ -115,14 +115,7 @@ fn a_long_fault_that_a_job_claims_does_not_silence_its_node() {
 fn over_a_thousand_waiting_runs_of_one_user_are_all_told_to_ask_again() {
     let site = Site::start(Setup::new(), 1);
     let id = site.submit(&["--hold"], "true");
-    let step = StepRequest {
-        context: Default::default(),
-        ranks: Default::default(),
-        node_count: None,
-        hostlist: None,
-        overcommit: false,
-    };
-    let step = Encoded::new(&step).unwrap();
+    let step = Encoded::new(&StepRequest::default()).unwrap();
 
     let request = format!("POST /v1/jobs/{id}/steps");
     let waiting = flood(&site, TOKEN, &request, step.bytes().len(), step.bytes());
@@ -172,7 +165,7 @@ fn while_one_user_takes_all_that_they_can_anothers_job_runs() {
     let (site, binary) = shared_site(capped, agent);
     let token = site.gateway.create_token("nobody", "user");
 
-    let steps = "for step in $(seq 60); do $W run sh -c 'until [ -e go ]; do sleep 1; done' \
+    let steps = "for step in $(seq 60); do $W run --overlap sh -c 'until [ -e go ]; do sleep 1; done' \
                  2>>refusals & done; wait";
     run(as_user("nobody", &binary, &site).args(["submit", "--wrap", steps]));
     wait_until("a step to be refused", || {

@@ -5,7 +5,11 @@ use std::path::Path;
 use rustix::process::getuid;
 
 use super::AWAIT_GO;
-use crate::support::{Setup, assert_has, queue::Site, run, wait_for, wait_until};
+use crate::support::{
+    Setup, assert_has,
+    queue::{Site, stderr},
+    run, wait_for, wait_until,
+};
 
 const OWN_CPUS: &str = "sed -n 's/Cpus_allowed_list:.//p' /proc/self/status";
 /// It holds 300 MB for ten minutes, if it may.
@@ -60,6 +64,19 @@ fn a_job_that_takes_more_memory_than_it_asked_for_is_killed_and_told_so() {
         assert_eq!(job["outcome"], "out_of_memory", "{job}");
         assert_has(site.output_of(&id), "it ran out of memory");
     }
+
+    let alone = site
+        .run(
+            &["-N2", "--mem=50M"],
+            &format!("[ $PMI_RANK = 1 ] || {HOG}; sleep 600"),
+        )
+        .output();
+    let errors = stderr(&alone.unwrap());
+    assert_eq!(
+        errors.matches("it ran out of memory").count(),
+        1,
+        "{errors}"
+    );
 
     let agents = site.gateway.get("/v1/agents").json();
     let memory = &agents["agents"][0]["confinement"]["memory"];

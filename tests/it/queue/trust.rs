@@ -191,9 +191,7 @@ fn a_ticket_starts_one_launch_on_one_node_once() {
             }],
             ..Ranks::default()
         },
-        node_count: None,
-        hostlist: None,
-        overcommit: false,
+        ..StepRequest::default()
     };
     site.await_state(&id, "running");
     let asking = site

@@ -26,6 +26,8 @@ mod fault_note;
 mod hooks;
 mod link;
 mod processes;
+mod program_path;
+mod rank_files;
 pub mod rlimits;
 pub mod root;
 mod shim;
@@ -88,6 +90,7 @@ pub(crate) struct Launcher {
     gateways: Vec<String>,
     membership: Arc<Membership>,
     hooks: Vec<(Hook, PathBuf)>,
+    state_dir: PathBuf,
     folder: JobsFolder,
     spare: Spare,
     cgroups: Option<Cgroups>,
@@ -145,6 +148,7 @@ impl Launcher {
             gateways: options.gateways.clone(),
             membership,
             hooks,
+            state_dir: options.state_dir.canonicalize()?,
             folder,
             spare: Spare::default(),
             cgroups,

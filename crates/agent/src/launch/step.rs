@@ -208,7 +208,10 @@ impl Launcher {
             .as_ref()
             .map(|cgroups| cgroups.of_job(launch.attempt));
         let cgroup = job_cgroup.map(|job| job.of_step(launch.step));
-        let workspace = Workspace::new(self.membership.name(), launch, &account, cgroup, ends_job)?;
+        // Launchers copy the first node's TMPDIR to all ranks, so it must be the same on every node.
+        // Only agents that share a machine need folders of their own.
+        let agent = self.state_dir.to_string_lossy();
+        let workspace = Workspace::new(&agent, launch, &account, cgroup, ends_job)?;
         let files = self.folder.step(launch.attempt, launch.step);
         let listener = files.begin(&workspace)?;
 

@@ -283,13 +283,8 @@ impl Outbox {
                     .map(|(branch, share)| (branch, Down::Pmi(share)))
                     .collect()
             }
-            Down::Input(_) | Down::Notice(_) => vec![(0, message)],
-            Down::Executable(_)
-            | Down::Signal(_)
-            | Down::SignalScript(_)
-            | Down::SignalRanks(_)
-            | Down::JobEnded(_)
-            | Down::JobFailed(_) => (0..self.queues.len())
+            Down::Input(_) | Down::Resize(_) | Down::Notice(_) => vec![(0, message)],
+            _ => (0..self.queues.len())
                 .map(|branch| (branch, message.clone()))
                 .collect(),
         };

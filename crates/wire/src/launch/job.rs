@@ -112,4 +112,6 @@ pub struct JobAccess {
     pub authority: String,
     pub attempt: Attempt,
     pub secret: String,
+    #[serde(default)]
+    pub capacity: super::Capacity,
 }

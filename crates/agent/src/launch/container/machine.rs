@@ -43,12 +43,24 @@ impl Machine {
         })
     }
 
-    /// A node may be described with more CPUs than it has. Its real ones are then shared.
+    /// The kernel's numbers of a step's CPUs, with neighbours together. `positions` picks them from
+    /// the job's. A node may be described with more CPUs than it has, and then numbers repeat.
+    pub fn cpus_of(&self, share: &NodeShare, positions: Option<&[u32]>) -> Vec<usize> {
+        let of_job = || share.cpus.iter().cloned().flatten();
+        let real = |number: u32| self.cpus[number as usize % self.cpus.len()];
+
+        let Some(positions) = positions else {
+            return of_job().take(self.cpus.len()).map(real).collect();
+        };
+        let positions = positions.iter().take(self.cpus.len());
+        positions
+            .filter_map(|&position| of_job().nth(position as usize))
+            .map(real)
+            .collect()
+    }
+
     pub fn limits(&self, share: &NodeShare) -> Limits {
-        let numbers = share.cpus.iter().cloned().flatten().take(self.cpus.len());
-        let mut cpus: Vec<_> = numbers
-            .map(|number| self.cpus[number as usize % self.cpus.len()])
-            .collect();
+        let mut cpus = self.cpus_of(share, None);
         cpus.sort_unstable();
         cpus.dedup();
 
@@ -67,6 +79,14 @@ impl Machine {
     pub fn tasks_of_one_user(&self) -> u64 {
         self.tasks / 2
     }
+}
+
+pub(in crate::launch) fn cpu_set(cpus: &[usize]) -> CpuSet {
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        set.set(cpu);
+    }
+    set
 }
 
 /// The node reports all its CPUs, so jobs get all of them even if the agent itself is pinned to a

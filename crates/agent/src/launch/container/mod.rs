@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::{
     cgroup::{Cgroup, Cgroups},
-    machine::{Limits, Machine},
+    machine::{Limits, Machine, cpu_set},
 };
 use super::processes;
 

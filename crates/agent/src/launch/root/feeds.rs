@@ -2,9 +2,10 @@
 
 use std::{
     convert::Infallible,
+    fs::File,
     io,
-    os::fd::AsFd,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail};
@@ -15,17 +16,18 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt},
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
-    task::JoinSet,
+    task::{JoinSet, spawn_blocking},
 };
 use wikigate_wire::launch::{Down, Executable};
 
+use super::input;
 use crate::launch::tree::Outbox;
 
 const BLOCK_BYTES: usize = 256 << 10;
 
 pub fn describe_executable(path: &Path) -> Result<Executable> {
     let mut hasher = blake3::Hasher::new();
-    let hashed = std::fs::File::open(path).and_then(|file| hasher.update_reader(file).map(drop));
+    let hashed = File::open(path).and_then(|file| hasher.update_reader(file).map(drop));
     hashed.with_context(|| format!("cannot read {}", path.display()))?;
 
     Ok(Executable {
@@ -34,9 +36,11 @@ pub fn describe_executable(path: &Path) -> Result<Executable> {
     })
 }
 
-/// Sends the executable, if there is one, and then a block of input whenever rank 0 wants one.
+/// Sends the executable, if there is one, and then a block of input whenever one is wanted.
 pub(super) async fn send_files(
     executable: Option<(PathBuf, u64)>,
+    input: File,
+    message: fn(Bytes) -> Down,
     mut wanted: mpsc::Receiver<()>,
     outbox: Outbox,
 ) -> Result<Infallible> {
@@ -51,11 +55,11 @@ pub(super) async fn send_files(
         }
     }
 
-    let mut input = tokio::fs::File::from_std(io::stdin().as_fd().try_clone_to_owned()?.into());
+    let input = Arc::new(input);
     while wanted.recv().await.is_some() {
-        // `nohup` leaves an input that cannot be read, which means that there is none.
-        let block = read_block(&mut input).await.unwrap_or_default();
-        outbox.send(Down::Input(block)).await;
+        let input = input.clone();
+        let block = spawn_blocking(move || input::read_block(&input)).await?;
+        outbox.send(message(block)).await;
     }
     std::future::pending().await
 }

@@ -1,9 +1,14 @@
 //! The root of a step's tree, which is the `wikigate run` command.
 
+mod ending;
 mod feeds;
+mod input;
+mod libraries;
 mod output;
+mod streams;
+mod terminal;
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{io, mem::replace, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::select_all;
@@ -15,13 +20,29 @@ use tokio::{
 use wikigate_pmi::{self as pmi, Answer, Caller, Failure, Names, Rank, Spawn};
 use wikigate_wire::{
     Blame, Connector, Fault,
-    launch::{Down, Permit, Ranks, StepRequest, Up},
+    launch::{Down, Launch, Permit, RankOptions, Ranks, StepRequest, Up},
+    link::OUT_OF_MEMORY,
 };
 
-pub use self::feeds::{Signals, describe_executable};
-use self::output::Printer;
-pub use super::fault_note::write as note_fault;
+pub use self::{
+    ending::EndRules,
+    feeds::{Signals, describe_executable},
+    input::has_no_input,
+    libraries::mpi_for,
+    output::Labels,
+    streams::Redirections,
+    terminal::terminal_size,
+};
+use self::{
+    ending::{Action, Ending},
+    input::Broadcast,
+    output::Printer,
+    terminal::RawMode,
+};
 use super::tree::{Builder, Inbox, Outbox};
+pub use super::{
+    fault_note::write as note_fault, program_path::find as find_program, rank_files::is_per_rank,
+};
 
 /// Inside a job, this names the file that holds the job's
 /// [`JobAccess`](wikigate_wire::launch::JobAccess).
@@ -29,15 +50,14 @@ pub const JOB_ACCESS_VARIABLE: &str = "WIKIGATE_JOB_ACCESS";
 
 /// How many spawned worlds may run at once.
 const MAX_WORLDS: usize = 256;
-/// How long killed ranks are waited for. A node that is paused or cut off never answers.
-const KILLED_WITHIN: Duration = Duration::from_secs(10);
 const STATUS_TAKEN_WITHIN: Duration = Duration::from_secs(2);
 /// What a shell gives for a death by SIGPIPE.
 const BROKEN_PIPE: u8 = 141;
 
 pub struct Options {
-    /// Start each line of output with its rank.
-    pub label: bool,
+    pub labels: Labels,
+    pub redirections: Redirections,
+    pub end_rules: EndRules,
     /// The file that the request's `executable` describes.
     pub executable: Option<PathBuf>,
     /// The folder of the job that this command runs in, if it does.
@@ -66,14 +86,14 @@ struct Root<AskGateway> {
     /// The ways down to the running worlds, for the task that passes on signals.
     outboxes: watch::Sender<Vec<Outbox>>,
     input_wanted: mpsc::Sender<()>,
+    broadcast: Broadcast,
     names: Names,
     printer: Printer,
-    first_failure: Option<u8>,
+    ending: Ending,
     /// The first failure that was not the ranks' own.
     fault: Option<Fault>,
     options: Options,
-    /// Set once the ranks have been told to die.
-    give_up_at: Option<Instant>,
+    has_told_of_memory: bool,
 }
 
 /// Starts the step of `permit`, and returns its exit status. `ask_gateway` gets permits for spawns.
@@ -86,7 +106,19 @@ pub async fn run(
     signals: Signals,
     ask_gateway: impl AsyncFn(&StepRequest) -> Result<Permit>,
 ) -> Result<u8> {
-    let first = World::start(0, &permit)?;
+    let launch = permit.launch.decode()?;
+    let rank_options = &request.ranks.options;
+    let streams = options.redirections.open(&launch)?;
+    let raw_mode = rank_options
+        .terminal
+        .map(|_| RawMode::enter())
+        .transpose()?;
+
+    let ranks = launch.work.ranks();
+    let mut printer = Printer::new(options.labels, ranks, streams.output, streams.errors);
+    printer.is_raw = raw_mode.is_some();
+
+    let first = World::start(0, &permit, &launch)?;
     let first_outbox = first.outbox.clone();
     let (input_wanted, wanted) = mpsc::channel(1);
     let outboxes = watch::Sender::new(vec![first_outbox.clone()]);
@@ -99,10 +131,18 @@ pub async fn run(
         .map(|executable| executable.size);
     feeds.spawn(feeds::send_files(
         options.executable.clone().zip(size),
+        streams.input,
+        match rank_options.readers.is_broadcast() {
+            true => Down::InputForAll,
+            false => Down::Input,
+        },
         wanted,
         first_outbox.clone(),
     ));
     feeds.spawn(signals.pass_on(outboxes.subscribe()));
+    if raw_mode.is_some() {
+        feeds.spawn(terminal::pass_on_resizes(first_outbox.clone()));
+    }
 
     let mut root = Root {
         request,
@@ -111,19 +151,23 @@ pub async fn run(
         worlds_started: 1,
         outboxes,
         input_wanted,
+        broadcast: Broadcast::new(permit.hops.len()),
         names: Names::default(),
-        printer: Printer::new(options.label),
-        first_failure: None,
+        printer,
+        ending: Ending::new(options.end_rules, Instant::now()),
         fault: None,
         options,
-        give_up_at: None,
+        has_told_of_memory: false,
     };
     let first = tokio::select! {
         first = root.follow() => first,
         Some(failed) = feeds.join_next() => return failed?.map(|never| match never {}),
     };
 
-    let status = root.first_failure.unwrap_or(0);
+    root.printer.finish();
+    drop(raw_mode);
+
+    let status = root.ending.status();
     if let (Some(first), true) = (first, root.request.ranks.ends_job) {
         let fault = root.fault.filter(|fault| fault.blame != Blame::Unclear);
         first_outbox
@@ -138,7 +182,7 @@ pub async fn run(
 }
 
 impl World {
-    fn start(number: usize, permit: &Permit) -> Result<Self> {
+    fn start(number: usize, permit: &Permit, launch: &Launch) -> Result<Self> {
         let connector = Connector::new(&permit.credentials)?;
         let mut tree = Builder::new();
         tree.add_nodes(&permit.launch, &permit.hops, permit.width, &connector);
@@ -146,7 +190,7 @@ impl World {
         let (inbox, outbox) = tree.finish();
         Ok(Self {
             number,
-            pmi_name: permit.launch.decode()?.pmi_name(),
+            pmi_name: launch.pmi_name(),
             inbox,
             outbox,
             uses_channel: false,
@@ -160,9 +204,20 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
     async fn follow(&mut self) -> Option<World> {
         let mut first = None;
         while !self.running.is_empty() {
-            let Some((index, message)) = self.next_message().await else {
-                self.blame_silent_node();
-                return None;
+            let (index, message) = match self.next_message().await {
+                Ok(next) => next,
+                Err(Action::Terminate(why)) => {
+                    self.terminate(why).await;
+                    continue;
+                }
+                Err(Action::Kill { status, why }) => {
+                    self.fail(status, why).await;
+                    continue;
+                }
+                Err(Action::GiveUp) => {
+                    self.blame_silent_node();
+                    return None;
+                }
             };
             if message != Up::Done {
                 self.take(index, message).await;
@@ -178,7 +233,16 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
         first
     }
 
-    async fn next_message(&mut self) -> Option<(usize, Up)> {
+    /// The error is what has become due meanwhile.
+    async fn next_message(&mut self) -> Result<(usize, Up), Action> {
+        // Ranks that never stop writing must not put it off. Killed ones are heard to their end.
+        let planned = self.ending.next();
+        let is_due =
+            |&(at, action): &(Instant, Action)| action != Action::GiveUp && at <= Instant::now();
+        if let Some((_, action)) = planned.filter(is_due) {
+            return Err(action);
+        }
+
         // The worlds take turns at being asked first, so that a talkative one starves no other.
         self.running.rotate_left(1);
         let next = select_all(
@@ -187,11 +251,11 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
                 .map(|world| Box::pin(world.inbox.next())),
         );
 
-        let (message, index, _) = match self.give_up_at {
-            Some(deadline) => timeout_at(deadline, next).await.ok()?,
+        let (message, index, _) = match planned {
+            Some((deadline, action)) => timeout_at(deadline, next).await.map_err(|_| action)?,
             None => next.await,
         };
-        Some((index, message))
+        Ok((index, message))
     }
 
     async fn take(&mut self, index: usize, message: Up) {
@@ -213,11 +277,17 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
             },
             // If the queue is full, a block has been asked for already.
             Up::InputWanted => drop(self.input_wanted.try_send(())),
-            Up::RankFailed { rank, status } if self.first_failure.is_none() => {
-                self.first_failure = Some(status);
-                let rank = output::rank_name(world, rank);
-                self.printer
-                    .say(&format!("rank {rank} ended with status {status}"));
+            Up::InputTaken { node, wants_more } => {
+                if self.broadcast.taken(node, wants_more) {
+                    let _ = self.input_wanted.try_send(());
+                }
+            }
+            Up::RankFailed { rank, status } => {
+                if self.ending.rank_failed(status, Instant::now()) {
+                    let rank = output::rank_name(world, rank);
+                    self.printer
+                        .say(&format!("rank {rank} ended with status {status}"));
+                }
             }
             Up::Failed {
                 status,
@@ -242,11 +312,7 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
                 self.running[index].left_early.get_or_insert(rank);
                 self.check_channel(index).await;
             }
-            Up::RankFailed { .. }
-            | Up::HandOver
-            | Up::Started
-            | Up::ScriptEnded { .. }
-            | Up::Done => {}
+            Up::HandOver | Up::Started | Up::ScriptEnded { .. } | Up::Done => {}
         }
     }
 
@@ -301,14 +367,14 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
             pmi::Up::Failed(failure) => {
                 return self.fail(status_of(&failure), &failure.to_string()).await;
             }
-            pmi::Up::Left(_) => return,
+            pmi::Up::Left(_) => return self.ending.rank_ended(Instant::now()),
         };
         self.running[index].outbox.send(Down::Pmi(reply)).await;
     }
 
     /// Returns the PMI name of the new world.
     async fn spawn(&mut self, spawner: usize, spawn: Spawn) -> Result<String> {
-        ensure!(self.give_up_at.is_none(), "the ranks are being killed");
+        ensure!(!self.ending.is_killing(), "the ranks are being killed");
         ensure!(
             self.running.len() <= MAX_WORLDS,
             "at most {MAX_WORLDS} spawns can run at once"
@@ -320,18 +386,21 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
                 programs: spawn.programs,
                 preput: spawn.preput,
                 spawner: Some(self.running[spawner].pmi_name.clone()),
+                options: RankOptions {
+                    number: self.request.ranks.options.number,
+                    ..RankOptions::default()
+                },
                 ..Ranks::default()
             },
-            node_count: None,
-            hostlist: None,
             // The ranks that ask usually fill the job already.
             overcommit: true,
+            ..StepRequest::default()
         };
         let permit = (self.ask_gateway)(&request)
             .await
             .context("the gateway refuses it")?;
 
-        let world = World::start(self.worlds_started, &permit)?;
+        let world = World::start(self.worlds_started, &permit, &permit.launch.decode()?)?;
         let name = world.pmi_name.clone();
         self.worlds_started += 1;
         self.running.push(world);
@@ -340,23 +409,35 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
     }
 
     async fn fail(&mut self, status: u8, message: &str) {
-        if self.give_up_at.is_none() {
+        // Ranks often fail of a kill for memory before their node has named that cause.
+        let is_news = match message.ends_with(OUT_OF_MEMORY) {
+            true => !replace(&mut self.has_told_of_memory, true),
+            false => !self.ending.is_killing(),
+        };
+        if is_news {
             self.printer.say(message);
         }
         self.kill(status).await;
     }
 
-    async fn kill(&mut self, status: u8) {
-        if self.give_up_at.is_some() {
-            return;
-        }
-        let deadline = Instant::now() + KILLED_WITHIN;
-        self.give_up_at = Some(deadline);
-        self.first_failure.get_or_insert(status);
+    async fn terminate(&mut self, why: &str) {
+        self.printer.say(why);
+        let deadline = self.ending.terminated(Instant::now());
+        self.signal("SIGTERM", deadline).await;
+    }
 
-        for world in &self.running {
+    async fn kill(&mut self, status: u8) {
+        if !self.ending.is_killing() {
             // At the deadline the connections are closed, which kills the ranks as well.
-            let _ = timeout_at(deadline, world.outbox.send(Down::Signal("SIGKILL".into()))).await;
+            let deadline = self.ending.killed(status, Instant::now());
+            self.signal("SIGKILL", deadline).await;
+        }
+    }
+
+    async fn signal(&self, name: &str, deadline: Instant) {
+        for world in &self.running {
+            let _not_taken =
+                timeout_at(deadline, world.outbox.send(Down::Signal(name.into()))).await;
         }
     }
 

@@ -1,6 +1,9 @@
-//! Writes the ranks' output, so that no line holds the bytes of two ranks.
+//! Writes the ranks' output. Without labels, it adds no byte to it.
 
-use std::io::{self, Write};
+use std::{
+    fs::File,
+    io::{self, Write},
+};
 
 use wikigate_pmi::Rank;
 use wikigate_wire::launch::Stream;
@@ -10,10 +13,21 @@ type Writer = (usize, Rank);
 /// Stands for this command itself.
 const OURSELVES: Writer = (usize::MAX, 0);
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Labels {
+    None,
+    Plain,
+    /// All have the width of the highest rank.
+    Aligned,
+}
+
 pub(super) struct Printer {
-    label: bool,
-    output: LineState,
-    errors: LineState,
+    /// `None` is for no labels.
+    label_width: Option<usize>,
+    output: (File, LineState),
+    errors: (File, LineState),
+    /// The terminal is in raw mode, where a line must end with a carriage return too.
+    pub is_raw: bool,
 }
 
 #[derive(Default)]
@@ -31,11 +45,16 @@ pub(super) fn rank_name(world: usize, rank: Rank) -> String {
 }
 
 impl Printer {
-    pub fn new(label: bool) -> Self {
+    pub fn new(labels: Labels, ranks: u32, output: File, errors: File) -> Self {
         Self {
-            label,
-            output: LineState::default(),
-            errors: LineState::default(),
+            label_width: match labels {
+                Labels::None => None,
+                Labels::Plain => Some(0),
+                Labels::Aligned => Some(ranks.saturating_sub(1).to_string().len()),
+            },
+            output: (output, LineState::default()),
+            errors: (errors, LineState::default()),
+            is_raw: false,
         }
     }
 
@@ -46,27 +65,37 @@ impl Printer {
         stream: Stream,
         bytes: &[u8],
     ) -> io::Result<()> {
-        let label = match self.label {
-            true => format!("{}: ", rank_name(world, rank)),
-            false => String::new(),
+        let (file, state) = match stream {
+            Stream::Output => &mut self.output,
+            Stream::Error => &mut self.errors,
         };
 
-        match stream {
-            Stream::Output => {
-                let mut output = io::stdout().lock();
-                output.write_all(&self.output.format((world, rank), &label, bytes))?;
-                output.flush()
-            }
-            Stream::Error => {
-                io::stderr().write_all(&self.errors.format((world, rank), &label, bytes))
+        let Some(width) = self.label_width else {
+            state.unfinished = (!bytes.ends_with(b"\n")).then_some((world, rank));
+            return file.write_all(bytes);
+        };
+        let label = format!("{:>width$}: ", rank_name(world, rank));
+        file.write_all(&state.format((world, rank), &label, bytes))
+    }
+
+    /// Ends the last lines, if they have labels.
+    pub fn finish(&mut self) {
+        for (file, state) in [&mut self.output, &mut self.errors] {
+            if self.label_width.is_some() && state.unfinished.take().is_some() {
+                // All that the ranks wrote has been written.
+                let _ = file.write_all(b"\n");
             }
         }
     }
 
     /// Writes a message of our own. It may quote a node, so it is kept to one harmless line.
     pub fn say(&mut self, message: &str) {
-        let line = message.replace(char::is_control, " ") + "\n";
-        let text = self.errors.format(OURSELVES, "wikigate: ", line.as_bytes());
+        let end = if self.is_raw { "\r\n" } else { "\n" };
+        let line = message.replace(char::is_control, " ") + end;
+        let text = self
+            .errors
+            .1
+            .format(OURSELVES, "wikigate: ", line.as_bytes());
         // There is nowhere else to report that the standard error cannot be written.
         let _ = io::stderr().write_all(&text);
     }

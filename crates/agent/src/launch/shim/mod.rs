@@ -1,12 +1,10 @@
 //! The process that becomes the job's user, and starts a step's script or ranks on this node.
 
 mod environment;
-mod executable;
-mod hub;
-mod lines;
 mod login;
 mod ranks;
 mod script;
+mod srun;
 
 use std::{
     io,
@@ -35,6 +33,7 @@ use wikigate_wire::{
     launch::{Down, JobAccess, Launch, MAX_STEP_MESSAGE_BYTES, Ticket, Up, Work},
 };
 
+pub(super) use self::ranks::OWN_VARIABLES;
 use super::{account::Account, container::Cgroup, fault_note, processes, state::Workspace};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,6 +52,8 @@ pub(super) struct Setup {
     pub launch: Launch,
     pub ticket: Ticket,
     pub access: JobAccess,
+    /// The kernel's numbers of the step's CPUs, with neighbours together.
+    pub cpus: Vec<usize>,
 }
 
 /// A program that could not be started, with the status that a shell would give for that.
@@ -161,7 +162,11 @@ async fn work(
         .into_iter()
         .collect::<io::Result<Vec<_>>>()?;
 
-    let environment = environment::for_step(options, setup);
+    let environment = environment::for_step(options, setup).and_then(|mut environment| {
+        ranks::forget_outer_step(&mut environment);
+        srun::put_on_path(&options.workspace.folder, &mut environment)?;
+        Ok(environment)
+    });
     let environment = environment.map_err(|error| setup.storage_fault(options, &error))?;
     umask(Mode::from_bits_truncate(setup.launch.context.umask));
     enter_directory(&options.account, setup)?;

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use procfs::process::Process;
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::sched_setaffinity;
 use wikigate_wire::link::NodeShare;
 
 use crate::launch::{
@@ -17,6 +17,8 @@ use crate::launch::{
 pub(super) struct Confinement {
     machine: Machine,
     job_cgroup: Option<Cgroup>,
+    /// As in the ticket.
+    step_cpus: Option<Vec<u32>>,
     applied: RefCell<Option<Limits>>,
     is_out_of_memory: Cell<bool>,
 }
@@ -26,6 +28,7 @@ impl Confinement {
         Self {
             machine: task.machine.clone(),
             job_cgroup: task.workspace.cgroup.as_ref().map(Cgroup::of_its_job),
+            step_cpus: task.ticket.cpus.clone(),
             applied: RefCell::default(),
             is_out_of_memory: Cell::default(),
         }
@@ -47,12 +50,19 @@ impl Confinement {
             let limited = cgroup.limit(&limits, controllers);
             limited.context("cannot set the limits of the job's cgroup")?;
         }
-        if !controllers.cpuset && !limits.cpus.is_empty() {
-            bind(processes(), &limits.cpus);
+
+        let cpus = self.cpus(share);
+        let is_enforced = controllers.cpuset && self.step_cpus.is_none();
+        if !is_enforced && !cpus.is_empty() {
+            bind(processes(), &cpus);
         }
 
         *applied = Some(limits);
         Ok(())
+    }
+
+    pub fn cpus(&self, share: &NodeShare) -> Vec<usize> {
+        self.machine.cpus_of(share, self.step_cpus.as_deref())
     }
 
     /// Whether the kernel has killed a process for going over the job's limit, or
@@ -87,11 +97,7 @@ impl Confinement {
 }
 
 fn bind(processes: Vec<Pid>, cpus: &[usize]) {
-    let mut set = CpuSet::new();
-    for &cpu in cpus {
-        set.set(cpu);
-    }
-
+    let set = container::cpu_set(cpus);
     for pid in processes {
         let threads = Process::new(pid.as_raw()).and_then(|process| process.tasks());
         for thread in threads.into_iter().flatten().flatten() {

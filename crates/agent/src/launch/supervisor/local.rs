@@ -67,6 +67,7 @@ impl Shim {
         socket.set_nonblocking(true)?;
         let mut command = Role::Shim.command()?;
         command.stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
+        command.envs(shim::OWN_VARIABLES);
 
         let child = command.spawn()?;
         let shim = Self {
@@ -268,9 +269,11 @@ async fn tell_shim(
             authority: task.own_credentials.authority.clone(),
             attempt: step.launch.attempt,
             secret: step.launch.secret.clone(),
+            capacity: step.launch.capacity.clone(),
         },
         launch: step.launch.clone(),
         ticket: task.ticket.clone(),
+        cpus: step.confinement.cpus(&step.agent.directives.borrow().share),
     };
 
     let mut sent = sender.send(&setup).await;

@@ -1,6 +1,6 @@
-//! What the ranks of one shim share: their PMI server, and the way up to the supervisor.
+//! What the ranks of one shim share: their PMI and PMIx servers, and the way up to the supervisor.
 
-use std::{cell::RefCell, collections::HashMap, io, os::fd::AsFd, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, convert::Infallible, io, os::fd::AsFd, sync::Arc};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -12,13 +12,14 @@ use tokio::{
     sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc},
 };
 use tokio_util::sync::CancellationToken;
-use wikigate_pmi::{self as pmi, Effect, Rank, Server};
+use wikigate_pmi::{self as pmi, Effect, Rank, Release, Server};
 use wikigate_wire::{
     Sender,
     launch::{Stream, Up},
 };
 
-use super::{lines::Lines, status_code};
+use super::{lines::Lines, pmix::Pmix};
+use crate::launch::shim::status_code;
 
 /// Pieces of output that may wait for the supervisor. Ranks that write more have to wait.
 const WAITING_OUTPUTS: usize = 16;
@@ -30,6 +31,7 @@ type Queued = (Up, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Hub {
     server: RefCell<Server>,
+    pmix: Option<Pmix>,
     replies: RefCell<HashMap<Rank, mpsc::UnboundedSender<Bytes>>>,
     upward: RefCell<Option<mpsc::UnboundedSender<Queued>>>,
     queued: Mutex<mpsc::UnboundedReceiver<Queued>>,
@@ -37,10 +39,11 @@ pub(super) struct Hub {
 }
 
 impl Hub {
-    pub fn new(server: Server) -> Self {
+    pub fn new(server: Server, pmix: Option<Pmix>) -> Self {
         let (upward, queued) = mpsc::unbounded_channel();
         Self {
             server: RefCell::new(server),
+            pmix,
             replies: RefCell::default(),
             upward: RefCell::new(Some(upward)),
             queued: Mutex::new(queued),
@@ -79,14 +82,24 @@ impl Hub {
         // An abort may still be in the socket, and says more than the status.
         let last_words = read_waiting(&mut socket).await.unwrap_or_default();
         self.apply(|server| server.receive(rank, &last_words));
+        self.apply_pmix(Pmix::take_events);
 
         let status = status_code(status);
         if status != 0 {
             self.send(Up::RankFailed { rank, status });
         }
         self.apply(|server| server.exited(rank));
+        self.apply_pmix(|pmix| pmix.exited(rank));
         self.send(Up::RankLeft { rank });
         Ok(())
+    }
+
+    pub async fn follow_pmix(&self) -> Infallible {
+        while let Some(pmix) = &self.pmix {
+            pmix.has_events().await;
+            self.apply_pmix(Pmix::take_events);
+        }
+        std::future::pending().await
     }
 
     /// Replies come first, so a rank that does not read them can make no more requests.
@@ -116,9 +129,9 @@ impl Hub {
         rank: Rank,
         stream: Stream,
         mut pipe: impl AsyncRead + AsFd + Unpin,
+        mut lines: Lines,
         all_ended: &CancellationToken,
     ) -> Result<()> {
-        let mut lines = Lines::default();
         let mut buffer = Vec::with_capacity(OUTPUT_READ_BYTES);
         while let Some(read) = all_ended
             .run_until_cancelled(pipe.read_buf(&mut buffer))
@@ -137,14 +150,19 @@ impl Hub {
     }
 
     pub fn take_from_root(&self, message: pmi::Down) {
-        self.apply(|server| server.down(message));
+        match message {
+            pmi::Down::Released(Release::Blobs(blobs)) => {
+                self.apply_pmix(|pmix| pmix.release(blobs))
+            }
+            message => self.apply(|server| server.down(message)),
+        }
     }
 
     pub fn send(&self, message: Up) {
         self.queue((message, None));
     }
 
-    async fn send_output(&self, rank: Rank, stream: Stream, bytes: Bytes) -> Result<()> {
+    pub async fn send_output(&self, rank: Rank, stream: Stream, bytes: Bytes) -> Result<()> {
         if !bytes.is_empty() {
             let permit = self.room_for_output.clone().acquire_owned().await?;
             self.queue((
@@ -173,6 +191,12 @@ impl Hub {
                         .map(|to_rank| to_rank.send(bytes));
                 }
             }
+        }
+    }
+
+    fn apply_pmix(&self, event: impl FnOnce(&Pmix) -> Vec<pmi::Up>) {
+        for message in self.pmix.as_ref().map(event).unwrap_or_default() {
+            self.send(Up::Pmi(message));
         }
     }
 

@@ -1,4 +1,5 @@
-//! The name under which a `run` inside a job finds its checkpoint again after a restart.
+//! The number of a `run` inside a job, and the name under which it finds its checkpoint again after
+//! a restart.
 
 use std::{
     ffi::OsString,
@@ -11,6 +12,7 @@ use std::{
 use wikigate_wire::checkpoint::StepName;
 
 pub(super) struct Counted {
+    pub number: u32,
     pub name: StepName,
     /// Another run of this command has not ended yet.
     pub has_twin: bool,
@@ -32,14 +34,10 @@ pub(super) fn next(
     let mut hash = [0; 8];
     hasher.finalize_xof().fill(&mut hash);
 
-    // Each run appends a byte, which is atomic among commands that run side by side.
-    let path = job_folder.join(format!("runs-{}", hex::encode(hash)));
-    let mut tally = OpenOptions::new().create(true).append(true).open(path)?;
-    tally.write_all(b".")?;
-
+    let (tally, occurrence) = count(&job_folder.join(format!("runs-{}", hex::encode(hash))))?;
     let name = StepName {
         command: u64::from_le_bytes(hash),
-        occurrence: tally.stream_position()?,
+        occurrence,
     };
     let has_twin = match tally.try_lock() {
         Ok(()) => false,
@@ -47,8 +45,28 @@ pub(super) fn next(
         Err(TryLockError::Error(error)) => return Err(error),
     };
     Ok(Counted {
+        number: next_number(job_folder)?,
         name,
         has_twin,
         _tally: tally,
     })
+}
+
+/// A step that a rank asks for has no count in common with the script's, so it draws a large number.
+fn next_number(job_folder: &Path) -> io::Result<u32> {
+    if std::env::var_os("SLURM_STEP_ID").is_some() {
+        return Ok(getrandom::u32()? >> 2 | 1 << 30);
+    }
+
+    let (_, steps) = count(&job_folder.join("runs"))?;
+    Ok((steps - 1) as u32)
+}
+
+/// Appends a byte, which is atomic among commands that run side by side, and returns the new length.
+fn count(path: &Path) -> io::Result<(File, u64)> {
+    let mut tally = OpenOptions::new().create(true).append(true).open(path)?;
+    tally.write_all(b".")?;
+
+    let length = tally.stream_position()?;
+    Ok((tally, length))
 }

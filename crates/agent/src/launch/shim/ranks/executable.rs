@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use wikigate_wire::launch::{Down, Executable, MAX_STEP_MESSAGE_BYTES};
 
-use super::Downlink;
+use crate::launch::shim::Downlink;
 
 /// Saves the program in `folder` under its own name. The hash is from the gateway's launch, so no
 /// forwarder can change the content.

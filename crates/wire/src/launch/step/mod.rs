@@ -1,5 +1,8 @@
 //! One step of a job: its launch, its tickets, and the messages along its tree.
 
+mod options;
+mod resources;
+
 use std::{fmt, num::NonZeroU32};
 
 use bytes::Bytes;
@@ -7,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use wikigate_core::hostlist::Name;
 use wikigate_pmi::{self as pmi, Mapping, Pair, Program, Rank};
 
+pub use self::{options::*, resources::*};
 use super::job::{Attempt, Context, Incarnation, JobDetails, Placement, Script};
 use crate::{
     Credentials, Encoded, Endpoint, Fault, Generation, Sealable, Sealed, checkpoint::StepName,
@@ -40,6 +44,8 @@ pub struct Launch {
     pub is_first_run: bool,
     #[serde(default)]
     pub details: JobDetails,
+    #[serde(default)]
+    pub capacity: Capacity,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,6 +73,8 @@ pub struct Ranks {
     /// The step's nodes, which the gateway fills in.
     #[serde(default)]
     pub hostlist: String,
+    #[serde(default)]
+    pub options: RankOptions,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -83,6 +91,12 @@ pub struct Ticket {
     /// The node's position among those of the step.
     pub position: u32,
     pub gpus: Vec<u32>,
+    /// The step's CPUs by their positions among the job's, unless it has them all.
+    #[serde(default)]
+    pub cpus: Option<Vec<u32>>,
+    /// How many CPUs the step has on the node.
+    #[serde(default)]
+    pub cpu_count: u32,
     /// The nodes below may refuse a membership certificate that is older than this.
     #[serde(default)]
     pub generation: Generation,
@@ -115,7 +129,7 @@ pub struct Hop {
 }
 
 /// What `wikigate run` asks of the gateway, for a job that is running.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct StepRequest {
     pub context: Context,
     /// A program with 0 ranks takes as many as the job has tasks on the chosen nodes.
@@ -123,6 +137,10 @@ pub struct StepRequest {
     pub node_count: Option<u32>,
     pub hostlist: Option<String>,
     pub overcommit: bool,
+    /// The step's nodes in order, if the command has placed it among the job's other steps.
+    /// Otherwise the gateway lays it out by the fields above.
+    #[serde(default)]
+    pub shares: Vec<StepShare>,
 }
 
 /// The gateway's answer to a [`StepRequest`].
@@ -145,6 +163,11 @@ pub enum Up {
     },
     /// Rank 0 is ready for one more [`Down::Input`].
     InputWanted,
+    /// The node at this position has passed on each [`Down::InputForAll`] so far.
+    InputTaken {
+        node: u32,
+        wants_more: bool,
+    },
     Pmi(pmi::Up),
     /// A rank ended with a status other than 0. A signal counts as 128 and its number.
     RankFailed {
@@ -195,6 +218,10 @@ pub enum Down {
     Executable(Bytes),
     /// Bytes for rank 0. An empty message ends the input.
     Input(Bytes),
+    /// The same for the [`Readers`] on every node.
+    InputForAll(Bytes),
+    /// The new size of rank 0's terminal.
+    Resize(TerminalSize),
     Pmi(pmi::Down),
     /// A signal for every process, by a name such as `SIGINT`: numbers differ between machines.
     Signal(String),
@@ -214,6 +241,16 @@ impl Launch {
     /// The name of the step's key-value store.
     pub fn pmi_name(&self) -> String {
         format!("wikigate-{}-{:x}", self.attempt, self.step)
+    }
+}
+
+impl Work {
+    /// A script counts as one.
+    pub fn ranks(&self) -> u32 {
+        match self {
+            Self::Script(_) => 1,
+            Self::Ranks(_, mapping) => mapping.size(),
+        }
     }
 }
 

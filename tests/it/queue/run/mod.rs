@@ -1,3 +1,7 @@
+mod sharing;
+mod srun;
+mod streams;
+
 use std::{
     io::{BufRead, BufReader, Write},
     os::unix::fs::PermissionsExt,
@@ -15,6 +19,14 @@ use crate::support::{
 /// With a width of one, each node is reached through the one before it.
 fn chain(nodes: usize) -> Site {
     Site::start(Setup::new().set("tree_width", 1), nodes)
+}
+
+/// Runs a script to its end, and returns its output.
+#[track_caller]
+fn output_of(site: &Site, options: &[&str], script: &str) -> String {
+    let id = site.submit(options, script);
+    site.await_state(&id, "completed");
+    site.output_of(&id)
 }
 
 #[test]
@@ -109,16 +121,16 @@ fn ranks_end_when_the_reader_or_the_command_goes_away() {
 fn inside_a_job_ranks_stay_within_it() {
     let site = chain(3);
     let script = "$W run -l printenv WIKIGATE_JOB_NODE | sort; $W run -wn2 -n1 printenv WIKIGATE_JOB_NODE; \
-                  $W run -n4 true; $W run -wn3 true; $W run -t5 true; $W run -n6 -O printenv PMI_SIZE | uniq";
+                  $W run -n4 true; $W run -wn3 true; $W run -Cfast true; $W run -n6 -O printenv PMI_SIZE | uniq";
 
     let id = site.submit(&["-N2", "-n3"], script);
 
     site.await_state(&id, "completed");
     let expected = format!(
         "0: n1\n1: n1\n2: n2\nn2\n\
-         wikigate: job {id} has 3 tasks on these nodes, not 4: add --overcommit\n\
+         wikigate: job {id} has too few CPUs for this step: ask for fewer, or add --overcommit\n\
          wikigate: n3 is not one of job {id}'s nodes\n\
-         wikigate: --time is for a new job, and this command runs inside one\n6\n"
+         wikigate: --constraint is for a new job, and this command runs inside one\n6\n"
     );
     assert_eq!(site.output_of(&id), expected);
 }

@@ -1,0 +1,32 @@
+//! Gives a job an `srun`, which is this program under that name.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs, io,
+    os::unix::{ffi::OsStrExt, fs::symlink},
+    path::Path,
+};
+
+use super::environment::Environment;
+
+const FOLDER: &str = "wikigate-bin";
+
+/// The link's folder comes first, since a node may also have Slurm's own `srun`. It takes the place
+/// of the one that another step has put there.
+pub(super) fn put_on_path(step_folder: &Path, environment: &mut Environment) -> io::Result<()> {
+    // After an upgrade the kernel marks the old path, at which the new release now is.
+    let program = env::current_exe()?;
+    let program = program.as_os_str().as_bytes();
+    let program = program.strip_suffix(b" (deleted)").unwrap_or(program);
+
+    let folder = step_folder.join(FOLDER);
+    fs::create_dir(&folder)?;
+    symlink(OsStr::from_bytes(program), folder.join("srun"))?;
+
+    let inherited = env::split_paths(environment.get("PATH").unwrap_or_default());
+    let others = inherited.filter(|other| !other.ends_with(FOLDER));
+    let path = env::join_paths([folder].into_iter().chain(others)).map_err(io::Error::other)?;
+    environment.set_bytes("PATH", path);
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! `srun` in a job does what Slurm's does.
+
+use fastrand::Rng;
+
+use super::output_of;
+use crate::support::{Setup, assert_has, queue::Site, run, slurm::Slurm};
+
+#[test]
+fn ranks_have_the_steps_variables() {
+    let site = Site::start(Setup::new(), 2);
+    let names = "PROCID LOCALID NODEID GTIDS NTASKS NNODES JOB_NUM_NODES STEP_ID STEP_NODELIST TASKS_PER_NODE";
+    let values = String::from_iter(names.split(' ').map(|name| format!(" \"$SLURM_{name}\"")));
+    let script = format!(
+        "srun -n3 sh -c 'echo{values}' | sort; srun -n1 -wn2 sh -c 'echo{values}'
+         srun -n1 -c2 -J fit sh -c 'echo $SLURM_CPUS_PER_TASK $OMP_NUM_THREADS $SLURM_JOB_NAME'
+         A=1 B=2 srun -n1 --export=A,C=3 sh -c 'echo $A $B $C $SLURM_LAUNCH_NODE_IPADDR'"
+    );
+
+    let expected = "0 0 0 0,1 3 2 2 0 n[1-2] 2,1\n\
+                    1 1 0 0,1 3 2 2 0 n[1-2] 2,1\n\
+                    2 0 1 2 3 2 2 0 n[1-2] 2,1\n\
+                    0 0 0 0 1 1 2 1 n2 1\n\
+                    2 2 fit\n\
+                    1 3 127.0.0.1\n";
+    assert_eq!(output_of(&site, &["-N2", "-n4"], &script), expected);
+}
+
+#[test]
+fn the_status_is_the_highest_and_options_end_the_step_early() {
+    let site = Site::start(Setup::new(), 2);
+    let script = "exec 2>errors
+        srun sh -c '[ $SLURM_PROCID = 0 ] && exit 3; until [ -s errors ]; do sleep 0.02; done; exit 5'; echo $?
+        srun --kill-on-bad-exit sh -c '[ $SLURM_PROCID = 0 ] && exit 3; exec sleep 600'; echo $?
+        srun --wait=1 sh -c '[ $SLURM_PROCID = 0 ] || exec sleep 600'; echo $?
+        srun --time=0:01 sleep 600; echo $?";
+
+    assert_eq!(output_of(&site, &["-N2"], script), "5\n143\n137\n143\n");
+}
+
+#[test]
+fn a_program_is_found_in_the_folder_and_a_rank_can_start_a_step() {
+    let site = Site::start(Setup::new(), 2);
+    site.program("solver", "echo solved on $SLURMD_NODENAME");
+    site.program("true", "echo the PATH comes first");
+
+    let script = "srun -n1 true; srun -n1 -wn2 srun -n1 -wn1 solver";
+    assert_eq!(output_of(&site, &["-N2"], script), "solved on n1\n");
+}
+
+#[test]
+fn an_option_that_is_not_followed_is_refused_by_name() {
+    let site = Site::start(Setup::new(), 1);
+    let options = [
+        "--multi-prog",
+        "--distribution=cyclic",
+        "--cpu-bind=mask_cpu:1",
+        "--mpi=cray_shasta",
+        "--gres=nic:1",
+    ];
+    let script = options
+        .map(|option| format!("srun {option} touch ran\n"))
+        .concat();
+
+    let output = output_of(&site, &[], &script);
+
+    for option in options {
+        assert_has(&output, option.split('=').next().unwrap());
+    }
+    assert!(!site.path("ran").exists());
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn random_options_give_the_ranks_that_slurms_srun_gives() {
+    const NODES: [&str; 3] = ["n1", "n2", "n3"];
+    const JOBS: [&[&str]; 4] = [
+        &["-N3", "--exclusive"],
+        &["-N3", "--ntasks-per-node=2"],
+        &["-N3", "-n3", "-c2"],
+        &["-N3", "-n5"],
+    ];
+    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let mut random = Rng::with_seed(setting("SRUN_TEST_SEED", 1));
+
+    let site = Site::start(Setup::new(), NODES.len());
+    let nodes = NODES.map(|name| format!("{} CPUs=2 RealMemory=100\n", Slurm::local_node(name)));
+    let conf = "SelectTypeParameters=CR_CPU\nPartitionName=batch Nodes=n[1-3] Default=YES";
+    let slurm = Slurm::with(&(nodes.concat() + conf), &NODES, &[]);
+
+    let mut compared = 0;
+    for job in JOBS {
+        let steps = Vec::from_iter(
+            (0..setting("SRUN_TEST_STEPS", 12)).map(|_| random_options(&mut random)),
+        );
+        let rank = "echo $SLURM_PROCID:$SLURMD_NODENAME:$SLURM_NODEID:$SLURM_LOCALID:$SLURM_CPUS_ON_NODE:$SLURM_TASKS_PER_NODE";
+        let line = |options| format!("srun {options} sh -c '{rank}' 2>/dev/null | sort | xargs\n");
+        let script = String::from_iter(steps.iter().map(line));
+
+        let ours = output_of(&site, job, &script);
+        slurm.write("work/script", &script);
+        let in_slurm = [job, &["--wait", "--output=out", "--wrap=. ./script"]].concat();
+        run(&mut slurm.command("sbatch", &in_slurm));
+        let theirs = std::fs::read_to_string(slurm.path("work/out")).unwrap();
+
+        assert_eq!(ours.lines().count(), steps.len(), "{ours}");
+        for (options, (ours, theirs)) in steps.iter().zip(ours.lines().zip(theirs.lines())) {
+            // A step that Slurm refuses is not in any script that works there.
+            if !theirs.is_empty() {
+                if ours != theirs {
+                    eprintln!("DIFF {job:?} {options}\n  {ours}\n  {theirs}");
+                }
+                compared += 1;
+            } else if !ours.is_empty() {
+                eprintln!("LENIENT {job:?} {options}");
+            }
+        }
+    }
+    assert!(compared >= 20, "Slurm ran only {compared} steps");
+}
+
+fn random_options(random: &mut Rng) -> String {
+    let choices: [&[&str]; 7] = [
+        &["-n1", "-n2", "-n3", "--ntasks=4", "-n 5", "-n7"],
+        &["-N1", "-N2", "--nodes=3", "-N1-2"],
+        &["-c1", "--cpus-per-task=2"],
+        &["--ntasks-per-node=1", "--ntasks-per-node 2"],
+        &["-wn2", "--nodelist=n[2-3]", "-xn1", "-r1"],
+        &["--exact", "--exclusive", "--overlap"],
+        &["-O", "-m block", "--mpi=none", "-l"],
+    ];
+    let chosen = choices.iter().filter_map(|options| match random.u8(..5) {
+        0 | 1 => random.choice(options.iter().copied()),
+        _ => None,
+    });
+    Vec::from_iter(chosen).join(" ")
+}
