@@ -100,7 +100,10 @@ unsafe extern "C" fn abort(
         code,
         message: message.to_string_lossy().into_owned(),
     });
-    OPERATION_SUCCEEDED
+
+    // The rank gets no answer, and waits to be killed. If it ended first, its peers would notice and
+    // abort with codes of their own.
+    SUCCESS
 }
 
 unsafe extern "C" fn fence(

@@ -93,12 +93,15 @@ fn random_options_give_the_ranks_that_slurms_srun_gives() {
             (0..setting("SRUN_TEST_STEPS", 12)).map(|_| random_options(&mut random)),
         );
         let rank = "echo $SLURM_PROCID:$SLURMD_NODENAME:$SLURM_NODEID:$SLURM_LOCALID:$SLURM_CPUS_ON_NODE:$SLURM_TASKS_PER_NODE";
-        let line = |options| format!("srun {options} sh -c '{rank}' 2>/dev/null | sort | xargs\n");
+        let line =
+            |options| format!("$LIMIT srun {options} sh -c '{rank}' 2>/dev/null | sort | xargs\n");
         let script = String::from_iter(steps.iter().map(line));
 
         let ours = output_of(&site, job, &script);
         slurm.write("work/script", &script);
-        let in_slurm = [job, &["--wait", "--output=out", "--wrap=. ./script"]].concat();
+        // Slurm lets some impossible steps wait for ever.
+        let wrap = "--wrap=LIMIT='timeout 4'; . ./script";
+        let in_slurm = [job, &["--wait", "--output=out", wrap]].concat();
         run(&mut slurm.command("sbatch", &in_slurm));
         let theirs = std::fs::read_to_string(slurm.path("work/out")).unwrap();
 
