@@ -46,6 +46,7 @@ const PARTS: &[(&str, fn())] = &[
     ("reports", agents::reports),
     ("ranks", queue::ranks),
     ("small-jobs", queue::small_jobs),
+    ("job-rate", queue::job_rate),
     ("large-queue", large_queue::through_a_full_disk),
     (
         "large-queue-postgres",

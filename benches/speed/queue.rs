@@ -2,15 +2,18 @@
 
 use std::{process::Command, thread, time::Duration};
 
+use reqwest::Method;
+use serde_json::json;
 use wikigate_core::route::evenly;
 use wikigate_pmi::{Down, Effect, Junction, Release, Server, Up, World};
 
 use crate::{
     medians, milliseconds,
-    support::{Setup, assert_has, queue::Site, run, slurm::Slurm},
+    support::{Setup, assert_has, gateway::Reply, queue::Site, run, slurm::Slurm},
 };
 
 const NODES: [&str; 4] = ["n1", "n2", "n3", "n4"];
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// From the command to its exit, for ranks that each make one put, one fence and two gets.
 pub fn ranks() {
@@ -55,7 +58,6 @@ pub fn ranks() {
 /// From the first submission until the last job has ended. The jobs are submitted one by one.
 pub fn small_jobs() {
     const JOBS: usize = 200;
-    const LOOK_EVERY: Duration = Duration::from_millis(20);
     let site = Site::start(Setup::new(), NODES.len());
     let slurm = slurm();
 
@@ -63,14 +65,7 @@ pub fn small_jobs() {
         for _ in 0..JOBS {
             site.submit(&["-o/dev/null"], "true");
         }
-        while site
-            .gateway
-            .get("/v1/jobs?state=idle,hold,running&limit=0")
-            .json()["total"]
-            != 0
-        {
-            thread::sleep(LOOK_EVERY);
-        }
+        await_empty_queue(&site);
     };
     let theirs = || {
         for _ in 0..JOBS {
@@ -86,6 +81,78 @@ pub fn small_jobs() {
         "{JOBS} trivial jobs on 8 CPUs: {ours:.0} ms; Slurm {theirs:.0} ms ({:.1}x faster)",
         theirs / ours
     );
+}
+
+/// Trivial tasks as one array and as separate jobs, beside `xargs` and HyperQueue. Separate jobs
+/// come from one client that stays connected, as they do for HyperQueue, whose package has no command.
+pub fn job_rate() {
+    const TASKS: usize = 2000;
+    let site = Site::start(Setup::new(), NODES.len());
+
+    let array = || {
+        site.submit(&["-o/dev/null", &format!("-a1-{TASKS}")], "true");
+        await_empty_queue(&site);
+    };
+    let separate = || {
+        let job = json!({
+            "user": site.job("1")["user"],
+            "script": "#!/bin/sh\ntrue\n",
+            "directory": "/",
+            "output": "/dev/null",
+        });
+        let request = site.gateway.request(Method::POST, "/v1/jobs").json(&job);
+        for _ in 0..TASKS {
+            assert_eq!(Reply::to(request.try_clone().unwrap()).status, 201);
+        }
+        await_empty_queue(&site);
+    };
+    let xargs = || {
+        let pipeline = format!("seq {TASKS} | xargs -P8 -n1 sh -c true");
+        run(Command::new("sh").args(["-c", &pipeline]))
+    };
+    let hyperqueue = || {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/hyperqueue.py");
+        let mut python = Command::new("python3");
+        python
+            .arg(script)
+            .args([TASKS, NODES.len()].map(|it| it.to_string()));
+        let printed = run(python.current_dir(site.path("")));
+        let (as_one, apart) = printed.trim().split_once(' ').unwrap();
+        [as_one, apart].map(|figure| figure.parse().unwrap())
+    };
+
+    let [floor, array, their_array, separate, their_separate] = medians(3, |_| {
+        let [as_one, apart] = hyperqueue();
+        [
+            milliseconds(xargs),
+            milliseconds(array),
+            as_one,
+            milliseconds(separate),
+            apart,
+        ]
+    });
+    let failed = site
+        .gateway
+        .get("/v1/jobs?outcome=failed,node_failure&limit=0");
+    assert_eq!(failed.json()["total"], 0);
+
+    println!("{TASKS} trivial tasks on 8 CPUs; xargs takes {floor:.0} ms");
+    for (form, ours, theirs) in [
+        ("an array", array, their_array),
+        ("separate jobs", separate, their_separate),
+    ] {
+        println!(
+            "as {form}: {ours:.0} ms; HyperQueue {theirs:.0} ms ({:.2} of it)",
+            ours / theirs
+        );
+    }
+}
+
+fn await_empty_queue(site: &Site) {
+    let unfinished = || site.gateway.get("/v1/jobs?state=idle,hold,running&limit=0");
+    while unfinished().json()["total"] != 0 {
+        thread::sleep(LOOK_EVERY);
+    }
 }
 
 /// The same nodes as a `Site`. Slurm schedules by itself, with no delay for batch jobs.

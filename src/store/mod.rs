@@ -17,6 +17,7 @@ mod notifications;
 mod open;
 mod pool;
 mod queue;
+mod rows;
 mod samples;
 mod starts;
 mod tokens;

@@ -1,10 +1,14 @@
 //! The jobs of the gateway's own queue.
 
 use futures_util::TryStreamExt;
+use sqlx::AssertSqlSafe;
 use wikigate_core::{job::JobId, time::UnixSeconds};
 use wikigate_queue::{PastJob, Payload, Record, Stored, Witnesses};
 
-use super::{Result, Store, Writing};
+use super::{
+    Result, Store, Writing,
+    rows::{ROWS_PER_STATEMENT, placeholders},
+};
 
 const VERSION: &str = "SELECT version FROM queue_head";
 
@@ -106,17 +110,21 @@ impl Writing {
         Ok(done.rows_affected() == 1)
     }
 
-    pub async fn put_job(&mut self, record: &Record) -> Result<()> {
-        let (number, task) = key(record.id());
-        sqlx::query(
-            "INSERT INTO queue_tasks (number, task, record) VALUES ($1, $2, $3) \
-             ON CONFLICT (number, task) DO UPDATE SET record = $3",
-        )
-        .bind(number)
-        .bind(task)
-        .bind(serde_json::to_string(record)?)
-        .execute(&mut *self.transaction)
-        .await?;
+    pub async fn put_jobs(&mut self, records: &[&Record]) -> Result<()> {
+        for chunk in records.chunks(ROWS_PER_STATEMENT) {
+            let mut statement = sqlx::query(AssertSqlSafe(format!(
+                "INSERT INTO queue_tasks (number, task, record) VALUES {} \
+                 ON CONFLICT (number, task) DO UPDATE SET record = excluded.record",
+                placeholders(chunk.len(), 3)
+            )));
+
+            for record in chunk {
+                let (number, task) = key(record.id());
+                let json = serde_json::to_string(record)?;
+                statement = statement.bind(number).bind(task).bind(json);
+            }
+            statement.execute(&mut *self.transaction).await?;
+        }
         Ok(())
     }
 

@@ -231,6 +231,16 @@ impl Controllers {
     }
 }
 
+impl Progress {
+    /// Whether nothing has happened to the attempt yet.
+    pub fn is_blank(&self) -> bool {
+        !self.is_stopped
+            && !self.is_near_limit
+            && self.channels.is_empty()
+            && self.findings == Findings::default()
+    }
+}
+
 impl Panel {
     /// How many of so many witnesses must vouch for a renewal.
     pub fn majority(witnesses: usize) -> usize {

@@ -15,7 +15,7 @@ use tokio::{
 use tracing::{debug, info, warn};
 use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_host::{lock, now};
-use wikigate_queue::{Effects, Input, Queue, Timing};
+use wikigate_queue::{Effects, Input, Payload, Queue, Timing};
 use wikigate_wire::{Generation, Identity, launch::Start, link::ToAgent};
 
 use super::{
@@ -319,13 +319,9 @@ impl<'a> Driver<'a> {
         }
 
         let QueueBackend {
-            handles,
-            fleet,
-            settings,
-            ..
+            fleet, settings, ..
         } = self.backend;
-        let json = handles.journal.store().payload_json(id.number).await?;
-        let Some(payload) = json.and_then(|json| serde_json::from_str(&json).ok()) else {
+        let Some(payload) = self.payload(id.number).await? else {
             self.session.feed(Input::ScriptUnreadable(id));
             return Ok(());
         };
@@ -348,6 +344,23 @@ impl<'a> Driver<'a> {
             Err(error) => warn!(job = %id, %error, "a script was not sent"),
         }
         Ok(())
+    }
+
+    async fn payload(&mut self, number: u32) -> Result<Option<Payload>> {
+        let recent = &mut self.session.recent_payloads;
+        if recent.get(number).is_none() {
+            let json = self
+                .backend
+                .handles
+                .journal
+                .store()
+                .payload_json(number)
+                .await?;
+            if let Some(payload) = json.and_then(|json| serde_json::from_str(&json).ok()) {
+                recent.keep(number, payload);
+            }
+        }
+        Ok(recent.get(number).cloned())
     }
 
     /// Nodes come first, so that a scheduler that hears of a job's end finds its nodes free.

@@ -8,6 +8,7 @@
 //! | `request` | What can be asked of the driver, and how to ask |
 //! | `driver` | Apply requests in batches; store, send and publish what they cause |
 //! | `session` | The queue in memory, and its way to and from the database |
+//! | `payloads` | The scripts that were used last |
 //! | `calls` | Agents' links, and calls from supervisors and from `wikigate run` inside jobs |
 //! | `nodes` | What the queue writes into the inventory |
 //! | `submission` | Check a new job |
@@ -15,6 +16,7 @@
 mod calls;
 mod driver;
 mod nodes;
+mod payloads;
 mod request;
 mod session;
 mod submission;

@@ -15,7 +15,10 @@ use wikigate_wire::{
     link::ToAgent,
 };
 
-use super::request::{LinkSender, Reply, Request};
+use super::{
+    payloads::RecentPayloads,
+    request::{LinkSender, Reply, Request},
+};
 use crate::{
     api::Entry,
     service::{Error, database::Cause, jobs::Journal},
@@ -27,6 +30,7 @@ pub(super) struct Session {
     /// That of the stored queue, which this one equals after each commit or roll-back.
     pub version: i64,
     pub links: HashMap<Name, LinkSender>,
+    pub recent_payloads: RecentPayloads,
     /// The scripts and the entries of the history that the next commit must store.
     payloads: BTreeMap<u32, Payload>,
     entries: Vec<Entry>,
@@ -46,6 +50,7 @@ impl Session {
             queue,
             version,
             links: HashMap::default(),
+            recent_payloads: RecentPayloads::default(),
             payloads: BTreeMap::new(),
             entries: Vec::new(),
             replies: Vec::new(),
@@ -206,32 +211,41 @@ impl Session {
             return Err(NotStored::Diverged(restored()));
         }
 
-        for (number, payload) in std::mem::take(&mut self.payloads) {
-            writing.put_payload(number, &payload).await?;
+        for (&number, payload) in &self.payloads {
+            writing.put_payload(number, payload).await?;
         }
+
+        let mut records = Vec::new();
         for &id in &effects.jobs {
-            let Ok(record) = queue.record(id) else {
-                writing.remove_job(id).await?;
-                continue;
-            };
-            writing.put_job(record).await?;
-            if record.has_script && !queue.needs_payload(id.number) {
-                writing.remove_payload(id.number).await?;
+            match queue.record(id) {
+                Ok(record) => records.push(record),
+                Err(_) => writing.remove_job(id).await?,
             }
         }
-        for attempt in &effects.ended_attempts {
-            writing.record_attempt(attempt).await?;
+        writing.put_jobs(&records).await?;
+
+        let with_scripts = records.iter().filter(|record| record.has_script);
+        let mut spent: Vec<_> = with_scripts.map(|record| record.number).collect();
+        spent.dedup();
+        spent.retain(|&number| !queue.needs_payload(number));
+        for &number in &spent {
+            writing.remove_payload(number).await?;
+            self.recent_payloads.forget(number);
         }
-        for entry in self
-            .entries
-            .drain(..)
-            .chain(effects.events.iter().map(entry_of))
-        {
-            writing.record(entry).await?;
-        }
+
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.extend(effects.events.iter().map(entry_of));
+        writing.record_attempts(&effects.ended_attempts).await?;
+        writing.record_all(entries).await?;
 
         writing.commit().await?;
         self.version += 1;
+
+        for (number, payload) in std::mem::take(&mut self.payloads) {
+            if !spent.contains(&number) {
+                self.recent_payloads.keep(number, payload);
+            }
+        }
         Ok(())
     }
 

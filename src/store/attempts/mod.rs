@@ -3,7 +3,7 @@
 mod filter;
 mod row;
 
-use std::{ops::ControlFlow, sync::LazyLock};
+use std::{collections::BTreeMap, ops::ControlFlow, slice, sync::LazyLock};
 
 use sqlx::{AssertSqlSafe, Row, query::Query};
 use wikigate_core::{
@@ -13,7 +13,12 @@ use wikigate_core::{
 
 pub use self::filter::AttemptFilter;
 use self::row::COLUMNS;
-use super::{Result, Store, Writing, backup::Table, queue::key};
+use super::{
+    Result, Store, Writing,
+    backup::Table,
+    queue::key,
+    rows::{ROWS_PER_STATEMENT, placeholders},
+};
 
 pub(super) const TABLE: Table = Table::merged("job_attempts", COLUMNS);
 
@@ -23,11 +28,9 @@ const SCANNED_AT_ONCE: usize = 2500;
 /// The most attempts of one job that are read.
 const MAX_ATTEMPTS: i64 = 1000;
 
-static UPSERT: LazyLock<String> = LazyLock::new(|| {
+/// What follows the values of an insert.
+static ON_CONFLICT: LazyLock<String> = LazyLock::new(|| {
     let names: Vec<_> = COLUMNS.split(',').map(str::trim).collect();
-    let parameters: Vec<_> = (1..=names.len())
-        .map(|number| format!("${number}"))
-        .collect();
     let update = |name: &&str| match *name {
         // A gateway that sees Slurm's job again after a restart has not seen its suspensions.
         "suspended_seconds" => {
@@ -38,9 +41,7 @@ static UPSERT: LazyLock<String> = LazyLock::new(|| {
     let updates: Vec<_> = names.iter().map(update).collect();
 
     format!(
-        "INSERT INTO job_attempts ({COLUMNS}) VALUES ({}) \
-         ON CONFLICT (number, task, attempt, submitted_at) DO UPDATE SET {}",
-        parameters.join(", "),
+        "ON CONFLICT (number, task, attempt, submitted_at) DO UPDATE SET {}",
         updates.join(", ")
     )
 });
@@ -48,8 +49,25 @@ static UPSERT: LazyLock<String> = LazyLock::new(|| {
 impl Writing {
     /// Replaces any earlier record of the same attempt.
     pub async fn record_attempt(&mut self, attempt: &EndedAttempt) -> Result<()> {
-        let statement = row::bind(sqlx::query(UPSERT.as_str()), attempt)?;
-        statement.execute(&mut *self.transaction).await?;
+        self.record_attempts(slice::from_ref(attempt)).await
+    }
+
+    pub async fn record_attempts(&mut self, attempts: &[EndedAttempt]) -> Result<()> {
+        // PostgreSQL lets one statement write a row only once.
+        let key = |it: &EndedAttempt| (it.job.id, it.job.restarts, it.job.submitted_at);
+        let latest: BTreeMap<_, _> = attempts.iter().map(|it| (key(it), it)).collect();
+
+        for chunk in Vec::from_iter(latest.into_values()).chunks(ROWS_PER_STATEMENT) {
+            let values = placeholders(chunk.len(), COLUMNS.split(',').count());
+            let text = format!(
+                "INSERT INTO job_attempts ({COLUMNS}) VALUES {values} {}",
+                *ON_CONFLICT
+            );
+
+            let empty = sqlx::query(AssertSqlSafe(text));
+            let statement = chunk.iter().copied().try_fold(empty, row::bind)?;
+            statement.execute(&mut *self.transaction).await?;
+        }
         Ok(())
     }
 }

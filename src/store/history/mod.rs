@@ -6,13 +6,16 @@ mod newest_ids;
 mod node_keys;
 mod search;
 
-use std::slice;
-
 use index::IndexRow;
 pub use search::HistoryQuery;
+use sqlx::AssertSqlSafe;
 use wikigate_core::time::UnixSeconds;
 
-use super::{Result, Store, Writing, backup::Table};
+use super::{
+    Result, Store, Writing,
+    backup::Table,
+    rows::{ROWS_PER_STATEMENT, placeholders},
+};
 use crate::api::Entry;
 
 pub(super) const TABLE: Table = Table::replaced("history", "id, at, actor, action, job, entry");
@@ -23,30 +26,44 @@ const FORGOTTEN_AT_ONCE: usize = 200;
 
 impl Writing {
     /// Adds an entry to the history, and gives it its id.
-    pub async fn record(&mut self, mut entry: Entry) -> Result<()> {
-        self.head.history_id += 1;
-        entry.id = self.head.history_id;
+    pub async fn record(&mut self, entry: Entry) -> Result<()> {
+        self.record_all(vec![entry]).await
+    }
 
-        sqlx::query("UPDATE head SET history_id = $1")
-            .bind(entry.id)
-            .execute(&mut *self.transaction)
-            .await?;
+    pub async fn record_all(&mut self, entries: Vec<Entry>) -> Result<()> {
+        let mut index_rows = Vec::with_capacity(entries.len());
+        let mut entries = entries.into_iter();
 
-        let index_row = IndexRow::new(entry.id, entry.at.as_second(), entry.nodes.as_deref());
-        sqlx::query(
-            "INSERT INTO history (id, at, actor, action, job, entry) \
-             VALUES ($1, $2, $3, $4, $5, $6)",
-        )
-        .bind(entry.id)
-        .bind(entry.at.as_second())
-        .bind(entry.actor.clone())
-        .bind(entry.action.clone())
-        .bind(entry.job.clone().unwrap_or_default())
-        .bind(encoding::encode(entry)?)
-        .execute(&mut *self.transaction)
-        .await?;
+        while let count @ 1.. = entries.len().min(ROWS_PER_STATEMENT) {
+            let values = placeholders(count, 6);
+            let mut statement = sqlx::query(AssertSqlSafe(format!(
+                "INSERT INTO history (id, at, actor, action, job, entry) VALUES {values}"
+            )));
 
-        self.index_history(slice::from_ref(&index_row)).await
+            for mut entry in entries.by_ref().take(count) {
+                self.head.history_id += 1;
+                entry.id = self.head.history_id;
+
+                let at = entry.at.as_second();
+                index_rows.push(IndexRow::new(entry.id, at, entry.nodes.as_deref()));
+                statement = statement
+                    .bind(entry.id)
+                    .bind(at)
+                    .bind(entry.actor.clone())
+                    .bind(entry.action.clone())
+                    .bind(entry.job.clone().unwrap_or_default())
+                    .bind(encoding::encode(entry)?);
+            }
+            statement.execute(&mut *self.transaction).await?;
+        }
+
+        if !index_rows.is_empty() {
+            sqlx::query("UPDATE head SET history_id = $1")
+                .bind(self.head.history_id)
+                .execute(&mut *self.transaction)
+                .await?;
+        }
+        self.index_history(&index_rows).await
     }
 }
 

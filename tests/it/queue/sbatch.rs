@@ -102,7 +102,8 @@ fn a_script_does_what_it_does_on_slurm_or_is_refused_by_name() {
 
     let site = Site::start(Setup::new(), NODES.len());
     let nodes = NODES.map(|name| format!("{} CPUs=2 RealMemory=100\n", Slurm::local_node(name)));
-    let conf = "SelectTypeParameters=CR_CPU\nPartitionName=batch Nodes=n[1-4] Default=YES";
+    let conf =
+        "SelectTypeParameters=CR_CPU\nDefMemPerCPU=0\nPartitionName=batch Nodes=n[1-4] Default=YES";
     let slurm = Slurm::with(&(nodes.concat() + conf), &NODES, &[]);
 
     let mut started = Vec::new();

@@ -23,7 +23,7 @@ fn submit_and_wait(site: &Site, options: &[&str], script: &str) -> Command {
 #[test]
 fn a_script_has_slurms_variables() {
     let site = Site::start(Setup::new(), 3);
-    let script = "echo $SLURM_JOB_NODELIST $SLURM_NNODES $SLURM_NTASKS $SLURM_TASKS_PER_NODE \
+    let script = "set -f; echo $SLURM_JOB_NODELIST $SLURM_NNODES $SLURM_NTASKS $SLURM_TASKS_PER_NODE \
                   $SLURM_JOB_CPUS_PER_NODE $SLURM_CPUS_ON_NODE $SLURMD_NODENAME \
                   ${SLURM_CPUS_PER_TASK-unset} $OMP_NUM_THREADS";
 

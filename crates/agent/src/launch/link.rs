@@ -10,7 +10,7 @@ use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
     self as wire, GatewayRequest, MAX_REQUEST_BYTES, Receiver, Sender,
     launch::Down,
-    link::{Hello, Orders, Status, ToAgent},
+    link::{Hello, Orders, Progress, Status, ToAgent},
 };
 
 use super::{Launcher, clock::uptime};
@@ -87,10 +87,24 @@ impl Launcher {
             let current = *intervals.borrow();
             tokio::select! {
                 () = sleep(current) => {}
-                _ = progress.changed() => {}
+                _ = progress.wait_for(|progress| self.has_news(&status, progress)) => {}
                 _ = intervals.wait_for(|interval| *interval < current) => {}
             }
         }
+    }
+
+    /// That an attempt has come to the node or has left it is no news to the gateway, which has
+    /// ordered it. That can wait for the next interval.
+    fn has_news(&self, sent: &Status, progress: &[Progress]) -> bool {
+        let is_news = |now: &Progress| match sent
+            .attempts
+            .binary_search_by_key(&now.attempt, |it| it.attempt)
+        {
+            Ok(index) => sent.attempts[index] != *now,
+            Err(_) => !now.is_blank(),
+        };
+        let sent_panel = sent.testimony.map(|testimony| testimony.panel);
+        progress.iter().any(is_news) || sent_panel != Some(self.witness.testimony().panel)
     }
 
     async fn take_orders(

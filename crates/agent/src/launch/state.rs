@@ -14,20 +14,20 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::{
         fd::AsRawFd,
-        unix::net::{UnixListener, UnixStream},
+        unix::{
+            fs::OpenOptionsExt,
+            net::{UnixListener, UnixStream},
+        },
     },
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use wikigate_host::{
-    files::{create_private_folder, replace_private},
-    random_hex,
-};
+use wikigate_host::{files::create_private_folder, random_hex};
 use wikigate_wire::{
     launch::{Attempt, Incarnation, Launch},
     link::Findings,
@@ -254,11 +254,20 @@ fn names_in(folder: &Path) -> io::Result<Vec<String>> {
         .collect()
 }
 
-/// A loss of power may have left the file empty, which is the same as none.
+/// A loss of power may have left the file empty or cut short, which is the same as none.
 fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
+/// Overwrites the file in one call, with blanks over what is left of its old content. To replace
+/// or to truncate it would have the file system write it out, several times for each job.
 fn write(path: &Path, value: &impl Serialize) -> io::Result<File> {
-    replace_private(path, &serde_json::to_vec(value)?)
+    let mut options = File::options();
+    let mut file = options.write(true).create(true).mode(0o600).open(path)?;
+
+    let mut json = serde_json::to_vec(value)?;
+    let old_length = usize::try_from(file.metadata()?.len()).unwrap_or(0);
+    json.resize(json.len().max(old_length), b' ');
+    file.write_all(&json)?;
+    Ok(file)
 }

@@ -102,6 +102,13 @@ fn shortfall(record: &Record, nodes: &[&Node]) -> String {
         causes.push(format!("no node with an agent has the features {features}"));
     }
 
+    if !infos().any(|info| info.disk_mb.unwrap_or(0) >= request.disk_mb) {
+        let megabytes = request.disk_mb;
+        causes.push(format!(
+            "no node with an agent has the {megabytes} MB of disk of --tmp"
+        ));
+    }
+
     let wanted = request.least_resources();
     let mut offered = Resources::default();
     for info in infos() {
