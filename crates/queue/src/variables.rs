@@ -4,6 +4,7 @@ use wikigate_core::{
     byte_string::ByteString,
     job::{Memory, Share},
 };
+use wikigate_pmi::Mapping;
 
 use crate::{Record, record::Run};
 
@@ -103,12 +104,7 @@ impl Variables {
     }
 }
 
-/// A count for each node, as in `4(x2),1`.
-fn runs(counts: impl Iterator<Item = u64>) -> String {
-    let counts: Vec<_> = counts.collect();
-    let runs = counts.chunk_by(u64::eq).map(|run| match run.len() {
-        1 => run[0].to_string(),
-        nodes => format!("{}(x{nodes})", run[0]),
-    });
-    runs.collect::<Vec<_>>().join(",")
+/// A count for each node, which is shown as in `4(x2),1`.
+fn runs(counts: impl Iterator<Item = u64>) -> Mapping {
+    counts.map(|count| count as u32).collect()
 }

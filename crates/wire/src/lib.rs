@@ -25,6 +25,7 @@ mod request;
 mod role;
 mod seal;
 mod tls;
+mod usage;
 mod version;
 
 pub use authority::{Authority, Credentials, generate_key};

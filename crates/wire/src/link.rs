@@ -11,6 +11,7 @@ use std::{ops::Range, time::Duration};
 use serde::{Deserialize, Serialize};
 use wikigate_core::{hostlist::Name, time::UnixMicros};
 
+pub use crate::usage::Usage;
 use crate::{
     Endpoint, Fault,
     checkpoint::{ChannelOrder, ChannelReport, CheckpointAccess},
@@ -105,14 +106,6 @@ pub struct Findings {
     /// A program of the job has been started here.
     pub has_started: bool,
     pub usage: Option<Usage>,
-}
-
-/// What processes have used. Its JSON form is a store format.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub cpu_time: Duration,
-    /// The most that one step held on one node.
-    pub peak_memory_mb: u64,
 }
 
 /// Its JSON form is a store format.
@@ -245,16 +238,6 @@ impl Panel {
     /// How many of so many witnesses must vouch for a renewal.
     pub fn majority(witnesses: usize) -> usize {
         witnesses / 2 + 1
-    }
-}
-
-impl Usage {
-    /// The use of two steps or nodes together.
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            cpu_time: self.cpu_time.saturating_add(other.cpu_time),
-            peak_memory_mb: self.peak_memory_mb.max(other.peak_memory_mb),
-        }
     }
 }
 

@@ -68,8 +68,8 @@ fn no_field_of_a_job_may_be_long() {
             json!(format!("/{long}")),
             "directory must have",
         ),
-        ("required_nodes", json!(long), "required_nodes"),
-        ("excluded_nodes", json!(long), "excluded_nodes"),
+        ("required_nodes", json!(long), "--nodelist"),
+        ("excluded_nodes", json!(long), "--exclude"),
         ("script", json!(format!("#!/{long}")), "#! line"),
         ("arguments", json!(vec![""; 20_001]), "at most 20000"),
     ] {

@@ -204,3 +204,38 @@ fn a_job_submits_lists_and_cancels_as_its_user_without_a_token() {
     site.await_file("done");
     assert_eq!(site.read("next"), "no 1\n");
 }
+
+#[test]
+fn a_task_gets_nothing_from_the_tasks_that_ran_before_it() {
+    let site = Site::start(Setup::new(), 1);
+    let script = "cat left-* | xargs -r kill -0 && [ -s left-3 ] && echo alive; ls -A $TMPDIR; \
+                  touch $TMPDIR/file; echo $LAST $(umask) $(ulimit -Sn); export LAST=1; umask 77; \
+                  [ $SLURM_ARRAY_TASK_ID != 3 ] || { sleep 600 & echo $! >left-3; }";
+    let options = ["-a1-8%1", "--open-mode=append", "-e/dev/null"];
+
+    run(&mut submit_and_wait(&site, &options, script));
+
+    let output = site.read("out");
+    let first = output.lines().next().unwrap();
+    assert_eq!(output, format!("{first}\n").repeat(8));
+}
+
+#[test]
+fn a_task_is_charged_only_for_its_own_cpu_time() {
+    let site = Site::start(Setup::new(), 1);
+    let script =
+        "i=0; while [ $i -lt $((SLURM_ARRAY_TASK_ID == 1 ? 100000 : 0)) ]; do i=$((i + 1)); done";
+
+    let id = run(&mut submit_and_wait(
+        &site,
+        &["--parsable", "-a1-3%1"],
+        script,
+    ));
+
+    let seconds = |index| {
+        site.job(&format!("{}_{index}", id.trim()))["cpu_seconds"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(seconds(2) < seconds(1) && seconds(3) < seconds(1));
+}

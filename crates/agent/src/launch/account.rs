@@ -14,7 +14,7 @@ use wikigate_wire::{Blame, launch::Launch};
 
 use super::access::AccessPolicy;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Account {
     pub name: String,
     pub uid: u32,

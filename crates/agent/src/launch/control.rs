@@ -10,9 +10,10 @@ use std::{
 };
 
 use anyhow::Result;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    SendAncillaryMessage, SendFlags, recvmsg, send, sendmsg,
 };
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncWriteExt, net::UnixStream};
@@ -108,7 +109,7 @@ pub(super) struct StepStatus {
 
 /// Gives a task to a supervisor that waits for one on its standard input.
 pub(super) async fn send_task(
-    mut input: UnixStream,
+    input: &mut UnixStream,
     task: &Task,
     sockets: &[BorrowedFd<'_>],
 ) -> Result<()> {
@@ -117,35 +118,45 @@ pub(super) async fn send_task(
         let mut rights = SendAncillaryBuffer::new(&mut space);
         rights.push(SendAncillaryMessage::ScmRights(sockets));
         sendmsg(
-            &input,
+            &*input,
             &[IoSlice::new(&[0])],
             &mut rights,
             SendFlags::NOSIGNAL,
         )?;
     }
 
-    Ok(input.write_all(Encoded::new(task)?.bytes()).await?)
+    let task = Encoded::new(task)?;
+    let length = task.bytes().len().to_ne_bytes();
+    Ok(input.write_all(&[&length, task.bytes()].concat()).await?)
 }
 
-/// `None` if the agent has stopped before it had a step for this process.
+/// Tells the agent that this supervisor can take another script of the same user.
+pub(super) fn ask_for_task() -> Result<()> {
+    send(io::stdin().as_fd(), &[0], SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// `None` if the agent has no step for this process.
 pub(super) fn receive_task() -> Result<Option<(Task, Vec<OwnedFd>)>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     let first_byte = &mut [0];
     let buffers = &mut [IoSliceMut::new(first_byte)];
-    recvmsg(
-        io::stdin().as_fd(),
-        buffers,
-        &mut rights,
-        RecvFlags::CMSG_CLOEXEC,
-    )?;
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    match retry_on_intr(|| recvmsg(io::stdin().as_fd(), buffers, &mut rights, flags)) {
+        // The agent has closed its end without reading the last request.
+        Err(Errno::CONNRESET) => return Ok(None),
+        received => received?,
+    };
 
     let Some(RecvAncillaryMessage::ScmRights(sockets)) = rights.drain().next() else {
         return Ok(None);
     };
     let sockets = sockets.collect();
 
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes)?;
+    let mut length = 0usize.to_ne_bytes();
+    io::stdin().read_exact(&mut length)?;
+    let mut bytes = vec![0; usize::from_ne_bytes(length)];
+    io::stdin().read_exact(&mut bytes)?;
     Ok(Some((Encoded::from_bytes(bytes.into()).decode()?, sockets)))
 }

@@ -173,6 +173,7 @@ impl Launcher {
         let ticking = async {
             loop {
                 self.change(|attempts| attempts.tick(uptime(), now_micros()));
+                self.spare.tidy();
                 sleep(TICK).await;
             }
         };

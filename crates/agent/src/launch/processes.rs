@@ -1,12 +1,20 @@
 //! The processes of a step. Its supervisor is a subreaper, so they are all its descendants.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        resource::{UsageWho, getrusage},
+        signal::{Signal, kill},
+        time::TimeValLike,
+    },
     unistd::{Pid, getpid},
 };
 use procfs::ProcResult;
+use wikigate_wire::link::Usage;
 
 /// The living descendants of a process, apart from the caller, with parents before their children.
 pub(super) fn descendants(ancestor: Pid) -> ProcResult<Vec<Pid>> {
@@ -53,6 +61,16 @@ pub(super) fn stop_descendants(ancestor: Pid) -> ProcResult<()> {
             stopped.insert(pid);
         }
     }
+}
+
+/// The CPU time of this process or of those that it has reaped, and the peak of the largest.
+pub(super) fn usage(who: UsageWho) -> Option<Usage> {
+    let used = getrusage(who).ok()?;
+    let microseconds = (used.user_time() + used.system_time()).num_microseconds();
+    Some(Usage {
+        cpu_time: Duration::from_micros(microseconds.unsigned_abs()),
+        peak_memory_mb: u64::try_from(used.max_rss()).ok()?.div_ceil(1 << 10),
+    })
 }
 
 fn send(pid: Pid, signal: Signal) {

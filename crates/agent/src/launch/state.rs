@@ -212,7 +212,7 @@ impl StepFiles {
 
 impl Workspace {
     pub fn new(
-        node: &str,
+        state_folder: &str,
         launch: &Launch,
         account: &Account,
         cgroup: Option<Cgroup>,
@@ -228,7 +228,7 @@ impl Workspace {
             cgroup,
             ends_job,
             owner,
-            job_folder: Some(JobFolder::new(&parent, node, launch, owner)),
+            job_folder: Some(JobFolder::new(&parent, state_folder, launch, owner)),
         })
     }
 

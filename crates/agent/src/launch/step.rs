@@ -24,6 +24,7 @@ use super::{
     attempts::{Admission, NotAdmitted},
     budgets::StepGrant,
     control::{self, Task},
+    spare::ScriptOwner,
     state::Workspace,
     supervision,
 };
@@ -215,6 +216,10 @@ impl Launcher {
         let files = self.folder.step(launch.attempt, launch.step);
         let listener = files.begin(&workspace)?;
 
+        let owner = matches!(launch.work, Work::Script(_)).then(|| ScriptOwner {
+            account: account.clone(),
+            rlimits: launch.context.rlimits.clone(),
+        });
         let task = Task {
             node: self.membership.name().clone(),
             start,
@@ -232,9 +237,13 @@ impl Launcher {
         let mut sockets = vec![listener.as_fd()];
         sockets.extend(parent.as_ref().map(|parent| parent.socket.as_fd()));
 
-        let sent = control::send_task(self.spare.take()?, &task, &sockets).await;
+        let mut pair = self.spare.take(owner)?;
+        let sent = control::send_task(&mut pair.input, &task, &sockets).await;
         let sent = sent.context("the supervisor takes no task");
-        Ok(sent.map_err(|error| self.fault(Blame::Interruption, error))?)
+        sent.map_err(|error| self.fault(Blame::Interruption, error))?;
+
+        self.spare.take_back(pair);
+        Ok(())
     }
 
     /// Ends an admitted step that got no supervisor. What has no other blame is the node's.

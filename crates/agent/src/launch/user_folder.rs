@@ -33,9 +33,10 @@ pub(super) struct JobFolder {
 }
 
 impl JobFolder {
-    /// Other users cannot guess the name and take it first.
-    pub fn new(parent: &Path, node: &str, launch: &Launch, owner: Owner) -> Self {
-        let hash = blake3::hash(format!("{} {node}", launch.secret).as_bytes()).to_hex();
+    /// Other users cannot guess the name and take it first. It is the same on all nodes, unless
+    /// their agents share a machine, and so have different state folders.
+    pub fn new(parent: &Path, state_folder: &str, launch: &Launch, owner: Owner) -> Self {
+        let hash = blake3::hash(format!("{} {state_folder}", launch.secret).as_bytes()).to_hex();
         Self {
             path: parent.join(format!("{JOB_FOLDER_PREFIX}{}", &hash[..16])),
             owner,

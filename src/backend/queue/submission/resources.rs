@@ -64,7 +64,8 @@ fn add_gres(
 ) -> Option<u64> {
     let mut gpus = |field, count: &Option<String>| {
         let list = count.as_ref().map(|count| format!("{}:{count}", Gres::GPU));
-        let list = gres(field, list.as_deref(), flaws);
+        let mut list = gres(field, list.as_deref(), flaws);
+        list.retain(|gpus| gpus.count > 0);
         flaws.add_if(
             list.len() > 1,
             format_args!("{field} names one type of GPU"),
@@ -182,11 +183,9 @@ fn count_gpus(list: &[Gres]) -> u64 {
 
 fn gres(field: &str, list: Option<&str>, flaws: &mut Flaws) -> Vec<Gres> {
     let list = flaws.text(field, list.filter(|list| !list.is_empty()), MAX_GRES_BYTES);
-    let mut list = flaws
+    flaws
         .take(field, Gres::parse_list(&list))
-        .unwrap_or_default();
-    list.retain(|gres| gres.count > 0);
-    list
+        .unwrap_or_default()
 }
 
 fn memory(submission: &Submission, flaws: &mut Flaws) -> Memory {

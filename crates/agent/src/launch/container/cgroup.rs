@@ -163,6 +163,15 @@ impl Cgroup {
         fs::write(self.0.join("cgroup.procs"), "0")
     }
 
+    pub fn take_in(&self, process: Pid) -> io::Result<()> {
+        fs::write(self.0.join("cgroup.procs"), process.to_string())
+    }
+
+    /// Fails if it has a process or a cgroup inside.
+    pub fn remove_empty(&self) -> io::Result<()> {
+        fs::remove_dir(&self.0)
+    }
+
     /// Kills what is inside, waits until it is gone, and removes the cgroup if it is still there.
     pub fn destroy(&self) -> io::Result<()> {
         let began = Instant::now();
@@ -183,6 +192,10 @@ impl Cgroup {
 
     /// A job that runs as the agent's own user can make cgroups inside its own.
     pub fn remove(&self) -> io::Result<()> {
+        if self.remove_empty().is_ok() {
+            return Ok(());
+        }
+
         for entry in fs::read_dir(&self.0)? {
             let entry = entry?;
             if entry.file_type()?.is_dir() {

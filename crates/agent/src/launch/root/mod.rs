@@ -312,7 +312,7 @@ impl<AskGateway: AsyncFn(&StepRequest) -> Result<Permit>> Root<AskGateway> {
                 self.running[index].left_early.get_or_insert(rank);
                 self.check_channel(index).await;
             }
-            Up::HandOver | Up::Started | Up::ScriptEnded { .. } | Up::Done => {}
+            Up::HandOver | Up::Started | Up::ScriptEnded { .. } | Up::Waiting(_) | Up::Done => {}
         }
     }
 

@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result};
 use nix::{
     sys::{
-        resource::{Resource, getrlimit, setrlimit},
+        resource::{Resource, UsageWho, getrlimit, setrlimit},
         signal::{Signal, killpg},
         stat::{Mode, umask},
     },
@@ -35,6 +35,9 @@ use wikigate_wire::{
 
 pub(super) use self::ranks::OWN_VARIABLES;
 use super::{account::Account, container::Cgroup, fault_note, processes, state::Workspace};
+
+/// By how much a script's memory may pass the shim's own, for the shim to run another.
+const SMALL_SCRIPT_MB: u64 = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Options {
@@ -71,50 +74,70 @@ struct Downlink {
     was_terminated: bool,
 }
 
-/// The standard input brings the [`Options`], and the standard output is a socket to the supervisor.
+/// Each line of the standard input brings the [`Options`] of a step, and the standard output is a
+/// socket to the supervisor. All steps are of one user.
 pub(super) fn main() -> Result<()> {
     let supervisor = getppid();
-    let input = io::read_to_string(io::stdin())?;
-    if input.is_empty() {
-        // The agent has stopped before it had a step for this process.
-        return Ok(());
-    }
-
-    let options: Options = serde_json::from_str(&input)?;
-    let entered = enter(&options);
-
-    let socket = std::os::unix::net::UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
-    socket.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
 
-    runtime.block_on(async {
-        let (mut sender, mut receiver) = wire::split(UnixStream::from_std(socket)?);
-        let setup: Setup = receiver.receive(MAX_STEP_MESSAGE_BYTES).await?;
-        let mut downlink = Downlink {
-            receiver,
-            supervisor,
-            was_terminated: false,
+    for (earlier_steps, line) in io::stdin().lines().enumerate() {
+        let options: Options = serde_json::from_str(&line?)?;
+        let entered = match earlier_steps {
+            0 => enter(&options),
+            _ => Ok(()),
         };
 
-        let working = async {
-            entered.map_err(|error| setup.fault(Blame::Node, error))?;
-            work(&options, &setup, &mut sender, &mut downlink).await
-        };
-        let last_word = working
-            .await
-            .err()
-            .map(|error| failure(&setup.node, &error));
-        let said = finish(&mut sender, last_word).await;
+        if !runtime.block_on(run_step(&options, entered, supervisor))? {
+            break;
+        }
+    }
+    Ok(())
+}
 
+/// Returns whether it has offered to run another script.
+async fn run_step(options: &Options, entered: Result<()>, supervisor: Pid) -> Result<bool> {
+    let socket = std::os::unix::net::UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    socket.set_nonblocking(true)?;
+    let (mut sender, mut receiver) = wire::split(UnixStream::from_std(socket)?);
+
+    let setup: Setup = receiver.receive(MAX_STEP_MESSAGE_BYTES).await?;
+    let mut downlink = Downlink {
+        receiver,
+        supervisor,
+        was_terminated: false,
+    };
+
+    let working = async {
+        entered.map_err(|error| setup.fault(Blame::Node, error))?;
+        work(options, &setup, &mut sender, &mut downlink).await
+    };
+    let last_words = match working.await {
+        Ok(()) => vec![offer_to_go_on(&setup).unwrap_or(Up::Done)],
+        Err(error) => vec![failure(&setup.node, &error), Up::Done],
+    };
+
+    for message in &last_words {
         // The supervisor has been killed, and there may be no agent to clean up after it.
-        if said.is_err() {
+        if sender.send(message).await.is_err() {
             options.workspace.remove_folders();
             killpg(getpid(), Signal::SIGKILL)?;
         }
-        Ok(())
-    })
+    }
+    Ok(matches!(last_words[..], [Up::Waiting(_)]))
+}
+
+/// Ranks leave libraries and settings behind in this process. And the kernel keeps only one peak
+/// of memory for all children, so a large script's would count for the next one too.
+fn offer_to_go_on(setup: &Setup) -> Option<Up> {
+    let own = processes::usage(UsageWho::RUSAGE_SELF)?;
+    let children = processes::usage(UsageWho::RUSAGE_CHILDREN)?;
+    let is_small = children.peak_memory_mb <= own.peak_memory_mb + SMALL_SCRIPT_MB;
+
+    let is_script = matches!(setup.launch.work, Work::Script(_));
+    let may_go_on = is_script && is_small && std::env::set_current_dir("/").is_ok();
+    may_go_on.then(|| Up::Waiting(own.plus(children)))
 }
 
 fn enter(options: &Options) -> Result<()> {
@@ -243,13 +266,6 @@ impl Setup {
     fn noted_fault(&self, options: &Options) -> Option<Up> {
         fault_note::read(&options.workspace.folder, &self.node).map(Up::Interrupted)
     }
-}
-
-async fn finish(sender: &mut Sender, last_word: Option<Up>) -> wire::Result<()> {
-    if let Some(message) = last_word {
-        sender.send(&message).await?;
-    }
-    sender.send(&Up::Done).await
 }
 
 fn status_code(status: ExitStatus) -> u8 {

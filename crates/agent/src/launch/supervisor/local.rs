@@ -1,45 +1,29 @@
 //! The branch of a step that runs on this node: the shim, and the processes below it.
 
-use std::{
-    cell::Cell,
-    convert::Infallible,
-    io::Write,
-    os::fd::OwnedFd,
-    process::{ChildStdin, Stdio},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{cell::Cell, convert::Infallible, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use nix::{
-    errno::Errno,
-    sys::resource::{UsageWho, getrusage},
-    sys::time::TimeValLike,
-    unistd::Pid,
-};
+use nix::{sys::resource::UsageWho, unistd::Pid};
 use tokio::{
-    net::UnixStream,
     signal::unix::{SignalKind, signal},
     sync::mpsc,
     time::{Instant, sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
 use wikigate_wire::{
     self as wire, Blame, Fault, Receiver, Sender,
     launch::{Down, JobAccess, MAX_STEP_MESSAGE_BYTES, Up, Work},
     link::{End, KILLED_STATUS, OUT_OF_MEMORY, Usage},
 };
 
-use super::Step;
+use super::{
+    Step,
+    shim_process::{Shim, remove_with_its_job},
+};
 use crate::launch::{
-    Role,
     clock::uptime,
-    container::{self, Container, Subreaper},
+    container::{self, Cgroup, Container, Subreaper},
     control::{Directive, Stop},
-    shim,
+    processes, shim,
     tree::{Branch, Upward},
 };
 
@@ -51,56 +35,15 @@ const TICK: Duration = Duration::from_secs(1);
 /// Memory is measured at each of so many first ticks, and then at every so many.
 const TICKS_PER_SAMPLE: u64 = 5;
 
-/// A shim that waits for its options.
-pub(super) struct Shim {
-    pid: Pid,
-    input: ChildStdin,
-    socket: std::os::unix::net::UnixStream,
-    has_task: Arc<AtomicBool>,
-    /// The supervisor has no child left.
-    emptied: CancellationToken,
-}
-
-impl Shim {
-    pub fn start() -> Result<Self> {
-        let (socket, theirs) = std::os::unix::net::UnixStream::pair()?;
-        socket.set_nonblocking(true)?;
-        let mut command = Role::Shim.command()?;
-        command.stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
-        command.envs(shim::OWN_VARIABLES);
-
-        let child = command.spawn()?;
-        let shim = Self {
-            pid: Pid::from_raw(child.id().try_into()?),
-            input: child.stdin.context("the shim has no input")?,
-            socket,
-            has_task: Arc::default(),
-            emptied: CancellationToken::new(),
-        };
-        let has_task = shim.has_task.clone();
-        let emptied = shim.emptied.clone();
-        std::thread::spawn(move || {
-            while nix::sys::wait::wait() != Err(Errno::ECHILD) {}
-            emptied.cancel();
-
-            // A spare whose shim was killed must not be given a step.
-            if !has_task.load(Ordering::SeqCst) {
-                std::process::exit(1);
-            }
-        });
-        Ok(shim)
-    }
-}
-
-/// Runs this node's part of a step, and returns once none of its processes is left. When
-/// `abandoned` completes, they are killed.
+/// Runs this node's part of a step, and returns once none of its processes is left, but for a
+/// shim that is kept. When `abandoned` completes, they are killed.
 pub(super) async fn run(
     step: &Step,
-    shim: Shim,
+    shim: &Shim,
     mut branch: Branch,
     abandoned: impl Future<Output = ()>,
 ) {
-    shim.has_task.store(true, Ordering::SeqCst);
+    let last_cgroup = shim.begin_work();
     let workspace = &step.task.workspace;
     let container: &dyn Container = match &workspace.cgroup {
         Some(cgroup) => cgroup,
@@ -113,9 +56,14 @@ pub(super) async fn run(
         // At a shutdown the script gets the same signal, and must not seem to have ended by itself.
         biased;
         Err(error) = watch(step, container, &peak_bytes) => Err(error),
-        followed = follow(step, shim, container, &mut branch) => followed,
+        followed = follow(step, shim, last_cgroup.as_ref(), container, &mut branch) => followed,
         () = abandoned => Ok(()),
     };
+
+    if followed.is_ok() && keep_shim(step, shim) {
+        workspace.remove_folders();
+        return branch.upward.send(Up::Done).await;
+    }
 
     // The news may have to wait for a slow reader, and the kill must not.
     let telling = async {
@@ -149,7 +97,8 @@ pub(super) async fn run(
         step.findings.borrow_mut().node_fault = Some(Fault::new(&step.task.node, Blame::Node, why));
     }
 
-    step.findings.borrow_mut().usage = usage(peak_bytes.get());
+    step.findings.borrow_mut().usage = usage(step, peak_bytes.get());
+    last_cgroup.iter().for_each(remove_with_its_job);
     workspace.remove_folders();
     if let Some(cgroup) = &workspace.cgroup {
         // It stays while a process is in it, which has been reported.
@@ -158,15 +107,32 @@ pub(super) async fn run(
     branch.upward.send(Up::Done).await;
 }
 
+/// Whether a shim that offers to take another script may do so.
+fn keep_shim(step: &Step, shim: &Shim) -> bool {
+    let is_undisturbed = !step.has_told_shim.get()
+        && !step.agent.is_stopping()
+        && !step.confinement.is_out_of_memory();
+    let total = step.shims_offer.take();
+    let Some(total) = total.filter(|_| is_undisturbed && shim.is_alone()) else {
+        return false;
+    };
+
+    step.findings.borrow_mut().usage = Some(step.own_part_of(total));
+    step.kept_after.set(Some(total.cpu_time));
+    true
+}
+
 /// Carries messages both ways until the shim is done or must be killed.
 async fn follow(
     step: &Step,
-    shim: Shim,
+    shim: &Shim,
+    last_cgroup: Option<&Cgroup>,
     container: &dyn Container,
     branch: &mut Branch,
 ) -> Result<()> {
-    prepare(step, shim.input).map_err(|error| Fault::new(&step.task.node, Blame::Node, error))?;
-    let (sender, receiver) = wire::split(UnixStream::from_std(shim.socket)?);
+    prepare(step, shim).map_err(|error| Fault::new(&step.task.node, Blame::Node, error))?;
+    last_cgroup.into_iter().for_each(remove_with_its_job);
+    let (sender, receiver) = wire::split(shim.socket()?);
 
     // A step that starts while its job is suspended, or while the lease is over, must wait.
     let mut directives = step.agent.directives.subscribe();
@@ -199,7 +165,7 @@ fn confine(
     applied.map_err(|error| Fault::new(&step.task.node, Blame::Node, error))
 }
 
-fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
+fn prepare(step: &Step, shim: &Shim) -> Result<()> {
     let task = &step.task;
     let make_folder = |path| task.workspace.owner.make_folder(path);
 
@@ -219,6 +185,13 @@ fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
         .take_if(|folder| folder.make_or_find().is_err());
     if let Some(cgroup) = &workspace.cgroup {
         cgroup.create().context("cannot make a cgroup")?;
+
+        // Only a shim that is still root can go there by itself.
+        if step.earlier_cpu_time.is_some() {
+            cgroup
+                .take_in(shim.pid)
+                .context("cannot move the shim to the step's cgroup")?;
+        }
     }
 
     let options = shim::Options {
@@ -227,9 +200,7 @@ fn prepare(step: &Step, mut to_shim: ChildStdin) -> Result<()> {
         open_files: task.open_files,
         processes: task.machine.tasks_of_one_user(),
     };
-    // A shim that has died is noticed when it is listened to.
-    let _ = to_shim.write_all(&serde_json::to_vec(&options)?);
-    Ok(())
+    shim.send_options(&options)
 }
 
 async fn hear_shim(step: &Step, mut receiver: Receiver, upward: &Upward) -> Result<()> {
@@ -237,6 +208,11 @@ async fn hear_shim(step: &Step, mut receiver: Receiver, upward: &Upward) -> Resu
         let message = receiver.receive(MAX_STEP_MESSAGE_BYTES).await;
         match message.map_err(|_| anyhow!("the step's shim was killed"))? {
             Up::Done => return Ok(()),
+            Up::Waiting(total) => {
+                let is_script = matches!(step.launch.work, Work::Script(_));
+                step.shims_offer.set(is_script.then_some(total));
+                return Ok(());
+            }
             Up::Started => step.findings.borrow_mut().has_started = true,
             message => pass_up(step, upward, message).await,
         }
@@ -282,6 +258,7 @@ async fn tell_shim(
             message = step.agent.downward.take() => message,
             Some(message) = from_root.recv() => message,
         };
+        step.has_told_shim.set(true);
         sent = sender.send(&message).await;
     }
     from_root.close();
@@ -392,13 +369,11 @@ async fn watch(
 
 /// The kernel adds up the processes that have been reaped, which is all of them. It knows the peak
 /// of the largest one only, so that of several together comes from the samples.
-fn usage(sampled_bytes: u64) -> Option<Usage> {
-    let children = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
-    let microseconds = (children.user_time() + children.system_time()).num_microseconds();
-    let largest_bytes = u64::try_from(children.max_rss()).ok()? << 10;
-
-    Some(Usage {
-        cpu_time: Duration::from_micros(microseconds.unsigned_abs()),
-        peak_memory_mb: largest_bytes.max(sampled_bytes).div_ceil(1 << 20),
-    })
+fn usage(step: &Step, sampled_bytes: u64) -> Option<Usage> {
+    let sampled = Usage {
+        peak_memory_mb: sampled_bytes.div_ceil(1 << 20),
+        ..Usage::default()
+    };
+    let reaped = processes::usage(UsageWho::RUSAGE_CHILDREN)?;
+    Some(step.own_part_of(reaped).plus(sampled))
 }

@@ -2,6 +2,7 @@
 //!
 //! It keeps the agent's user, so a job cannot signal it. It pauses the step when the lease runs
 //! out, even if the agent hangs or is gone. It starts its shim at once, and both wait for a task.
+//! After a short script that has left nothing behind, both wait for the same user's next one.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -9,13 +10,22 @@
 //! | `confinement` | Hold the processes to the job's CPUs, memory and number of processes |
 //! | `local` | Start, pause, measure and kill this node's processes |
 //! | `relay` | Be a member of the step's tree |
+//! | `shim_process` | Start the shim, and keep it between scripts |
 
 mod agent;
 mod confinement;
 mod local;
 mod relay;
+mod shim_process;
 
-use std::{cell::RefCell, os::fd::OwnedFd, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    fs::File,
+    os::fd::OwnedFd,
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use nix::{sys::prctl, unistd::setsid};
@@ -24,12 +34,13 @@ use wikigate_host::now_micros;
 use wikigate_wire::{
     Connector, EndReport, Fault, GatewayRequest, RefusalKind,
     launch::{Launch, Up, Work},
-    link::{End, Findings},
+    link::{End, Findings, Usage},
 };
 
-use self::{agent::AgentLink, confinement::Confinement, local::Shim};
+use self::{agent::AgentLink, confinement::Confinement, shim_process::Shim};
 use super::{
     control::{self, Task},
+    state::StepFiles,
     tree::{Builder, Inbox},
 };
 use crate::membership::open_to_any;
@@ -37,6 +48,8 @@ use crate::membership::open_to_any;
 /// How long an agent gets to take a job's end, before and between calls to the gateway.
 const AGENT_TAKES_WITHIN: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
+/// The gateway has usually stored an end by then, so that the node's disk need not.
+const SYNC_AFTER: Duration = Duration::from_millis(30);
 
 /// What the parts of a supervisor share.
 struct Step {
@@ -45,6 +58,21 @@ struct Step {
     agent: AgentLink,
     confinement: Confinement,
     findings: RefCell<Findings>,
+    /// What the shim has used for earlier scripts, if it has run any.
+    earlier_cpu_time: Option<Duration>,
+    /// The shim may have a message that it has not read.
+    has_told_shim: Cell<bool>,
+    /// All that the shim has used, if it has offered to take another script.
+    shims_offer: Cell<Option<Usage>>,
+    /// The next step's `earlier_cpu_time`, if the shim is kept.
+    kept_after: Cell<Option<Duration>>,
+    unsynced_ends: mpsc::Sender<UnsyncedEnd>,
+}
+
+struct UnsyncedEnd {
+    files: StepFiles,
+    file: File,
+    due: Instant,
 }
 
 pub(super) fn main() -> Result<()> {
@@ -57,14 +85,51 @@ pub(super) fn main() -> Result<()> {
         .enable_all()
         .build()?;
 
-    // Without a task, the shim ends with its input, and has started nothing.
-    match control::receive_task()? {
-        Some((task, sockets)) => runtime.block_on(supervise(task, sockets, shim)),
-        None => Ok(()),
+    let (unsynced_ends, to_sync) = mpsc::channel();
+    let syncing = thread::spawn(move || to_sync.into_iter().for_each(sync));
+
+    let mut earlier_cpu_time = None;
+    while let Some((task, sockets)) = control::receive_task()? {
+        let cgroup = task.workspace.cgroup.clone();
+        let supervising = supervise(
+            task,
+            sockets,
+            &shim,
+            earlier_cpu_time,
+            unsynced_ends.clone(),
+        );
+        earlier_cpu_time = runtime.block_on(supervising)?;
+
+        let is_kept = earlier_cpu_time.is_some() && shim.begin_waiting(cgroup);
+        if !is_kept || control::ask_for_task().is_err() {
+            break;
+        }
+    }
+
+    drop(unsynced_ends);
+    // A panic there has been reported already.
+    let _ = syncing.join();
+    // A shim in a wait that no signal ends must not keep this process too.
+    let _ = runtime.block_on(async { timeout(LONGEST_RETRY, shim.retire()).await });
+    Ok(())
+}
+
+fn sync(end: UnsyncedEnd) {
+    thread::sleep(end.due.saturating_duration_since(Instant::now()));
+    if !end.files.is_forgotten() {
+        // This fails if the gateway has stored the end meanwhile, and the files are gone.
+        let _ = end.files.sync(&end.file);
     }
 }
 
-async fn supervise(task: Task, sockets: Vec<OwnedFd>, shim: Shim) -> Result<()> {
+/// Returns the CPU time that the shim has used in all, if it is kept for another script.
+async fn supervise(
+    task: Task,
+    sockets: Vec<OwnedFd>,
+    shim: &Shim,
+    earlier_cpu_time: Option<Duration>,
+    unsynced_ends: mpsc::Sender<UnsyncedEnd>,
+) -> Result<Option<Duration>> {
     let mut sockets = sockets.into_iter();
     let listener = sockets.next().context("the task came without a listener")?;
     let step = Step {
@@ -72,6 +137,11 @@ async fn supervise(task: Task, sockets: Vec<OwnedFd>, shim: Shim) -> Result<()> 
         agent: AgentLink::default(),
         confinement: Confinement::new(&task),
         findings: RefCell::default(),
+        earlier_cpu_time,
+        has_told_shim: Cell::default(),
+        shims_offer: Cell::default(),
+        kept_after: Cell::default(),
+        unsynced_ends,
         task,
     };
 
@@ -83,7 +153,7 @@ async fn supervise(task: Task, sockets: Vec<OwnedFd>, shim: Shim) -> Result<()> 
             _ => run_script(&step, shim).await,
         }
         step.finish().await;
-        Ok(())
+        Ok(step.kept_after.get())
     };
     tokio::select! {
         done = working => done,
@@ -91,7 +161,7 @@ async fn supervise(task: Task, sockets: Vec<OwnedFd>, shim: Shim) -> Result<()> 
     }
 }
 
-async fn run_script(step: &Step, shim: Shim) {
+async fn run_script(step: &Step, shim: &Shim) {
     let mut tree = Builder::new();
     let branch = tree.add(0);
     let (mut inbox, _outbox) = tree.finish();
@@ -124,6 +194,15 @@ async fn follow_script(step: &Step, inbox: &mut Inbox) {
 }
 
 impl Step {
+    /// Takes the earlier scripts off what the shim has used. They were too small to matter for the peak.
+    fn own_part_of(&self, total: Usage) -> Usage {
+        let earlier = self.earlier_cpu_time.unwrap_or_default();
+        Usage {
+            cpu_time: total.cpu_time.saturating_sub(earlier),
+            ..total
+        }
+    }
+
     fn end_with(&self, end: End) {
         self.findings.borrow_mut().add(Findings {
             end: Some(end),
@@ -160,18 +239,21 @@ impl Step {
             .is_ok();
 
         let ends_job = findings.end.is_some();
-        if let Some(file) = written.as_ref().ok().filter(|_| ends_job) {
-            // This fails if the gateway has stored the end already, and the files are gone.
-            let _ = files.sync(file);
+        let is_written = written.is_ok();
+        if let Some(file) = written.ok().filter(|_| ends_job) {
+            let files = files.clone();
+            let due = Instant::now() + SYNC_AFTER;
+            // The thread that receives it outlives every step.
+            let _ = self.unsynced_ends.send(UnsyncedEnd { files, file, due });
         }
-        if is_taken || (written.is_ok() && !ends_job) {
+        if is_taken || (is_written && !ends_job) {
             return;
         }
 
         let delivering = async {
             let mut pause = AGENT_TAKES_WITHIN;
             while !files.is_forgotten() {
-                if ends_job && self.tell_gateway(&findings).await && written.is_ok() {
+                if ends_job && self.tell_gateway(&findings).await && is_written {
                     return;
                 }
                 sleep(pause).await;

@@ -16,7 +16,8 @@ use wikigate_wire::{
 
 use super::{
     Step,
-    local::{self, GRACE, Shim},
+    local::{self, GRACE},
+    shim_process::Shim,
 };
 use crate::launch::{
     step::LAST_WORDS_WITHIN,
@@ -25,7 +26,12 @@ use crate::launch::{
 
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(60);
 
-pub(super) async fn run(step: &Step, mapping: &Mapping, parent: OwnedFd, shim: Shim) -> Result<()> {
+pub(super) async fn run(
+    step: &Step,
+    mapping: &Mapping,
+    parent: OwnedFd,
+    shim: &Shim,
+) -> Result<()> {
     let task = &step.task;
     let mut tree = Builder::new();
     let branch = tree.add(mapping.ranks_on(task.ticket.position).start);

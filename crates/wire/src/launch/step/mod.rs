@@ -14,6 +14,7 @@ pub use self::{options::*, resources::*};
 use super::job::{Attempt, Context, Incarnation, JobDetails, Placement, Script};
 use crate::{
     Credentials, Encoded, Endpoint, Fault, Generation, Sealable, Sealed, checkpoint::StepName,
+    usage::Usage,
 };
 
 /// The grant in the certificate with which `wikigate run` reaches agents.
@@ -201,6 +202,9 @@ pub enum Up {
         /// It had been sent SIGTERM by then.
         was_terminated: bool,
     },
+    /// From a shim to its supervisor only, in place of [`Self::Done`]: it can run another script,
+    /// and has used so much for all that it has run.
+    Waiting(Usage),
     /// Every process of this branch is gone. It is the last message.
     Done,
 }
