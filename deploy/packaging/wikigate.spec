@@ -8,6 +8,7 @@ Version: %{package_version}
 Release: 1
 Summary: A gateway that serves a cluster's nodes and jobs to Moab, Maui, curl and dashboards
 License: MIT
+Recommends: pmix
 Requires(post): /usr/sbin/useradd
 
 %description

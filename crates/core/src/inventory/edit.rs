@@ -164,7 +164,7 @@ mod tests {
             ..Edit::default()
         };
         let expected = FieldError::StateContradictsFlag {
-            state: State::Idle,
+            state: State::Idle.to_string(),
             flag: "DRAIN".into(),
         };
         assert_eq!(edit.checked(), Err(expected));
