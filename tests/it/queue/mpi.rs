@@ -75,11 +75,11 @@ impl Mpi {
             .set("FI_PROVIDER", "tcp")
     }
 
-    /// Open MPI does not use loopback between nodes, or run as root, unless it is told to.
+    /// Open MPI does not use loopback between nodes, or run as root, unless it is told to. The
+    /// daemons of version 5 never do, and need the other interface that `tests/isolated` makes.
     fn over_loopback(self) -> Self {
         self.set("OMPI_MCA_btl_tcp_if_include", "lo")
             .set("OMPI_MCA_oob_tcp_if_include", "lo")
-            .set("PRTE_MCA_prte_if_include", "lo")
             .set("OMPI_ALLOW_RUN_AS_ROOT", "1")
             .set("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
     }

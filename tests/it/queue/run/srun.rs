@@ -109,12 +109,8 @@ fn random_options_give_the_ranks_that_slurms_srun_gives() {
         for (options, (ours, theirs)) in steps.iter().zip(ours.lines().zip(theirs.lines())) {
             // A step that Slurm refuses is not in any script that works there.
             if !theirs.is_empty() {
-                if ours != theirs {
-                    eprintln!("DIFF {job:?} {options}\n  {ours}\n  {theirs}");
-                }
+                assert_eq!(ours, theirs, "srun {options} in a job with {job:?}");
                 compared += 1;
-            } else if !ours.is_empty() {
-                eprintln!("LENIENT {job:?} {options}");
             }
         }
     }

@@ -23,6 +23,8 @@ use crate::launch::shim::status_code;
 
 /// Pieces of output that may wait for the supervisor. Ranks that write more have to wait.
 const WAITING_OUTPUTS: usize = 16;
+/// Most ranks write little or nothing, so the large buffer comes only after a first read.
+const FIRST_READ_BYTES: usize = 256;
 const OUTPUT_READ_BYTES: usize = 32 << 10;
 const PMI_READ_BYTES: usize = 2 << 10;
 
@@ -132,16 +134,17 @@ impl Hub {
         mut lines: Lines,
         all_ended: &CancellationToken,
     ) -> Result<()> {
-        let mut buffer = Vec::with_capacity(OUTPUT_READ_BYTES);
+        let mut buffer = Vec::with_capacity(FIRST_READ_BYTES);
         while let Some(read) = all_ended
             .run_until_cancelled(pipe.read_buf(&mut buffer))
             .await
         {
             if read? == 0 {
-                break;
+                return self.send_output(rank, stream, lines.finish()).await;
             }
             self.send_output(rank, stream, lines.push(&buffer)).await?;
             buffer.clear();
+            buffer.reserve(OUTPUT_READ_BYTES);
         }
 
         let rest = read_waiting(&mut pipe).await?;

@@ -6,7 +6,7 @@ use std::{
     io::{self, Write},
     ops::Range,
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Stdio,
 };
 
@@ -109,16 +109,15 @@ impl<'a> Starter<'a> {
         // The PMIx library must not work under the user's limits.
         let own_variables = self.local_ranks.clone().map(|rank| self.variables_of(rank));
         let own_variables = own_variables.collect::<Result<Vec<_>>>()?;
-        let paths = Vec::from_iter(programs.iter().map(|program| self.locate(program)));
+        let mut commands = Vec::from_iter(programs.iter().map(|program| self.command(program)));
 
         let _rlimits = rlimits::Inherited::apply(&self.setup.launch.context.rlimits)?;
         make_room_for_descriptors(self.local_ranks.len() as u64)?;
 
-        let start = |(rank, variables)| {
-            let number = self.world.app_number(rank);
-            let found = programs.get(number).zip(paths.get(number));
-            let (program, path) = found.context("a rank has no program")?;
-            self.start(rank, self.command(program, path, variables))
+        let start = |(rank, variables): (Rank, Environment)| {
+            let command = commands.get_mut(self.world.app_number(rank));
+            let command = command.context("a rank has no program")?;
+            self.start(rank, command.envs(variables.0))
         };
         self.local_ranks
             .clone()
@@ -152,22 +151,20 @@ impl<'a> Starter<'a> {
         program_path::find(name, folders, directory).unwrap_or(name.into())
     }
 
-    fn command(&self, program: &Program, path: &Path, variables: Environment) -> Command {
+    /// What all the ranks of one program have in common. Each of them sets the same further variables.
+    fn command(&self, program: &Program) -> Command {
         let mut words = program.command.iter().map(|word| OsStr::from_bytes(word));
 
-        let mut command = Command::new(path);
+        let mut command = Command::new(self.locate(program));
         command.arg0(words.next().unwrap_or_default()).args(words);
-        command
-            .env_clear()
-            .envs(&self.environment.0)
-            .envs(variables.0);
+        command.env_clear().envs(&self.environment.0);
         if let Some(directory) = &program.directory {
             command.current_dir(OsStr::from_bytes(directory));
         }
         command
     }
 
-    fn start(&self, rank: Rank, mut command: Command) -> Result<Started> {
+    fn start(&self, rank: Rank, command: &mut Command) -> Result<Started> {
         // Only this thread starts processes, so no other rank inherits this end before it is closed.
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
@@ -185,11 +182,11 @@ impl<'a> Starter<'a> {
             Some(size) => {
                 let (terminal, device) = pty_process::open().context("cannot open a terminal")?;
                 terminal.resize(pty_size(size))?;
-                let spawned = pty_process::Command::from(command).spawn(device);
+                let spawned = copy_for_terminal(command.as_std()).spawn(device);
                 (spawned.map_err(as_io_error), Some(terminal))
             }
             None => {
-                self.connect_streams(rank, &mut command)?;
+                self.connect_streams(rank, command)?;
                 (command.spawn(), None)
             }
         };
@@ -245,6 +242,17 @@ impl<'a> Starter<'a> {
     fn local_rank(&self, rank: Rank) -> usize {
         (rank - self.local_ranks.start) as usize
     }
+}
+
+/// Only rank 0 gets a terminal, so the command that the ranks share stays as it is.
+fn copy_for_terminal(command: &std::process::Command) -> pty_process::Command {
+    let variables = command
+        .get_envs()
+        .filter_map(|(name, value)| Some((name, value?)));
+    pty_process::Command::new(command.get_program())
+        .args(command.get_args())
+        .env_clear()
+        .envs(variables)
 }
 
 fn as_io_error(error: pty_process::Error) -> io::Error {
