@@ -137,7 +137,7 @@ impl Plan {
                 position,
                 gpus: gpus_of(&share, &host),
                 cpu_count: cpu_count_of(&share, &host),
-                cpus: share.cpus,
+                cpus: share.cpus.filter(|_| !share.overlaps),
                 generation,
             };
             let ticket = Sealed::new(&ticket, &key).map_err(unencodable)?;

@@ -7,7 +7,7 @@ use wikigate_core::{
     hostlist::{Hostlist, Name, sorted_names},
     inventory::Gres,
 };
-use wikigate_wire::launch::{JobAccess, MAX_RANKS_PER_NODE};
+use wikigate_wire::launch::{JobAccess, MAX_RANKS_PER_NODE, StepShare};
 
 use super::{
     options::{Dialect, StepOptions, or_variable},
@@ -74,10 +74,12 @@ impl Wishes<'_> {
             least_nodes,
             most_nodes,
             excluded: self.excluded(&nodes)?,
-            required,
+            // Slurm drops the last nodes of a list that is too long for the step.
+            required: required.into_iter().take(most_nodes).collect(),
             cpus_per_task: self.resources.cpus_per_task.unwrap_or(inherited_cpus),
             is_exact: self.is_exact(),
             overcommits: self.step.overcommit,
+            overlaps: self.step.overlap,
             memory: match self.resources.mem_per_cpu {
                 Some(each) => Memory::PerCpu(each),
                 None => Memory::PerNode(self.resources.mem.unwrap_or(0)),
@@ -116,6 +118,19 @@ impl Wishes<'_> {
             anyhow!(
                 "this step asks for more than job {job} has, or for over {MAX_RANKS_PER_NODE} ranks on a node"
             )
+        }
+    }
+
+    /// As with Slurm, a number of tasks overrides the option, even one that the job has set.
+    pub fn warn_of_tasks_per_node(&self, shares: &[StepShare]) {
+        let exceeded = self
+            .layout
+            .ntasks_per_node
+            .filter(|&most| shares.iter().any(|share| share.ranks > most));
+        if let Some((most, tasks)) = exceeded.zip(self.layout.ntasks) {
+            eprintln!(
+                "wikigate: --ntasks-per-node={most} is ignored, since the step has {tasks} tasks"
+            );
         }
     }
 
@@ -177,10 +192,6 @@ impl Wishes<'_> {
 
         let job = self.job.attempt.job_id();
         ensure!(least <= in_job, "job {job} has {in_job} nodes, not {least}");
-        ensure!(
-            required <= most,
-            "--nodelist names more nodes than the step's {most}"
-        );
         Ok((least, most))
     }
 

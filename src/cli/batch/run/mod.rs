@@ -26,7 +26,7 @@ use wikigate_agent::launch::{
 };
 use wikigate_core::job::TimeLimit;
 use wikigate_pmi::Program;
-use wikigate_wire::launch::{RankOptions, Ranks, StepRequest};
+use wikigate_wire::launch::{Mpi, RankOptions, Ranks, StepRequest};
 
 use self::{
     demand::Wishes,
@@ -163,8 +163,16 @@ impl Run {
             executable,
         };
 
-        let is_single_rank = self.is_single_rank(surrounding);
-        let mpi = self.step.mpi();
+        let mpi = self
+            .step
+            .mpi()
+            .or_else(|| root::mpi_for(program_here.as_deref()?));
+        let mpi = mpi.unwrap_or(match stream_options.terminal {
+            // What is typed there may be Open MPI's `mpirun`, which fails if it seems to be a rank.
+            Some(_) => Mpi::None,
+            None if self.is_single_rank(surrounding) => Mpi::Pmi,
+            None => Mpi::Both,
+        });
         let gpus_per_task = self.resources.gpus_per_task.as_deref();
         let ranks = Ranks {
             programs: vec![self.program()],
@@ -176,7 +184,7 @@ impl Run {
             ends_job: surrounding.is_none(),
             options: RankOptions {
                 name: self.resources.job_name.clone(),
-                mpi: mpi.unwrap_or_else(|| root::mpi_for(program_here.as_deref(), is_single_rank)),
+                mpi,
                 cpus_per_task: self.resources.cpus_per_task,
                 gpus_per_task: gpus_per_task.map(demand::gpu_count).transpose()?,
                 ..stream_options

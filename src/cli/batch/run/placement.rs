@@ -16,6 +16,7 @@ pub(super) struct Demand {
     /// The step takes only its tasks' CPUs, and not all that the job has on its nodes.
     pub is_exact: bool,
     pub overcommits: bool,
+    pub overlaps: bool,
     pub memory: Memory,
     pub gpus: Option<Gpus>,
 }
@@ -203,6 +204,7 @@ impl Demand {
             node: node.position as u32,
             ranks,
             cpus: (!takes_all).then(|| lowest(&node.free.cpus, cpus)),
+            overlaps: self.overlaps,
             memory_mb: match self.memory {
                 Memory::PerNode(megabytes) => megabytes,
                 Memory::PerCpu(each) => each.saturating_mul(cpus.into()),
@@ -253,6 +255,7 @@ mod tests {
             cpus_per_task: 1,
             is_exact: true,
             overcommits: false,
+            overlaps: false,
             memory: Memory::PerNode(0),
             gpus: None,
         }

@@ -49,12 +49,8 @@ impl Surrounding {
 
         let demand = wishes.demand()?;
         request.shares = demand.place(&idle).ok_or_else(|| wishes.explain(&demand))?;
-        if wishes.step.overlap {
-            // The lowest CPUs would be those of every such step.
-            request
-                .shares
-                .iter_mut()
-                .for_each(|share| share.cpus = None);
+        wishes.warn_of_tasks_per_node(&request.shares);
+        if demand.overlaps {
             return Ok(None);
         }
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::output_of;
-use crate::support::{Setup, assert_has, queue::Site, run, slurm::Slurm};
+use crate::support::{Setup, assert_has, queue::Site, run, slurm::Slurm, wait_until};
 
 #[test]
 fn ranks_have_the_steps_variables() {
@@ -84,11 +84,12 @@ fn random_options_give_the_ranks_that_slurms_srun_gives() {
 
     let site = Site::start(Setup::new(), NODES.len());
     let nodes = NODES.map(|name| format!("{} CPUs=2 RealMemory=100\n", Slurm::local_node(name)));
-    let conf = "SelectTypeParameters=CR_CPU\nPartitionName=batch Nodes=n[1-3] Default=YES";
+    // Slurm 22.05.8's controller has died of these steps when it did not count memory.
+    let conf = "SelectTypeParameters=CR_CPU_Memory\nDefMemPerCPU=10\nPartitionName=batch Nodes=n[1-3] Default=YES";
     let slurm = Slurm::with(&(nodes.concat() + conf), &NODES, &[]);
 
     let mut compared = 0;
-    for job in JOBS {
+    for (number, job) in JOBS.into_iter().enumerate() {
         let steps = Vec::from_iter(
             (0..setting("SRUN_TEST_STEPS", 12)).map(|_| random_options(&mut random)),
         );
@@ -101,9 +102,20 @@ fn random_options_give_the_ranks_that_slurms_srun_gives() {
         slurm.write("work/script", &script);
         // Slurm lets some impossible steps wait for ever.
         let wrap = "--wrap=LIMIT='timeout 4'; . ./script";
-        let in_slurm = [job, &["--wait", "--output=out", wrap]].concat();
-        run(&mut slurm.command("sbatch", &in_slurm));
-        let theirs = std::fs::read_to_string(slurm.path("work/out")).unwrap();
+        let output = slurm.path(&format!("work/out-{number}"));
+        run(slurm
+            .command("sbatch", job)
+            .arg(wrap)
+            .arg("--output")
+            .arg(&output));
+
+        let mut theirs = String::new();
+        for count in 1..=steps.len() {
+            wait_until("Slurm's next step", || {
+                theirs = std::fs::read_to_string(&output).unwrap_or_default();
+                theirs.matches('\n').count() >= count
+            });
+        }
 
         assert_eq!(ours.lines().count(), steps.len(), "{ours}");
         for (options, (ours, theirs)) in steps.iter().zip(ours.lines().zip(theirs.lines())) {

@@ -32,13 +32,9 @@ const INDIRECTIONS: [&str; 8] = [
 /// A larger program is not read whole. Its own start will outweigh that of PMIx.
 const MAX_READ_BYTES: u64 = 8 << 20;
 
-/// What to serve if the user has not chosen. A single rank has nobody to find, so it gets PMIx only
-/// if it is known to want it. The files are read, and nothing is run.
-pub fn mpi_for(program: Option<&Path>, is_single_rank: bool) -> Mpi {
-    match program.and_then(wants_pmix).unwrap_or(!is_single_rank) {
-        true => Mpi::Both,
-        false => Mpi::Pmi,
-    }
+/// What to serve, if the program's libraries show it. The files are read, and nothing is run.
+pub fn mpi_for(program: &Path) -> Option<Mpi> {
+    wants_pmix(program).map(|wants| if wants { Mpi::Both } else { Mpi::Pmi })
 }
 
 /// `None` if the libraries do not show it, as with a shell or Python.
@@ -89,12 +85,12 @@ mod tests {
 
     #[test]
     fn pmix_is_skipped_only_for_a_program_that_can_run_nothing_else() {
-        let for_many = |program| mpi_for(Some(Path::new(program)), false);
+        let mpi = |program| mpi_for(Path::new(program));
 
-        assert_eq!(for_many("/bin/true"), Mpi::Pmi);
-        assert_eq!(for_many("/bin/sh"), Mpi::Both);
-        assert_eq!(for_many("/usr/bin/env"), Mpi::Both);
-        assert_eq!(for_many("/nonexistent"), Mpi::Both);
-        assert_eq!(mpi_for(Some(Path::new("/bin/sh")), true), Mpi::Pmi);
+        assert_eq!(mpi("/bin/true"), Some(Mpi::Pmi));
+        assert_eq!(
+            ["/bin/sh", "/usr/bin/env", "/nonexistent"].map(mpi),
+            [None; 3]
+        );
     }
 }

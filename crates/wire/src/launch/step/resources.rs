@@ -30,6 +30,8 @@ pub struct StepShare {
     pub ranks: u32,
     /// `None` is all of them.
     pub cpus: Option<Vec<u32>>,
+    /// Other steps may have the same CPUs, so the step is not bound to them.
+    pub overlaps: bool,
     pub memory_mb: u64,
     /// With `None`, the step sees all of them, and keeps none from other steps.
     pub gpus: Option<Vec<u32>>,
