@@ -73,11 +73,13 @@ fn output_arrives_byte_for_byte_and_a_progress_line_at_once() {
 #[test]
 fn srun_gives_its_input_to_every_rank_unless_it_is_told_otherwise() {
     let site = chain(3);
-    let script = "head -c 3000000 /dev/zero | srun sh -c '[ $SLURM_PROCID = 2 ] || wc -c'
+    let script = "head -c 30000000 /dev/zero | srun sh -c '[ $SLURM_PROCID = 2 ] || wc -c'
+                  head -c 3000000 /dev/zero | srun sh -c '[ $SLURM_PROCID = 0 ] && wc -c && touch read
+                      until [ -e read ]; do sleep 0.02; done'
                   echo hello | srun -l --input=3 cat; echo hello | srun --input=none cat
                   echo from a file >input; srun -n2 -i input cat";
 
-    let expected = "3000000\n".repeat(3) + "3: hello\n" + &"from a file\n".repeat(2);
+    let expected = "30000000\n".repeat(3) + "3000000\n3: hello\n" + &"from a file\n".repeat(2);
     assert_eq!(output_of(&site, &["-N3", "-n4"], script), expected);
 }
 

@@ -16,7 +16,7 @@ use rustix::{process::getpgrp, termios::tcgetpgrp};
 const BLOCK_BYTES: usize = 256 << 10;
 const FOREGROUND_AWAITED: Duration = Duration::from_millis(200);
 
-/// For input that goes to every node. The slowest sets the pace.
+/// For input that goes to every node. The slowest node sets the pace.
 pub(super) struct Broadcast {
     reading: BTreeSet<u32>,
     awaited: BTreeSet<u32>,

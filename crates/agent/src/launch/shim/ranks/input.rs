@@ -1,7 +1,7 @@
-//! Passes the standard input to the ranks that read it. One block is asked for at a time, so input
-//! that they do not read piles up nowhere.
+//! Passes the standard input to the ranks that read it. One block is asked for at a time, so only a
+//! bounded amount of it piles up.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use bytes::{Bytes, BytesMut};
@@ -10,7 +10,10 @@ use pty_process::{Pty, Size, WritePty};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::ChildStdin,
-    sync::mpsc::UnboundedReceiver,
+    sync::{
+        OwnedSemaphorePermit, Semaphore,
+        mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    },
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
@@ -18,30 +21,68 @@ use wikigate_wire::launch::{Down, Stream, TerminalSize, Up};
 
 use super::hub::Hub;
 
+/// In many MPI programs only rank 0 reads the input. It may get this far ahead of the others.
+const BACKLOG_BYTES: usize = 8 << 20;
+const BLOCK_OVERHEAD_BYTES: usize = 1 << 10;
 const TERMINAL_READ_BYTES: usize = 8 << 10;
 /// How long a terminal that some process still holds is read after the ranks have ended.
 const TERMINAL_DRAINED_WITHIN: Duration = Duration::from_millis(200);
+
+/// A block that some rank has yet to read, with its part of the backlog.
+type Block = Arc<(Bytes, OwnedSemaphorePermit)>;
 
 /// `request` asks the root for the next block. This returns once no pipe takes any more.
 pub(super) async fn feed_pipes(
     hub: &Hub,
     request: Up,
-    mut pipes: Vec<ChildStdin>,
-    mut messages: UnboundedReceiver<Down>,
+    pipes: Vec<ChildStdin>,
+    messages: UnboundedReceiver<Down>,
 ) {
-    while !pipes.is_empty() {
+    let mut queues = Vec::new();
+    let mut writers = Vec::new();
+    for pipe in pipes {
+        let (queue, blocks) = unbounded_channel();
+        queues.push(queue);
+        writers.push(write_blocks(pipe, blocks));
+    }
+    tokio::join!(share_out(hub, request, messages, queues), join_all(writers));
+}
+
+async fn share_out(
+    hub: &Hub,
+    request: Up,
+    mut messages: UnboundedReceiver<Down>,
+    mut queues: Vec<UnboundedSender<Block>>,
+) -> Option<()> {
+    // A single reader holds up nobody, so it is given one block at a time.
+    let most = if request == Up::InputWanted {
+        1
+    } else {
+        BACKLOG_BYTES
+    };
+    let backlog = Arc::new(Semaphore::new(most));
+
+    while !queues.is_empty() {
+        drop(backlog.acquire().await);
         hub.send(request.clone());
-        let block = match messages.recv().await {
-            Some(Down::Input(block) | Down::InputForAll(block)) => block,
-            _ => Bytes::new(),
+        let bytes = match messages.recv().await? {
+            Down::Input(bytes) | Down::InputForAll(bytes) if !bytes.is_empty() => bytes,
+            _ => break,
         };
-        if block.is_empty() {
+
+        let cost = (bytes.len() + BLOCK_OVERHEAD_BYTES).min(most) as u32;
+        let part = backlog.clone().acquire_many_owned(cost).await.ok()?;
+        let block = Arc::new((bytes, part));
+        queues.retain(|queue| queue.send(block.clone()).is_ok());
+    }
+    Some(())
+}
+
+async fn write_blocks(mut pipe: ChildStdin, mut blocks: UnboundedReceiver<Block>) {
+    while let Some(block) = blocks.recv().await {
+        if pipe.write_all(&block.0).await.is_err() {
             return;
         }
-
-        let write = async |mut pipe: ChildStdin| pipe.write_all(&block).await.ok().map(|()| pipe);
-        let still_open = join_all(pipes.into_iter().map(write)).await;
-        pipes = still_open.into_iter().flatten().collect();
     }
 }
 
