@@ -142,7 +142,7 @@ fn each_run_of_a_script_resumes_from_its_own_checkpoint() {
 #[test]
 fn a_command_that_has_run_twice_at_once_is_not_saved() {
     let site = Site::start(Setup::new().set("checkpoint_timeout", 1), 2);
-    let ring = run_command("ring");
+    let ring = run_command("ring").replace("$W run", "$W run --overlap");
     let script = format!(
         "{ring} & until [ -e under-way ]; do sleep 0.1; done; RING_STEPS=1 {ring}; touch alone; wait"
     );

@@ -84,7 +84,6 @@ fn random_options_give_the_ranks_that_slurms_srun_gives() {
 
     let site = Site::start(Setup::new(), NODES.len());
     let nodes = NODES.map(|name| format!("{} CPUs=2 RealMemory=100\n", Slurm::local_node(name)));
-    // Slurm 22.05.8's controller has died of these steps when it did not count memory.
     let conf = "SelectTypeParameters=CR_CPU_Memory\nDefMemPerCPU=10\nPartitionName=batch Nodes=n[1-3] Default=YES";
     let slurm = Slurm::with(&(nodes.concat() + conf), &NODES, &[]);
 
@@ -129,10 +128,11 @@ fn random_options_give_the_ranks_that_slurms_srun_gives() {
     assert!(compared >= 20, "Slurm ran only {compared} steps");
 }
 
+/// It has no range of nodes, since Slurm 22.05.8's controller dies of some steps with one.
 fn random_options(random: &mut Rng) -> String {
     let choices: [&[&str]; 7] = [
         &["-n1", "-n2", "-n3", "--ntasks=4", "-n 5", "-n7"],
-        &["-N1", "-N2", "--nodes=3", "-N1-2"],
+        &["-N1", "-N2", "--nodes=3"],
         &["-c1", "--cpus-per-task=2"],
         &["--ntasks-per-node=1", "--ntasks-per-node 2"],
         &["-wn2", "--nodelist=n[2-3]", "-xn1", "-r1"],
