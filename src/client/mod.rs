@@ -63,7 +63,16 @@ pub struct Client {
 impl Client {
     pub fn new(settings: &Settings) -> Result<Self> {
         let own = Self::with_state_folder(settings)?;
-        if settings.state_dir.is_some() || own.token_is_given {
+
+        // Another port may be a tunnel to another cluster, which must not see the service's token.
+        let url = settings
+            .url
+            .as_deref()
+            .map(outbound::parse_url)
+            .transpose()?;
+        let is_service =
+            url.is_none_or(|url| url.port_or_known_default() == Some(settings.http.port()));
+        if settings.state_dir.is_some() || own.token_is_given || !is_service {
             return Ok(own);
         }
 
@@ -77,7 +86,9 @@ impl Client {
         if own.token.is_some() && own.is_known_to_server() {
             return Ok(own);
         }
-        Self::with_state_folder(&settings)
+
+        // A gateway that takes no token, since it has no TLS, can still be read without one.
+        Ok(Self::with_state_folder(&settings).unwrap_or(own))
     }
 
     fn is_known_to_server(&self) -> bool {

@@ -66,6 +66,11 @@ impl Demo {
         settings.slurm = false;
         settings.agents = None;
         settings.queue = false;
+        settings.default_partition = None;
+        settings.partitions.clear();
+        settings.wiki_key_file = None;
+        settings.wiki_conf = None;
+        settings.event_port = 0;
         Ok(Self {
             _folder: folder,
             token_file: None,

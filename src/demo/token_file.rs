@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
 
 /// It is locked for as long as the demo runs, and removed when this is dropped.
 pub(super) struct TokenFile {
@@ -49,7 +50,9 @@ impl Drop for TokenFile {
 
 /// The token of the demo that this user runs on a port of this machine, if there is one.
 pub fn token(port: u16) -> Option<String> {
-    let file = File::open(token_path(port)).ok()?;
+    // Any user can put a link or a named pipe there, and opening a pipe would wait for a writer.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(token_path(port), flags, Mode::empty()).ok()?);
     let is_own = file.metadata().ok()?.uid() == rustix::process::geteuid().as_raw();
     let is_running = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
 

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
+use wikigate_core::{job::JobId, time::UnixSeconds};
 
 use super::{
     App,
@@ -65,32 +66,48 @@ async fn list(
     Known(caller): Known,
     Query(options, _): Query<Options>,
 ) -> Result<Response> {
-    if !owns_job(&app, &caller, options.job.as_deref()).await? {
+    let own_since = own_job_since(&app, &caller, options.job.as_deref()).await?;
+    if own_since.is_none() {
         require(Role::Read, &caller)?;
     }
 
-    let page = app.service.history.page(&options.into_query(&app)?).await?;
+    // What is older is about an earlier job with the same number, which may be another user's.
+    let mut query = options.into_query(&app)?;
+    query.since = query.since.max(own_since);
+
+    let page = app.service.history.page(&query).await?;
     let body = Body::from_stream(stream::iter(pieces(page)));
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-async fn owns_job(app: &App, caller: &Caller, job: Option<&str>) -> Result<bool> {
-    let id = job.and_then(|text| text.parse().ok());
+/// When the job was first submitted, if the caller is a user and it is theirs.
+async fn own_job_since(
+    app: &App,
+    caller: &Caller,
+    job: Option<&str>,
+) -> Result<Option<UnixSeconds>> {
+    let id = job.and_then(|text| text.parse::<JobId>().ok());
     let Some(id) = id.filter(|_| caller.role == Role::User) else {
-        return Ok(false);
+        return Ok(None);
     };
 
     let jobs = &app.service.jobs;
-    let owner = match jobs.jobs()?.all.get(&id) {
-        Some(job) => Some(job.user.clone()),
-        None => jobs
-            .records
-            .attempts(id)
-            .await?
-            .pop()
-            .map(|last| last.job.user),
-    };
-    Ok(owner.as_ref() == Some(&caller.name))
+    let attempts = jobs.records.attempts(id).await?;
+    let list = jobs.jobs()?;
+    let live = list
+        .all
+        .values_from(id)
+        .next()
+        .filter(|job| id.covers(job.id));
+
+    let ended = attempts
+        .iter()
+        .map(|attempt| (&attempt.job.user, attempt.job.submitted_at));
+    let submissions = ended.chain(live.map(|job| (&job.user, job.submitted_at)));
+    let own = submissions
+        .rev()
+        .take_while(|(user, _)| **user == caller.name);
+    Ok(own.map(|(_, submitted_at)| submitted_at).min())
 }
 
 impl Options {

@@ -20,6 +20,7 @@ mod queue;
 mod rows;
 mod samples;
 mod starts;
+mod table;
 mod tokens;
 mod transaction;
 

@@ -1,6 +1,6 @@
 //! `wikigate doctor`.
 
-use std::{os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -184,7 +184,29 @@ fn check_scheduler(client: &Client, status: &Status, report: &mut Report) {
     }
 }
 
+/// Root can read a key that the service, which is not root, cannot.
+fn check_service_reads(key_file: &Path, report: &mut Report) {
+    let Ok((key, state)) = key_file
+        .metadata()
+        .and_then(|key| Ok((key, fs::metadata(SERVICE_STATE_DIR)?)))
+    else {
+        return;
+    };
+
+    let is_roots_alone = key.uid() == 0 && (key.gid() == 0 || key.mode() & 0o040 == 0);
+    if is_roots_alone && state.uid() != 0 && key_file.starts_with("/etc") {
+        let path = key_file.display();
+        report.fail(&format!(
+            "the service has no right of its own to read {path}: run chgrp wikigate and chmod 640 on it"
+        ));
+    }
+}
+
 fn check_secrets(settings: &Settings, report: &mut Report) -> Result<()> {
+    if let Some(key_file) = &settings.wiki_key_file {
+        check_service_reads(key_file, report);
+    }
+
     let secrets = [
         settings.wiki_key_file.clone(),
         settings.token_file.clone(),
@@ -197,9 +219,9 @@ fn check_secrets(settings: &Settings, report: &mut Report) -> Result<()> {
             continue;
         };
         let path = path.display();
-        let fix = format!("every user can read {path}: run chmod 600 on it");
+        let fix = format!("every user can read {path}: run chmod o= on it");
         report.require(
-            metadata.permissions().mode() & 0o007 == 0,
+            metadata.mode() & 0o007 == 0,
             &format!("{path} is private"),
             &fix,
         );

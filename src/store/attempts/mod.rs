@@ -15,9 +15,9 @@ pub use self::filter::AttemptFilter;
 use self::row::COLUMNS;
 use super::{
     Result, Store, Writing,
-    backup::Table,
     queue::key,
     rows::{ROWS_PER_STATEMENT, placeholders},
+    table::Table,
 };
 
 pub(super) const TABLE: Table = Table::merged("job_attempts", COLUMNS);

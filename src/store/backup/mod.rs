@@ -15,7 +15,7 @@ use sqlx::{Row, any::AnyRow};
 use tempfile::SpooledTempFile;
 
 use self::queue::QueueHead;
-use super::{Error, Store, attempts, history};
+use super::{Error, Store, attempts, history, table::Table};
 
 /// Format 2 has batches of deltas and packed history entries. Format 3 adds the jobs.
 const FORMAT: u32 = 3;
@@ -32,39 +32,6 @@ const TABLES: &[Table] = &[
     Table::replaced("agents", "name, identity, node_key, address, enrolled_at"),
     attempts::TABLE,
 ];
-
-/// A table in a backup. Its columns must all be `TEXT NOT NULL` or `BIGINT`.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Table {
-    name: &'static str,
-    /// The names, between commas.
-    columns: &'static str,
-    is_merged: bool,
-}
-
-impl Table {
-    /// A restore leaves only the backup's rows.
-    pub const fn replaced(name: &'static str, columns: &'static str) -> Self {
-        Self {
-            name,
-            columns,
-            is_merged: false,
-        }
-    }
-
-    /// A restore adds the backup's rows to those that are there, as a list of revocations needs.
-    pub const fn merged(name: &'static str, columns: &'static str) -> Self {
-        Self {
-            name,
-            columns,
-            is_merged: true,
-        }
-    }
-
-    fn width(&self) -> usize {
-        self.columns.split(',').count()
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {

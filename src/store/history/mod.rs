@@ -13,8 +13,8 @@ use wikigate_core::time::UnixSeconds;
 
 use super::{
     Result, Store, Writing,
-    backup::Table,
     rows::{ROWS_PER_STATEMENT, placeholders},
+    table::Table,
 };
 use crate::api::Entry;
 

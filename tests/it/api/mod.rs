@@ -2,6 +2,7 @@
 
 mod commands;
 mod listings;
+mod own_history;
 mod records;
 mod selections;
 mod stream;

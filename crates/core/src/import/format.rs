@@ -121,7 +121,7 @@ impl Format {
 
     fn of_line(line: &str, next_line: &str) -> Option<Self> {
         const CONF_KEYS: [&str; 4] = ["PartitionName", "NodeSet", "ClusterName", "SlurmctldHost"];
-        const TORQUE_KEYS: [&str; 2] = ["np=", "num_node_boards="];
+        const TORQUE_KEYS: [&str; 3] = ["np=", "num_node_boards=", "numa_board_str="];
 
         if line.starts_with('#') {
             return None;

@@ -185,6 +185,10 @@ impl NodeCommand {
         }
 
         if let (Effect::Whole, Some(reason)) = (effect, &self.reason) {
+            // A colleague who gives the same reason has their own cause to keep the node out.
+            if info.reason_by.as_deref() != Some(&actor.to_string()) {
+                info.clear_reason();
+            }
             info.set_reason(reason.clone(), actor, now);
         }
     }
@@ -363,5 +367,25 @@ mod tests {
 
         run(&mut nodes[1..], Verb::Resume, "", None);
         assert_eq!(nodes.each_ref().map(Info::state), [State::Idle; 3]);
+    }
+
+    #[test]
+    fn a_reason_that_a_colleague_gives_again_becomes_theirs() {
+        let drain = NodeCommand::new(Verb::Drain, "PDU", Conditions::default()).unwrap();
+        let mut info = Info::default();
+        let mut author_and_time_after = |token: &str, now| {
+            drain.apply(
+                Effect::Whole,
+                &mut info,
+                &Actor::Token(token.into()),
+                UnixSeconds(now),
+            );
+            let author = info.reason_by.as_deref().unwrap().to_owned();
+            (author, info.reason_at.unwrap().as_second())
+        };
+
+        assert_eq!(author_and_time_after("day", 1), ("day".into(), 1));
+        assert_eq!(author_and_time_after("day", 2), ("day".into(), 1));
+        assert_eq!(author_and_time_after("night", 3), ("night".into(), 3));
     }
 }

@@ -119,8 +119,9 @@ fn machine(info: &Info) -> Result<String, Unwritable> {
 /// Only what somebody has decided. Slurm finds out by itself that a node does not answer.
 fn status(info: &Info) -> Option<String> {
     let state = match &info.reason {
+        _ if info.failed_check().is_some() => return None,
         _ if info.has_flag(flag::DRAIN) => "DRAIN",
-        Some(_) if info.base == Base::Down => "DOWN",
+        Some(reason) if info.base == Base::Down && !reason.starts_with("Not responding") => "DOWN",
         _ => return None,
     };
 

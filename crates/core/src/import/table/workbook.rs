@@ -133,7 +133,7 @@ fn awaits_calculation(bytes: &[u8]) -> Result<bool, Error> {
     };
 
     let xml = io::read_to_string(part).map_err(unreadable)?;
-    Ok(xml.contains(r#"fullCalcOnLoad="1""#))
+    Ok(xml.contains(r#"fullCalcOnLoad="1""#) || xml.contains(r#"fullCalcOnLoad="true""#))
 }
 
 /// Cells are read one by one, since a sheet with two distant cells is huge as a grid.
