@@ -65,11 +65,7 @@ impl Client {
         let own = Self::with_state_folder(settings)?;
 
         // Another port may be a tunnel to another cluster, which must not see the service's token.
-        let url = settings
-            .url
-            .as_deref()
-            .map(outbound::parse_url)
-            .transpose()?;
+        let url = settings.url.as_deref().and_then(outbound::parse_url);
         let is_service =
             url.is_none_or(|url| url.port_or_known_default() == Some(settings.http.port()));
         if settings.state_dir.is_some() || own.token_is_given || !is_service {

@@ -115,8 +115,9 @@ impl Slurm {
 
     fn prepare() -> Self {
         let routes = fs::read_to_string("/proc/net/route").unwrap();
+        let leads_nowhere = |route: &str| route.starts_with("lo") || route.starts_with("test0\t");
         assert!(
-            routes.lines().skip(1).all(|route| route.starts_with("lo")),
+            routes.lines().skip(1).all(leads_nowhere),
             "run this through tests/isolated"
         );
 
