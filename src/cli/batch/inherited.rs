@@ -7,7 +7,7 @@ use nix::{
     sys::stat::{Mode, umask},
     unistd::{User, getegid, geteuid},
 };
-use wikigate_agent::launch::{DEFAULT_THREADS_VARIABLE, rlimits};
+use wikigate_agent::launch::rlimits;
 use wikigate_core::byte_string::ByteString;
 use wikigate_wire::launch::Context;
 
@@ -41,13 +41,9 @@ pub(super) fn leave_surrounding_job(context: &mut Context) {
         return;
     }
 
-    let has_default_threads =
-        env::var_os(DEFAULT_THREADS_VARIABLE) == env::var_os("OMP_NUM_THREADS");
-    context.environment.retain(|(name, _)| match &**name {
-        b"SLURM_CONF" => true,
-        b"OMP_NUM_THREADS" => !has_default_threads,
-        name => !name.starts_with(b"SLURM_"),
-    });
+    context
+        .environment
+        .retain(|(name, _)| **name == *b"SLURM_CONF" || !name.starts_with(b"SLURM_"));
 }
 
 pub(super) fn login() -> Result<Option<String>> {

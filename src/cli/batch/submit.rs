@@ -61,6 +61,7 @@ impl Submit {
 
         let mut problems = std::mem::take(&mut script.problems);
         problems.extend(directives.problems);
+        problems.extend(super::Run::srun_problems(&script.text));
         if !self.options.ignore_pbs {
             problems.extend(script.foreign_lines);
         }

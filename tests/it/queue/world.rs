@@ -202,7 +202,7 @@ fn a_job_submits_lists_and_cancels_as_its_user_without_a_token() {
         "removed"
     );
     site.await_file("done");
-    assert_eq!(site.read("next"), "no 1\n");
+    assert_eq!(site.read("next"), "no 2\n");
 }
 
 #[test]

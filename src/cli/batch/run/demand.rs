@@ -142,9 +142,6 @@ impl Wishes<'_> {
             ("--cpus-per-gpu", resources.cpus_per_gpu.is_some()),
             ("--dependency", resources.dependency.is_some()),
             ("--mem-per-gpu", resources.mem_per_gpu.is_some()),
-            ("--ntasks-per-core", resources.ntasks_per_core.is_some()),
-            ("--ntasks-per-socket", resources.ntasks_per_socket.is_some()),
-            ("--threads-per-core", resources.threads_per_core.is_some()),
         ];
         match options.into_iter().find(|(_, is_given)| *is_given) {
             Some((option, _)) => {

@@ -5,6 +5,7 @@ mod job;
 mod ledger;
 mod options;
 mod placement;
+mod srun_lines;
 mod step_name;
 mod surrounding;
 
@@ -20,10 +21,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, FromArgMatches};
-use wikigate_agent::launch::{
-    DEFAULT_THREADS_VARIABLE,
-    root::{self, EndRules, Labels, Signals},
-};
+use wikigate_agent::launch::root::{self, EndRules, Labels, Signals};
 use wikigate_core::job::TimeLimit;
 use wikigate_pmi::Program;
 use wikigate_wire::launch::{Mpi, RankOptions, Ranks, StepRequest};
@@ -74,15 +72,22 @@ impl Run {
     }
 
     pub fn srun() -> Result<ExitCode> {
-        let command = Self::augment_args(clap::Command::new("srun"))
-            .display_name("slurm")
-            .version(SRUN_VERSION);
-        let mut run = Self::from_arg_matches(&command.get_matches())?;
+        let mut run = Self::from_arg_matches(&Self::srun_command().get_matches())?;
 
         run.dialect = Dialect::Srun;
         run.step.take_srun_defaults()?;
         demand::take_srun_defaults(&mut run.layout, &mut run.resources)?;
         run.run()
+    }
+
+    /// Names the options that `srun` would refuse in a script, as far as they are spelled out there.
+    pub fn srun_problems(script: &[u8]) -> Vec<String> {
+        srun_lines::problems(Self::srun_command(), script)
+    }
+
+    fn srun_command() -> clap::Command {
+        let command = Self::augment_args(clap::Command::new("srun"));
+        command.display_name("slurm").version(SRUN_VERSION)
     }
 
     pub fn run(self) -> Result<ExitCode> {
@@ -129,12 +134,6 @@ impl Run {
     /// What the nodes must know, and what only this command must.
     fn prepare(&self, surrounding: Option<&Surrounding>) -> Result<(StepRequest, root::Options)> {
         let mut context = inherited::capture(self.layout.chdir.as_deref(), self.user.as_deref())?;
-        if self.resources.cpus_per_task.is_some() && has_default_threads() {
-            // The nodes then set it anew, to the step's CPUs for each task.
-            context
-                .environment
-                .retain(|(name, _)| **name != *b"OMP_NUM_THREADS");
-        }
         if let Some(export) = &self.step.export {
             Export::parse(export).apply(&mut context);
         }
@@ -304,8 +303,4 @@ fn find(program: &OsString, directory: &Path) -> Result<PathBuf> {
         env::var_os("PATH").unwrap_or_default(),
         &std::path::absolute(directory)?,
     )?)
-}
-
-fn has_default_threads() -> bool {
-    env::var_os(DEFAULT_THREADS_VARIABLE) == env::var_os("OMP_NUM_THREADS")
 }

@@ -3,7 +3,7 @@
 use std::{env, ffi::OsString, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
 use wikigate_agent::launch::root::{self, Redirections};
 use wikigate_core::byte_string::ByteString;
 use wikigate_wire::launch::{Mpi, RankOptions, Readers};
@@ -76,6 +76,28 @@ pub(super) struct StepOptions {
     /// Send the program to the nodes first
     #[arg(long)]
     pub bcast: bool,
+    #[command(flatten)]
+    _without_effect: WithoutEffect,
+}
+
+/// Options of `srun` that change no step's ranks or output. Slurm too follows a hint only where it
+/// is set up to bind tasks.
+#[derive(Args)]
+struct WithoutEffect {
+    #[arg(long, hide = true, value_parser = ["compute_bound", "memory_bound", "multithread", "nomultithread"])]
+    hint: Option<String>,
+    #[arg(long, hide = true, value_parser = ["none"])]
+    gpu_bind: Option<String>,
+    #[arg(short, long, hide = true, action = ArgAction::Count)]
+    verbose: u8,
+    #[arg(short = 's', long, hide = true)]
+    oversubscribe: bool,
+    #[arg(short = 'X', long, hide = true)]
+    disable_status: bool,
+    #[arg(long, hide = true)]
+    mail_type: Option<String>,
+    #[arg(long, hide = true)]
+    mail_user: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -240,9 +262,10 @@ fn binds_ranks(text: &str) -> Result<bool, &'static str> {
     for word in text.split(',') {
         match word {
             "q" | "quiet" | "v" | "verbose" => {}
-            "no" | "none" => binds = false,
+            // A rank then keeps all of the step's CPUs, which include those of its socket.
+            "no" | "none" | "socket" | "sockets" | "ldom" | "ldoms" => binds = false,
             "core" | "cores" | "thread" | "threads" | "rank" => binds = true,
-            _ => return Err("only none, cores, threads and rank are supported"),
+            _ => return Err("only none, cores, threads, rank, sockets and ldoms are supported"),
         }
     }
     Ok(binds)

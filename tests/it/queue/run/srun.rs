@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::output_of;
-use crate::support::{Setup, assert_has, queue::Site, run, slurm::Slurm, wait_until};
+use crate::support::{Setup, assert_has, queue::Site, run, run_failing, slurm::Slurm, wait_until};
 
 #[test]
 fn ranks_have_the_steps_variables() {
@@ -20,7 +20,7 @@ fn ranks_have_the_steps_variables() {
                     1 1 0 0,1 3 2 2 0 n[1-2] 2,1\n\
                     2 0 1 2 3 2 2 0 n[1-2] 2,1\n\
                     0 0 0 0 1 1 2 1 n2 1\n\
-                    2 2 fit\n\
+                    2 1 fit\n\
                     1 3 127.0.0.1\n";
     assert_eq!(output_of(&site, &["-N2", "-n4"], &script), expected);
 }
@@ -48,6 +48,23 @@ fn a_program_is_found_in_the_folder_and_a_rank_can_start_a_step() {
 }
 
 #[test]
+fn a_login_shell_has_srun_after_a_profile_has_set_the_path() {
+    let site = Site::start(Setup::new(), 1);
+    site.gateway
+        .setup
+        .write(".bash_profile", "PATH=/usr/bin:/bin; greeting=hello");
+    let script = "#!/bin/bash -l\nsrun -v --hint=nomultithread --cpu-bind=sockets echo $greeting \"$@\"; exit 3";
+    site.gateway.setup.write("job", script);
+
+    let mut submit = site.command(&["submit", "--wait", "-oout", "job", "a b"]);
+    let user = run(std::process::Command::new("id").arg("-un"));
+    submit.env("HOME", site.path("")).env("USER", user.trim());
+
+    assert_eq!(submit.output().unwrap().status.code(), Some(3));
+    assert_has(site.read("out"), "hello a b\n");
+}
+
+#[test]
 fn an_option_that_is_not_followed_is_refused_by_name() {
     let site = Site::start(Setup::new(), 1);
     let options = [
@@ -58,10 +75,23 @@ fn an_option_that_is_not_followed_is_refused_by_name() {
         "--gres=nic:1",
     ];
     let script = options
-        .map(|option| format!("srun {option} touch ran\n"))
+        .map(|option| format!("srun -n $SLURM_NNODES -l {option} touch ran\n"))
         .concat();
 
-    let output = output_of(&site, &[], &script);
+    let at_submission = run_failing(&mut site.command(&["submit", "--wrap", &script]));
+    for option in &options[..4] {
+        assert_has(
+            &at_submission,
+            format!("srun {option} is not supported").as_str(),
+        );
+    }
+    assert_eq!(
+        at_submission.matches("is not supported").count(),
+        4,
+        "{at_submission}"
+    );
+
+    let output = output_of(&site, &[], &script.replace("srun", "command srun"));
 
     for option in options {
         assert_has(&output, option.split('=').next().unwrap());

@@ -59,7 +59,10 @@ pub(super) async fn run(
     let (interpreter, option) = interpreter(&script.text);
 
     let mut command = Command::new(interpreter);
-    command.args(option).arg(path).args(&script.arguments);
+    command
+        .args(option)
+        .args(super::srun::arguments_for_login_shell(interpreter, option));
+    command.arg(path).args(&script.arguments);
     command.env_clear().envs(environment.0);
     command
         .stdin(input.map_or_else(Stdio::null, Stdio::from))
