@@ -20,8 +20,17 @@ pub(super) fn problems(mut srun: Command, script: &[u8]) -> Vec<String> {
         outcome?.err().map(|error| error.kind())
     };
     for line in script.lines() {
-        let mut words = shlex::Shlex::new(line);
-        if line.trim_start().starts_with("srun") && words.next().as_deref() == Some("srun") {
+        // The reading stops at a quotation that goes on past its word.
+        let is_whole = |word: &&str| {
+            ['"', '\'']
+                .iter()
+                .all(|&quote| word.matches(quote).count() % 2 == 0)
+        };
+        let mut words = line
+            .split_ascii_whitespace()
+            .take_while(is_whole)
+            .map(str::to_owned);
+        if words.next().as_deref() == Some("srun") {
             refused.extend(refused_options(words, &mut error_of));
         }
     }
@@ -34,7 +43,8 @@ fn refused_options(
     mut words: impl Iterator<Item = String>,
     error_of: &mut impl FnMut(&[&str]) -> Option<ErrorKind>,
 ) -> Vec<String> {
-    let is_literal = |text: &str| !text.contains(|character| "$`;|&<>(){}".contains(character));
+    let is_literal =
+        |text: &str| !text.contains(|character| "$`'\"\\;|&<>(){}".contains(character));
     let mut refused = Vec::new();
 
     while let Some(mut option) = words
