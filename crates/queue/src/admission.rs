@@ -43,6 +43,7 @@ pub(crate) fn refusals(parts: &Parts, job: &NewJob, now: UnixSeconds) -> Vec<Err
     let known = Known::new(parts, &job.ended, now);
     let results = [
         placement::check_possible(&job.record, &parts.ledger, now),
+        check_agents(parts, job),
         known.resolve(&job.dependency).map(drop),
         parts.jobs.check_room(&job.first_task(), job.count()),
     ];
@@ -52,6 +53,7 @@ pub(crate) fn refusals(parts: &Parts, job: &NewJob, now: UnixSeconds) -> Vec<Err
 /// Returns the id of the job, or the bare number of the array.
 pub(crate) fn admit(parts: &mut Parts, job: NewJob, now: UnixSeconds) -> Result<JobId> {
     placement::check_possible(&job.record, &parts.ledger, now)?;
+    check_agents(parts, &job)?;
     let known = Known::new(parts, &job.ended, now);
     let dependency = known.resolve(&job.dependency)?;
 
@@ -80,6 +82,24 @@ pub(crate) fn admit(parts: &mut Parts, job: NewJob, now: UnixSeconds) -> Result<
         parts.put(record, now);
     }
     Ok(number.into())
+}
+
+/// An agent of release 0.2 cannot tell an array's tasks apart, and would never report their ends.
+fn check_agents(parts: &Parts, job: &NewJob) -> Result<()> {
+    if job.array.is_none() {
+        return Ok(());
+    }
+
+    let old = parts
+        .links
+        .all_ready()
+        .filter(|(_, link)| link.testimony.is_none());
+    match old.map(|(node, _)| node).min() {
+        Some(node) => Err(Error::Invalid(format!(
+            "--array needs a newer agent on {node}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Gives a job that is in the queue another dependency.

@@ -86,9 +86,10 @@ const OPTIONS: &[(&str, &str, &[&str])] = &[
     ("contiguous", "", &[]),
     ("colour", "", &["red"]),
 ];
-/// It prints nothing that depends on which nodes were free.
+/// It prints nothing that depends on which nodes were free, nor Slurm's default for memory.
 const BODY: &str = "env | grep -E '^(COLOUR|SHAPE|SLURM_(JOB_(NAME|ACCOUNT|DEPENDENCY)|NTASKS.*|NPROCS|\
-    CPUS_PER_TASK|MEM_PER_.*|ARRAY_TASK_.*|EXPORT_ENV|PROCID))=' | sort >task-$SLURM_ARRAY_TASK_ID";
+    CPUS_PER_TASK|MEM_PER_.*|ARRAY_TASK_.*|EXPORT_ENV|PROCID))=' | \
+    grep -v 'MEM_PER_CPU=1$' | sort >task-$SLURM_ARRAY_TASK_ID";
 
 /// What is shown of a waiting job: its tasks, minutes, comment, and whether it waits for its time.
 type Shown = (u64, Option<u64>, String, bool);
@@ -103,7 +104,7 @@ fn a_script_does_what_it_does_on_slurm_or_is_refused_by_name() {
     let site = Site::start(Setup::new(), NODES.len());
     let nodes = NODES.map(|name| format!("{} CPUs=2 RealMemory=100\n", Slurm::local_node(name)));
     let conf =
-        "SelectTypeParameters=CR_CPU\nDefMemPerCPU=0\nPartitionName=batch Nodes=n[1-4] Default=YES";
+        "SelectTypeParameters=CR_CPU\nDefMemPerCPU=1\nPartitionName=batch Nodes=n[1-4] Default=YES";
     let slurm = Slurm::with(&(nodes.concat() + conf), &NODES, &[]);
 
     let mut started = Vec::new();
@@ -259,6 +260,7 @@ fn shown_by_slurm(slurm: &Slurm, id: &str) -> Shown {
 fn files_in(folder: &Path) -> BTreeMap<String, String> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
     entries
+        .filter(|entry| entry.file_name() != "job")
         .map(|entry| {
             (
                 entry.file_name().display().to_string(),
