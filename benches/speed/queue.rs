@@ -111,7 +111,10 @@ pub fn job_rate() {
         run(Command::new("sh").args(["-c", &pipeline]))
     };
     let hyperqueue = || {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/hyperqueue.py");
+        let script = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/benches/speed/time_hyperqueue.py"
+        );
         let mut python = Command::new("python3");
         python
             .arg(script)
