@@ -120,7 +120,11 @@ pub fn job_rate() {
             .arg(script)
             .args([TASKS, NODES.len()].map(|it| it.to_string()));
         let printed = run(python.current_dir(site.path("")));
-        let (as_one, apart) = printed.trim().split_once(' ').unwrap();
+        // HyperQueue logs to the same stream.
+        let figures = printed
+            .lines()
+            .find_map(|line| line.strip_prefix("milliseconds: "));
+        let (as_one, apart) = figures.unwrap().split_once(' ').unwrap();
         [as_one, apart].map(|figure| figure.parse().unwrap())
     };
 
