@@ -9,7 +9,7 @@ use wikigate_pmi::{Down, Effect, Junction, Release, Server, Up, World};
 
 use crate::{
     medians, milliseconds,
-    support::{Setup, assert_has, gateway::Reply, queue::Site, run, slurm::Slurm},
+    support::{Setup, assert_has, gateway::Reply, gateway::TOKEN, queue::Site, run, slurm::Slurm},
 };
 
 const NODES: [&str; 4] = ["n1", "n2", "n3", "n4"];
@@ -100,7 +100,8 @@ pub fn job_rate() {
             "directory": "/",
             "output": "/dev/null",
         });
-        let request = site.gateway.request(Method::POST, "/v1/jobs").json(&job);
+        let request = site.gateway.request(Method::POST, "/v1/jobs");
+        let request = request.bearer_auth(TOKEN).json(&job);
         for _ in 0..TASKS {
             assert_eq!(Reply::to(request.try_clone().unwrap()).status, 201);
         }

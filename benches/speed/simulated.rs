@@ -124,7 +124,7 @@ async fn follow_link(
         incarnation: Incarnation(1),
         users: Users::All,
         last_job: 0,
-        controllers: None,
+        controllers: Some(Default::default()),
     };
     let mut connection = Connection::to_gateway(connector, gateway).await?;
     connection.call::<()>(&GatewayRequest::Link(hello)).await?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use wikigate_core::byte_string::ByteString;
+use wikigate_core::{byte_string::ByteString, job::JobId};
 
 /// A job for a gateway that runs with `--queue`.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -33,6 +33,9 @@ pub struct Submission {
     pub cancel_if_dependency_fails: bool,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub not_before: Option<Timestamp>,
+    /// The job that submits it, which the gateway fills in.
+    #[serde(skip)]
+    pub parent_job: Option<JobId>,
     /// Only check the job. The answer is then 204.
     pub test_only: bool,
     /// It starts with `#!`. Its `#SBATCH` lines are read by `wikigate submit`, not by the gateway.

@@ -42,9 +42,9 @@ enum Command {
     #[command(flatten)]
     Inventory(inventory::Command),
     /// Put a script on the gateway's own queue
-    Submit(batch::Submit),
+    Submit(Box<batch::Submit>),
     /// Start a program's ranks on the nodes, and wait for them
-    Run(batch::Run),
+    Run(Box<batch::Run>),
     #[command(flatten)]
     Jobs(jobs::Command),
     /// List the other clusters that can be read through this server

@@ -12,25 +12,35 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use tokio::{sync::mpsc, time::timeout};
 use tower::ServiceExt;
+use wikigate_core::job::JobId;
 use wikigate_host::quota::Quota;
 use wikigate_wire::{
     Connection, Refusal,
     job_api::{ApiRequest, ApiResponse, MAX_FRAME_BYTES},
 };
 
-use super::peer::{Peer, Source};
+use super::peer::{CallingJob, Peer, Source};
 use crate::service::{Error, fleet::ApiCall, jobs::Jobs};
 
 const CALL_WITHIN: Duration = Duration::from_secs(90);
 const MAX_CALLS: u64 = 256;
+/// With those that wait for a place. Each holds a descriptor.
+const MAX_OPEN_CALLS: u64 = 1024;
 const PLACE_AWAITED: Duration = Duration::from_millis(20);
 /// Some more than the router takes, so that it is the one to refuse a large body.
 const MAX_REQUEST_BYTES: usize = 3 << 20;
 
 pub(super) async fn serve(mut calls: mpsc::Receiver<ApiCall>, jobs: Arc<Jobs>, router: Router) {
     let places = Quota::new(MAX_CALLS);
+    let open = Quota::new(MAX_OPEN_CALLS);
     while let Some(call) = calls.recv().await {
-        let serving = serve_call(call, jobs.clone(), router.clone(), places.clone());
+        let serving = serve_call(
+            call,
+            jobs.clone(),
+            router.clone(),
+            places.clone(),
+            open.clone(),
+        );
         tokio::spawn(async move {
             if let Ok(Err(error)) = timeout(CALL_WITHIN, serving).await {
                 tracing::debug!("a request from a job failed: {error:#}");
@@ -45,6 +55,7 @@ async fn serve_call(
     jobs: Arc<Jobs>,
     router: Router,
     places: Quota<String>,
+    open: Quota<String>,
 ) -> Result<()> {
     let mut connection = call.connection;
     let user = jobs.user_of_attempt(call.attempt, call.secret).await;
@@ -52,8 +63,15 @@ async fn serve_call(
         Error::Unavailable(_) => Refusal::unavailable(error),
         _ => Refusal::denied(error),
     });
-    connection.answer(user.clone().map(drop)).await?;
-    let user = user.ok().context("its job has ended")?;
+    let admitted = user.and_then(|user| match open.take(&user, 1) {
+        Some(grant) => Ok((user, grant)),
+        None => Err(Refusal::unavailable(
+            "this user's jobs have too many requests open",
+        )),
+    });
+    let answer_to_caller = admitted.as_ref().map(drop).map_err(Clone::clone);
+    connection.answer(answer_to_caller).await?;
+    let (user, _open) = admitted.ok().context("it was refused")?;
 
     let _place = loop {
         match places.take(&user, 1) {
@@ -68,15 +86,16 @@ async fn serve_call(
         user: Some(user),
         source: Source::Address(call.from.ip()),
     };
-    answer(&mut connection, router, peer).await
+    answer(&mut connection, router, peer, call.attempt.job_id()).await
 }
 
-async fn answer(connection: &mut Connection, router: Router, peer: Peer) -> Result<()> {
+async fn answer(connection: &mut Connection, router: Router, peer: Peer, job: JobId) -> Result<()> {
     let asked: ApiRequest = connection.receiver.receive(MAX_REQUEST_BYTES).await?;
     let mut request = Request::builder()
         .method(&*asked.method)
         .uri(asked.path)
         .header(header::CONTENT_LENGTH, asked.body.len())
+        .extension(CallingJob(job))
         .extension(peer);
     if let Some(content_type) = asked.content_type {
         request = request.header(header::CONTENT_TYPE, content_type);

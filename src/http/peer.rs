@@ -2,6 +2,12 @@
 
 use std::net::IpAddr;
 
+use wikigate_core::job::JobId;
+
+/// The job that a request has come from.
+#[derive(Clone, Copy)]
+pub(super) struct CallingJob(pub JobId);
+
 /// Where a request came from.
 #[derive(Debug, Clone)]
 pub(super) struct Peer {

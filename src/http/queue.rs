@@ -1,7 +1,7 @@
 //! Submitting jobs, and whose jobs a caller may act on.
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Bytes,
     extract::{FromRequestParts, Path, State},
     http::{StatusCode, header, request::Parts},
@@ -17,6 +17,7 @@ use wikigate_wire::Encoded;
 use super::{
     App,
     access::Known,
+    peer::CallingJob,
     problem::{Problem, Result},
     query::{Query, json_body},
 };
@@ -47,10 +48,12 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 async fn submit(
     State(app): State<App>,
     Known(caller): Known,
+    calling_job: Option<Extension<CallingJob>>,
     _: Query,
     body: Bytes,
 ) -> Result<Response> {
-    let submission: Submission = json_body(&body)?;
+    let mut submission: Submission = json_body(&body)?;
+    submission.parent_job = calling_job.map(|Extension(CallingJob(id))| id);
     let user = user_to_run_as(&caller, &submission)?;
 
     let jobs = &app.service.jobs;

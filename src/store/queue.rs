@@ -11,10 +11,23 @@ use super::{
 };
 
 const VERSION: &str = "SELECT version FROM queue_head";
+/// Slurm may have used a job's number too, so only its latest submission counts.
+const LAST_ATTEMPTS: &str = "FROM job_attempts WHERE number = $1 AND is_requeued = 0 AND \
+    submitted_at = (SELECT MAX(submitted_at) FROM job_attempts WHERE number = $1)";
+/// No array of the queue has more.
+const MAX_PAST_TASKS: u32 = 10_000;
 
 /// The two columns that a job's id is stored in.
 pub(super) fn key(id: JobId) -> (i64, i64) {
     (id.number.into(), id.task.map_or(-1, i64::from))
+}
+
+fn past_job((submitted_at, started_at, status): (i64, i64, i64)) -> PastJob {
+    PastJob {
+        submitted_at: UnixSeconds(submitted_at),
+        started_at: UnixSeconds(started_at),
+        status: status.unsigned_abs(),
+    }
 }
 
 impl Store {
@@ -27,34 +40,41 @@ impl Store {
             .await?)
     }
 
-    /// How the job with this number has ended, or those tasks of the array that have. Slurm may
-    /// have used the number too, so only the latest submission counts.
-    pub async fn past_jobs(&self, number: u32) -> Result<Vec<(JobId, PastJob)>> {
-        let rows: Vec<(i64, i64, i64, String, Option<i64>)> = sqlx::query_as(
-            "SELECT task, submitted_at, COALESCE(started_at, ended_at), outcome, exit_code \
-             FROM job_attempts WHERE number = $1 AND is_requeued = 0 AND submitted_at = \
-             (SELECT MAX(submitted_at) FROM job_attempts WHERE number = $1) ORDER BY attempt",
-        )
-        .bind(i64::from(number))
-        .fetch_all(&self.pool)
-        .await?;
+    /// How a job has ended, or those tasks of an array that have, taken together.
+    pub async fn past_job(&self, id: JobId) -> Result<Option<PastJob>> {
+        let (number, task) = key(id);
+        let statement = format!(
+            "SELECT submitted_at, MAX(COALESCE(started_at, ended_at)), MAX(COALESCE(exit_code, 1)) \
+             {LAST_ATTEMPTS} AND task BETWEEN $2 AND $3 GROUP BY submitted_at"
+        );
 
-        let past = rows
+        let query = sqlx::query_as(AssertSqlSafe(statement))
+            .bind(number)
+            .bind(task);
+        let last_task = id.task.map_or(i64::MAX, i64::from);
+        let row = query.bind(last_task).fetch_optional(&self.pool).await?;
+        Ok(row.map(past_job))
+    }
+
+    /// How each task of an array has ended, if it has.
+    pub async fn past_tasks(&self, number: u32) -> Result<Vec<(JobId, PastJob)>> {
+        let statement = format!(
+            "SELECT task, submitted_at, COALESCE(started_at, ended_at), COALESCE(exit_code, 1) \
+             {LAST_ATTEMPTS} AND task >= 0 LIMIT {MAX_PAST_TASKS}"
+        );
+        let query = sqlx::query_as(AssertSqlSafe(statement)).bind(i64::from(number));
+        let rows: Vec<(i64, i64, i64, i64)> = query.fetch_all(&self.pool).await?;
+
+        let tasks = rows
             .into_iter()
-            .map(|(task, submitted_at, started_at, outcome, exit_code)| {
-                let id = JobId {
-                    number,
-                    task: task.try_into().ok(),
-                };
-                let job = PastJob {
-                    submitted_at: UnixSeconds(submitted_at),
-                    started_at: UnixSeconds(started_at),
-                    has_succeeded: outcome == "succeeded",
-                    exit_code: exit_code.map(i64::unsigned_abs),
-                };
-                (id, job)
+            .map(|(task, submitted_at, started_at, status)| {
+                let task = task.try_into().ok();
+                (
+                    JobId { number, task },
+                    past_job((submitted_at, started_at, status)),
+                )
             });
-        Ok(past.collect())
+        Ok(tasks.collect())
     }
 
     /// It rises with each write to the queue, and with each restore.

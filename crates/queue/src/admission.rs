@@ -18,7 +18,8 @@ pub struct NewJob {
     pub record: Record,
     pub array: Option<ArraySpec>,
     pub dependency: Dependency,
-    /// What the records say about the jobs that the dependency names. The queue may have forgotten them.
+    /// What the records say about the jobs that the dependency names. The queue may have
+    /// forgotten them. The bare number of an array stands for all its tasks that have ended.
     pub ended: BTreeMap<JobId, PastJob>,
 }
 
@@ -27,8 +28,8 @@ pub struct PastJob {
     pub submitted_at: UnixSeconds,
     /// Or when it was cancelled, if it never started.
     pub started_at: UnixSeconds,
-    pub has_succeeded: bool,
-    pub exit_code: Option<u64>,
+    /// It is 1 for a job that was cut off, and the highest of several tasks'.
+    pub status: u64,
 }
 
 /// The jobs that a new dependency may name.
@@ -43,7 +44,6 @@ pub(crate) fn refusals(parts: &Parts, job: &NewJob, now: UnixSeconds) -> Vec<Err
     let known = Known::new(parts, &job.ended, now);
     let results = [
         placement::check_possible(&job.record, &parts.ledger, now),
-        check_agents(parts, job),
         known.resolve(&job.dependency).map(drop),
         parts.jobs.check_room(&job.first_task(), job.count()),
     ];
@@ -53,7 +53,6 @@ pub(crate) fn refusals(parts: &Parts, job: &NewJob, now: UnixSeconds) -> Vec<Err
 /// Returns the id of the job, or the bare number of the array.
 pub(crate) fn admit(parts: &mut Parts, job: NewJob, now: UnixSeconds) -> Result<JobId> {
     placement::check_possible(&job.record, &parts.ledger, now)?;
-    check_agents(parts, &job)?;
     let known = Known::new(parts, &job.ended, now);
     let dependency = known.resolve(&job.dependency)?;
 
@@ -82,24 +81,6 @@ pub(crate) fn admit(parts: &mut Parts, job: NewJob, now: UnixSeconds) -> Result<
         parts.put(record, now);
     }
     Ok(number.into())
-}
-
-/// An agent of release 0.2 cannot tell an array's tasks apart, and would never report their ends.
-fn check_agents(parts: &Parts, job: &NewJob) -> Result<()> {
-    if job.array.is_none() {
-        return Ok(());
-    }
-
-    let old = parts
-        .links
-        .all_ready()
-        .filter(|(_, link)| link.testimony.is_none());
-    match old.map(|(node, _)| node).min() {
-        Some(node) => Err(Error::Invalid(format!(
-            "--array needs a newer agent on {node}"
-        ))),
-        None => Ok(()),
-    }
 }
 
 /// Gives a job that is in the queue another dependency.
@@ -132,7 +113,6 @@ impl NewJob {
     fn first_task(&self) -> Record {
         let mut record = self.record.clone();
         record.array = self.array.as_ref().map(|spec| spec.array);
-        record.payload_bytes = record.payload_bytes.div_ceil(self.count() as usize);
         waiting::set_dependency(&mut record, self.dependency.clone(), None);
         record
     }
@@ -190,7 +170,7 @@ impl<'a> Known<'a> {
     fn set_dependency(&self, record: &mut Record, dependency: &Dependency) {
         let start_of = |job| {
             let is_listed = self.parts.jobs.tasks_of(job).next().is_some();
-            let recorded = self.past(job).map(|past| past.started_at).max();
+            let recorded = self.past(job).map(|past| past.started_at);
             let recorded = recorded.filter(|_| !is_listed);
             recorded.unwrap_or_else(|| waiting::start_of(self.parts, job, self.now))
         };
@@ -200,23 +180,21 @@ impl<'a> Known<'a> {
     }
 
     fn has(&self, job: JobId) -> bool {
-        self.parts.jobs.tasks_of(job).next().is_some() || self.past(job).next().is_some()
+        self.parts.jobs.tasks_of(job).next().is_some() || self.past(job).is_some()
     }
 
     fn summary(&self, job: JobId) -> Summary {
         let mut summary = self.parts.relations.summary(job);
-        summary.has_failure |= self.past(job).any(|past| !past.has_succeeded);
+        summary.has_failure |= self.past(job).is_some_and(|past| past.status != 0);
         summary
     }
 
     /// The records may also hold a job of Slurm's that had the same number.
-    fn past(&self, job: JobId) -> impl Iterator<Item = &PastJob> {
+    fn past(&self, job: JobId) -> Option<&PastJob> {
         let listed = self.parts.jobs.tasks_of(job.number.into()).next();
         let submitted_at = listed.map(|record| record.submitted_at);
 
-        let later = self.ended.range(job..);
-        later
-            .map_while(move |(id, past)| job.covers(*id).then_some(past))
-            .filter(move |past| submitted_at.is_none_or(|time| time == past.submitted_at))
+        let past = self.ended.get(&job);
+        past.filter(|past| submitted_at.is_none_or(|time| time == past.submitted_at))
     }
 }

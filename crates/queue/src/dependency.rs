@@ -3,7 +3,7 @@
 //! The jobs that it names are forgotten some time after they end. So a condition is taken off as
 //! soon as it is met, and is marked as soon as it cannot be met any more.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use wikigate_core::{
@@ -13,6 +13,7 @@ use wikigate_core::{
 };
 
 const MAX_CONDITIONS: usize = 1000;
+const MAX_CORRESPONDING_ARRAYS: usize = 8;
 const KINDS: [(&str, Kind); 5] = [
     ("after", Kind::After { delay_minutes: 0 }),
     ("afterany", Kind::AfterAny),
@@ -69,14 +70,25 @@ pub enum BadDependency {
     MixedSeparators,
     #[error("only `after` takes a delay, and not together with `?`")]
     Delay,
-    #[error("a job waits for at most {MAX_CONDITIONS} others")]
+    #[error(
+        "a job waits for at most {MAX_CONDITIONS} others, and names at most {MAX_CORRESPONDING_ARRAYS} in aftercorr"
+    )]
     TooMany,
 }
 
 impl Dependency {
-    /// The numbers of the jobs and arrays that it names.
-    pub fn numbers(&self) -> impl Iterator<Item = u32> {
-        self.conditions.iter().map(|condition| condition.job.number)
+    /// The jobs and arrays that it names.
+    pub fn targets(&self) -> BTreeSet<JobId> {
+        self.conditions.iter().map(|it| it.job).collect()
+    }
+
+    /// The arrays whose tasks count one by one.
+    pub fn corresponding_arrays(&self) -> BTreeSet<u32> {
+        let corresponding = self
+            .conditions
+            .iter()
+            .filter(|it| it.kind == Kind::AfterCorr);
+        corresponding.map(|it| it.job.number).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -151,11 +163,14 @@ impl Dependency {
             };
 
             let job = job.strip_suffix("_*").unwrap_or(job);
-            self.conditions.push(Condition {
+            let condition = Condition {
                 kind,
                 job: job.parse().map_err(|_| syntax())?,
                 is_broken: false,
-            });
+            };
+            if !self.conditions.contains(&condition) {
+                self.conditions.push(condition);
+            }
             if self.conditions.len() > MAX_CONDITIONS {
                 return Err(BadDependency::TooMany);
             }
@@ -209,6 +224,9 @@ impl FromStr for Dependency {
                 true => dependency.is_singleton = true,
                 false => dependency.add(part)?,
             }
+        }
+        if dependency.corresponding_arrays().len() > MAX_CORRESPONDING_ARRAYS {
+            return Err(BadDependency::TooMany);
         }
         Ok(dependency)
     }

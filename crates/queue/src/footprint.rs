@@ -25,6 +25,8 @@ const ENTRY_BYTES: usize = 64;
 pub(crate) struct Footprints {
     all: Account,
     by_user: HashMap<String, Account>,
+    /// By job number: how many unfinished jobs share the script.
+    sharers: HashMap<u32, i64>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ impl Footprints {
             (own, ONE_USER, "of one user"),
         ] {
             held.add(Footprint::of(record), count.into());
+            held.payload_bytes += record.payload_bytes as i64;
             if let Some(limit) = held.excess_over(limit) {
                 return Err(Error::Full { limit, whose });
             }
@@ -63,13 +66,30 @@ impl Footprints {
 
     /// `sign` is 1 for a record that comes, and -1 for one that goes.
     pub fn count(&mut self, record: &Record, sign: i64) {
+        let payload_bytes = self.count_sharer(record, sign);
         self.all.count(record, sign);
+        self.all.unfinished.payload_bytes += payload_bytes;
 
         let own = self.by_user.entry(record.user.clone()).or_default();
         own.count(record, sign);
+        own.unfinished.payload_bytes += payload_bytes;
         if own.unfinished.jobs == 0 && own.ended.jobs == 0 {
             self.by_user.remove(&record.user);
         }
+    }
+
+    /// Returns the change in stored bytes. An array's script stays for as long as any task needs it.
+    fn count_sharer(&mut self, record: &Record, sign: i64) -> i64 {
+        if record.phase().is_over() {
+            return 0;
+        }
+
+        let before = self.sharers.remove(&record.number).unwrap_or(0);
+        let after = before + sign;
+        if after > 0 {
+            self.sharers.insert(record.number, after);
+        }
+        (after.signum() - before.signum()) * record.payload_bytes as i64
     }
 
     /// The job to forget next: one that ended before this time, or the oldest of too many.
@@ -105,6 +125,7 @@ impl Account {
 }
 
 impl Footprint {
+    /// Without its script, which it may share.
     fn of(record: &Record) -> Self {
         let request = &record.request;
         let texts = [
@@ -140,10 +161,7 @@ impl Footprint {
         Self {
             jobs: 1,
             option_bytes: (text_bytes + record.gres_bytes() + entries * ENTRY_BYTES) as i64,
-            payload_bytes: match record.state {
-                State::Over { .. } => 0,
-                State::Pending | State::Active(_) => record.payload_bytes as i64,
-            },
+            payload_bytes: 0,
         }
     }
 
@@ -197,14 +215,35 @@ mod tests {
                 ..record(user, 1)
             };
             let mut footprints = Footprints::default();
-            for _ in 0..admitted {
+            for number in 0..admitted {
                 footprints.admit(&job("eve"), 1).unwrap();
-                footprints.count(&job("eve"), 1);
+                footprints.count(
+                    &Record {
+                        number,
+                        ..job("eve")
+                    },
+                    1,
+                );
             }
 
             let refusal = footprints.admit(&job("eve"), 1).unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");
             footprints.admit(&job("ada"), 1).unwrap();
+        }
+    }
+
+    #[test]
+    fn an_arrays_script_counts_once_and_in_full_until_its_last_task_is_gone() {
+        let task = Record {
+            payload_bytes: 600 << 20,
+            ..record("eve", 1)
+        };
+        let mut footprints = Footprints::default();
+        footprints.admit(&task, 2).unwrap();
+
+        for (sign, has_room) in [(1, false), (1, false), (-1, false), (-1, true)] {
+            footprints.count(&task, sign);
+            assert_eq!(footprints.admit(&task, 1).is_ok(), has_room);
         }
     }
 

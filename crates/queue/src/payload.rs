@@ -19,6 +19,7 @@ impl Payload {
         let texts = variables
             .flat_map(|(name, value)| [name, value])
             .chain(&script.arguments)
+            .chain(&script.input)
             .chain([&script.text, &script.output, &script.error]);
         texts.map(json_bytes).sum()
     }

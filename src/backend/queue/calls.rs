@@ -72,6 +72,8 @@ struct Link<'a> {
     backend: &'a QueueBackend,
     node: Name,
     handle: LinkHandle,
+    /// An agent of release 0.2 cannot tell an array's tasks apart, and gives a job no `srun`.
+    is_outdated: bool,
     /// By how many minutes the node's clock is ahead, if that is too much. It is `None` until the
     /// first status.
     wrong_clock: watch::Sender<Option<Option<i64>>>,
@@ -87,6 +89,7 @@ async fn serve_link(
         backend,
         node: hello.name.clone(),
         handle: sender.downgrade(),
+        is_outdated: hello.controllers.is_none(),
         wrong_clock: watch::Sender::default(),
     };
 
@@ -176,6 +179,7 @@ impl Link<'_> {
                 Some(minutes) => Some(format!(
                     "its clock is {minutes} minutes ahead of the gateway's"
                 )),
+                None if self.is_outdated => Some("its agent is of release 0.2: upgrade it".into()),
                 None => Box::pin(self.call_back()).await.err(),
             };
             failures = if failure.is_some() { failures + 1 } else { 0 };

@@ -22,7 +22,6 @@ mod session;
 mod submission;
 
 use std::{
-    collections::BTreeSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -186,6 +185,7 @@ impl Backend for QueueBackend {
         submission: Submission,
     ) -> Result<Option<JobId>> {
         let is_test = submission.test_only;
+        let parent = submission.parent_job.map(|id| format!(", from job {id}"));
         let nodes = self.handles.nodes.snapshot();
         let Checked {
             mut job,
@@ -194,8 +194,12 @@ impl Backend for QueueBackend {
         } = submission::check(user, submission, &nodes, &self.settings).await;
 
         let store = self.handles.journal.store();
-        for number in BTreeSet::from_iter(job.dependency.numbers()) {
-            job.ended.extend(store.past_jobs(number).await?);
+        for id in job.dependency.targets() {
+            job.ended
+                .extend(store.past_job(id).await?.map(|past| (id, past)));
+        }
+        for number in job.dependency.corresponding_arrays() {
+            job.ended.extend(store.past_tasks(number).await?);
         }
         let job = Box::new(job);
 
@@ -209,7 +213,12 @@ impl Backend for QueueBackend {
         }
 
         let cause = Cause {
-            reason: Some(format!("{}, as {}", job.record.name, job.record.user)),
+            reason: Some(format!(
+                "{}, as {}{}",
+                job.record.name,
+                job.record.user,
+                parent.unwrap_or_default()
+            )),
             ..Cause::new(actor, "submit-job")
         };
         let asking = self.requests.ask(|answer| Request::Submit {

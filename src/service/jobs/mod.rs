@@ -174,13 +174,11 @@ impl Jobs {
         }
 
         // Tasks that ended long ago are only in the records.
-        let past = self.database.store.past_jobs(id.number).await?;
-        let recorded = past.iter().filter(|(task, _)| id.covers(*task));
-        let codes = recorded
-            .map(|(_, job)| job.exit_code)
-            .chain(listed().map(|job| job.exit_code));
+        let past = self.database.store.past_job(id).await?;
+        let codes = listed().map(|job| job.exit_code.unwrap_or(1));
+        let codes = codes.chain(past.map(|past| past.status));
 
-        let statuses = codes.map(|code| code.and_then(|code| code.try_into().ok()).unwrap_or(1));
+        let statuses = codes.map(|code| code.try_into().unwrap_or(u8::MAX));
         Ok(Some(statuses.max().ok_or(JobError::NoSuchJob(id))?))
     }
 

@@ -89,17 +89,25 @@ fn a_scheduler_sees_tasks_with_their_account_qos_and_seconds_and_starts_them() {
 #[test]
 fn a_job_that_is_only_in_the_records_still_decides_a_dependency() {
     let mut site = Site::start(Setup::new(), 1);
-    let failed = site.submit(&[], "false");
-    site.await_state(&failed, "completed");
+    let failed = site.submit(&["-a1-2"], "[ $SLURM_ARRAY_TASK_ID = 2 ]");
+    let [first, second] = [1, 2].map(|index| format!("{failed}_{index}"));
+    site.await_state(&first, "completed");
+    site.await_state(&second, "completed");
     site.gateway.setup.execute("DELETE FROM queue_tasks");
     site.gateway.restart();
-    site.job(&failed);
+    site.job(&first);
 
     let on_success = site.submit(&[&format!("-dafterok:{failed}")], "true");
     let on_failure = site.submit(&[&format!("-dafternotok:{failed}")], "true");
 
     site.await_state(&on_failure, "completed");
     assert_has(site.cli(&["why", &on_success]), "can never be met");
+
+    let on_one_task = site.submit(&[&format!("-dafterok:{second}")], "true");
+    let corresponding = site.submit(&["-a1-2", &format!("-daftercorr:{failed}")], "true");
+    site.await_state(&on_one_task, "completed");
+    site.await_state(&format!("{corresponding}_2"), "completed");
+    assert_eq!(site.job(&format!("{corresponding}_1"))["state"], "hold");
 }
 
 #[test]

@@ -19,6 +19,10 @@ const RESOURCES: [(&str, Resource); 10] = [
     ("stack", Resource::RLIMIT_STACK),
 ];
 
+pub fn is_known(name: &str) -> bool {
+    RESOURCES.iter().any(|(known, _)| *known == name)
+}
+
 /// The soft limits of this process.
 pub fn current() -> io::Result<Rlimits> {
     let read = |(name, resource): (&str, Resource)| {

@@ -77,18 +77,6 @@ fn a_scheduler_is_offered_only_as_many_tasks_as_may_start() {
 }
 
 #[test]
-fn an_array_is_refused_while_an_agent_of_0_2_is_linked() {
-    let mut cluster = Cluster::new();
-    cluster
-        .apply(Input::Status(name("n2"), Status::default()))
-        .unwrap();
-
-    let refusal = cluster.queue.submit(new_job(Some("1-2"), ""), NOW);
-
-    assert!(refusal.unwrap_err().to_string().contains("agent on n2"));
-}
-
-#[test]
 fn each_kind_of_dependency_follows_how_its_job_ends() {
     let broken = Some(Hold::DependencyNeverSatisfied);
     for (kind, status, hold) in [

@@ -1,6 +1,7 @@
 //! A submission's script, and all that it inherits.
 
-use wikigate_core::byte_string::ByteString;
+use wikigate_agent::launch::rlimits;
+use wikigate_core::{byte_string::ByteString, hostlist::excerpt};
 use wikigate_queue::Payload;
 use wikigate_wire::launch::{Context, OpenMode, Script};
 
@@ -11,7 +12,6 @@ use crate::api::{self, Submission};
 pub const MAX_SCRIPT_BYTES: usize = 512 << 10;
 /// Each takes far more memory than the few bytes that it may have in a request.
 const MAX_ARGUMENTS_AND_VARIABLES: usize = 20_000;
-const MAX_RLIMITS: usize = 32;
 const DEFAULT_UMASK: u32 = 0o022;
 
 pub(super) fn of(submission: Submission, flaws: &mut Flaws) -> Option<Payload> {
@@ -22,10 +22,9 @@ pub(super) fn of(submission: Submission, flaws: &mut Flaws) -> Option<Payload> {
     let mut environment = submission.environment.into_pairs();
     check_values(&submission.arguments, &environment, flaws);
     environment.extend(given_options);
-    flaws.add_if(
-        submission.rlimits.len() > MAX_RLIMITS,
-        format_args!("a job has at most {MAX_RLIMITS} rlimits"),
-    );
+    if let Some(name) = submission.rlimits.keys().find(|it| !rlimits::is_known(it)) {
+        flaws.add(format!("rlimits: there is no limit {:?}", excerpt(name)));
+    }
 
     let default_output = match submission.array {
         Some(_) => "wikigate-%A_%a.out",

@@ -53,6 +53,10 @@ impl Environment {
         }
 
         if matches!(launch.work, Work::Script(_)) {
+            // A job that release 0.2 has stored lacks it.
+            if self.get("SLURM_SUBMIT_DIR").is_none() {
+                self.set_bytes("SLURM_SUBMIT_DIR", &launch.context.directory);
+            }
             self.set("ENVIRONMENT", "BATCH");
             self.set("HOSTNAME", &setup.node);
             for name in [

@@ -190,7 +190,11 @@ async fn work(
         srun::put_on_path(&options.workspace.folder, &mut environment)?;
         Ok(environment)
     });
-    let environment = environment.map_err(|error| setup.storage_fault(options, &error))?;
+    let environment = environment.map_err(|error| match error.kind() {
+        // A profile that hangs is the user's doing, and must not drain the node.
+        io::ErrorKind::TimedOut => anyhow::Error::from(error),
+        _ => setup.storage_fault(options, &error).into(),
+    })?;
     umask(Mode::from_bits_truncate(setup.launch.context.umask));
     enter_directory(&options.account, setup)?;
 
