@@ -54,6 +54,28 @@ pub fn after_a_change() {
     }
 }
 
+pub fn after_a_new_node() {
+    for cluster in BUSY_CLUSTERS {
+        let gateway = cluster.serve(NODES);
+        read(&gateway, "/v1/groups");
+
+        let [write, changed, unchanged] = medians(41, |round| {
+            let file = format!("name,cpus\n{}-new,8", cluster.name(round * 2311));
+            let write = crate::milliseconds(|| gateway.import(&file).json());
+            [
+                write,
+                read(&gateway, "/v1/groups"),
+                read(&gateway, "/v1/groups"),
+            ]
+        });
+
+        println!(
+            "{cluster:?}, /v1/groups: unchanged {unchanged:.2} ms; after a new node {changed:.2} ms; \
+             adding it {write:.2} ms"
+        );
+    }
+}
+
 pub fn under_writes() {
     for cluster in BUSY_CLUSTERS {
         let gateway = cluster.serve(NODES);

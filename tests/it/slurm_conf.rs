@@ -65,3 +65,13 @@ fn torques_nodes_are_written_as_folded_lines_that_import_back() {
     let refusal = run_failing(&mut gateway.command(&["nodes", "-o", "slurm-conf"]));
     assert_has(refusal, "\"two words\" as the name of a feature");
 }
+
+#[test]
+fn a_cloud_node_and_a_closed_partition_are_written_as_such() {
+    let lines = "NodeName=c1 CPUs=2 RealMemory=9 State=CLOUD\n\
+                 PartitionName=new Nodes=c1\n\
+                 PartitionName=old Nodes=c1 State=DOWN\n";
+    let gateway = Setup::new().start_with(lines);
+
+    assert_eq!(gateway.cli(&["nodes", "-o", "slurm-conf"]), lines);
+}

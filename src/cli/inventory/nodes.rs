@@ -9,6 +9,7 @@ use wikigate_core::{hostlist::Hostlist, import::slurm_conf, inventory::Unknown};
 
 use super::{act::selection_or_input, table};
 use crate::{
+    api::Partitions,
     cli::{Remote, output},
     client::Client,
 };
@@ -97,7 +98,10 @@ impl Nodes {
                 .try_for_each(|all| output::line(&all.nodes)),
             Output::Json => copy_json(&client, get(&["v1", "nodes"])),
             Output::Csv => copy(&client, get(&["v1", "nodes.csv"])),
-            Output::SlurmConf => print_slurm_conf(groups(SLURM_CONF_FIELDS)?.groups),
+            Output::SlurmConf => {
+                let partitions = client.json(get(&["v1", "partitions"]))?;
+                print_slurm_conf(groups(SLURM_CONF_FIELDS)?.groups, partitions)
+            }
             Output::Wiki => copy(&client, get(&["v1", "wiki", "nodes"])),
             Output::Native => copy(
                 &client,
@@ -149,13 +153,19 @@ fn copy_json(client: &Client, request: RequestBuilder) -> Result<()> {
     Ok(())
 }
 
-fn print_slurm_conf(groups: Vec<table::Group>) -> Result<()> {
+fn print_slurm_conf(groups: Vec<table::Group>, totals: Partitions) -> Result<()> {
     let mut described = Vec::with_capacity(groups.len());
     for group in groups {
         let names = group.nodes.parse::<Hostlist>()?.names();
         described.push((names, group.info()));
     }
 
-    let text = slurm_conf::write_nodes(&described)?;
+    let closed = totals
+        .partitions
+        .into_iter()
+        .filter(|partition| partition.down);
+    let closed: Vec<_> = closed.map(|partition| partition.name).collect();
+
+    let text = slurm_conf::write_nodes(&described, &closed)?;
     Ok(io::stdout().write_all(text.as_bytes())?)
 }

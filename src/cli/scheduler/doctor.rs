@@ -5,6 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tokio::time::timeout;
+use wikigate_core::inventory::State;
 
 use super::{
     findings::{Report, advise, say},
@@ -12,7 +13,7 @@ use super::{
     wiki,
 };
 use crate::{
-    api::{AgentList, Status},
+    api::{AgentList, Partitions, Status},
     cli::{Local, block_on},
     client::{Client, SERVICE_STATE_DIR},
     config::{Settings, reachable},
@@ -69,6 +70,9 @@ impl Doctor {
             Some(Backend::Slurm) => check_slurm_in_time(&settings, &mut report),
             Some(Backend::Queue) if status.is_some() => check_agents(&client, &mut report),
             Some(Backend::Queue) => {}
+            None if status.as_ref().is_some_and(|status| status.demo) => {
+                say("ok", "the demo's jobs are invented")
+            }
             None => say(
                 "ok",
                 "the gateway serves nodes only; for jobs, set slurm or queue",
@@ -92,6 +96,7 @@ fn backend_of(settings: &Settings, status: Option<&Status>) -> Option<Backend> {
     };
 
     match status {
+        Some(status) if status.demo => None,
         Some(status) if status.slurm_replica.is_some() => Some(Backend::Slurm),
         Some(status) if status.active_replica.is_some() => Some(Backend::Queue),
         _ if settings.queue => Some(Backend::Queue),
@@ -145,6 +150,17 @@ fn check_agents(client: &Client, report: &mut Report) {
             "no agent has enrolled, so no job can run: see `wikigate agents invite`",
         ),
         Err(error) => say("warn", &format!("the agents cannot be listed: {error:#}")),
+    }
+
+    if let Ok(totals) = client.json::<Partitions>(client.get(&["v1", "partitions"])) {
+        let down = totals
+            .cluster
+            .states
+            .get(&State::Down)
+            .copied()
+            .unwrap_or(0);
+        let advice = format!("nodes are down ({down}): `wikigate nodes -t down` says why");
+        advise(down == 0, "no node is down", &advice);
     }
 }
 

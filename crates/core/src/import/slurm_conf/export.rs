@@ -31,8 +31,8 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// Each group has some nodes that are alike.
-pub fn write_nodes(groups: &[(Vec<Name>, Info)]) -> Result<String, Unwritable> {
+/// Each group has some nodes that are alike. `closed` names the partitions that start no jobs.
+pub fn write_nodes(groups: &[(Vec<Name>, Info)], closed: &[String]) -> Result<String, Unwritable> {
     let mut gres_types = IndexSet::new();
     let mut machines = Lines::default();
     let mut out_of_service = Lines::default();
@@ -76,7 +76,12 @@ pub fn write_nodes(groups: &[(Vec<Name>, Info)]) -> Result<String, Unwritable> {
         ""
     };
     for (name, nodes) in partitions.folded() {
-        text += &format!("PartitionName={name} Nodes={nodes}{default}\n");
+        let state = if closed.contains(&name) {
+            " State=DOWN"
+        } else {
+            ""
+        };
+        text += &format!("PartitionName={name} Nodes={nodes}{default}{state}\n");
     }
     Ok(text)
 }
@@ -112,6 +117,8 @@ fn machine(info: &Info) -> Result<String, Unwritable> {
 
     if info.base == Base::Future {
         settings += " State=FUTURE";
+    } else if info.has_flag("CLOUD") {
+        settings += " State=CLOUD";
     }
     Ok(settings)
 }
