@@ -29,6 +29,7 @@ const PARTS: &[(&str, fn())] = &[
     ("rates", http::rates),
     ("selections", http::selections),
     ("after-a-change", changing::after_a_change),
+    ("after-a-new-node", changing::after_a_new_node),
     ("under-writes", changing::under_writes),
     ("crowded", changing::crowded),
     ("commands", commands::commands),
