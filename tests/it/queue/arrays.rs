@@ -86,9 +86,10 @@ fn a_scheduler_sees_tasks_with_their_account_qos_and_seconds_and_starts_them() {
     site.await_state(&later, "idle");
 }
 
-#[test]
-fn a_job_that_is_only_in_the_records_still_decides_a_dependency() {
-    let mut site = Site::start(Setup::new(), 1);
+on_both_databases!(a_job_that_is_only_in_the_records_still_decides_a_dependency);
+
+fn a_job_that_is_only_in_the_records_still_decides_a_dependency(setup: Setup) {
+    let mut site = Site::start(setup, 1);
     let failed = site.submit(&["-a1-2"], "[ $SLURM_ARRAY_TASK_ID = 2 ]");
     let [first, second] = [1, 2].map(|index| format!("{failed}_{index}"));
     site.await_state(&first, "completed");
