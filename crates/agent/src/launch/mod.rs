@@ -78,9 +78,6 @@ use crate::{Options, membership::Membership};
 /// The first argument of a supervisor or a shim. The second is its [`Role`].
 const ROLE_COMMAND: &str = "job-process";
 
-/// Holds `OMP_NUM_THREADS` as the agent has set it, so that a job does not pass it on to new jobs.
-pub const DEFAULT_THREADS_VARIABLE: &str = "WIKIGATE_JOB_THREADS";
-
 const TICK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Launcher {

@@ -12,9 +12,7 @@ use wikigate_host::files::replace_private;
 use wikigate_wire::launch::{Placement, Work};
 
 use super::{Options, Setup, login};
-use crate::launch::{
-    DEFAULT_THREADS_VARIABLE, root::JOB_ACCESS_VARIABLE, state::Workspace, user_folder::JobFolder,
-};
+use crate::launch::{root::JOB_ACCESS_VARIABLE, state::Workspace, user_folder::JobFolder};
 
 #[derive(Clone)]
 pub(super) struct Environment(pub BTreeMap<OsString, OsString>);
@@ -77,7 +75,6 @@ impl Environment {
     fn limit_threads(&mut self, cpus_per_task: u64) {
         if self.get("OMP_NUM_THREADS").is_none() {
             self.set("OMP_NUM_THREADS", cpus_per_task);
-            self.set(DEFAULT_THREADS_VARIABLE, cpus_per_task);
         }
     }
 
