@@ -4,7 +4,7 @@ use utoipa::ToSchema;
 
 use wikigate_core::{
     inventory::Gres,
-    job::{self, Hold, JobOutcome, JobState, Memory},
+    job::{self, JobOutcome, JobState, Memory, PendingReason},
     time::UnixSeconds,
 };
 
@@ -121,9 +121,11 @@ impl Job {
             state: job.state(),
             reason: jobs.reason(job).map(|reason| reason.text),
             held_by: match job.hold {
-                Some(Hold::Owner) => Some(HeldBy::Owner),
-                Some(Hold::Administrator | Hold::NotAdopted) => Some(HeldBy::Administrator),
-                Some(Hold::Fault(_)) => Some(HeldBy::Gateway),
+                Some(PendingReason::Owner) => Some(HeldBy::Owner),
+                Some(PendingReason::Administrator | PendingReason::NotAdopted) => {
+                    Some(HeldBy::Administrator)
+                }
+                Some(PendingReason::Fault(_)) => Some(HeldBy::Gateway),
                 _ => None,
             },
             comment: text(&job.comment),

@@ -7,7 +7,7 @@ use wikigate_core::{
     actor::Actor,
     hostlist::sorted_names,
     inventory::{Conditions, Effect, NodeCommand, Totals, Verb},
-    job::Hold,
+    job::PendingReason,
     time::UnixSeconds,
 };
 use wikigate_host::now;
@@ -109,7 +109,9 @@ fn command_nodes(
 fn submit_blocked_jobs(simulation: &mut Simulation, time: UnixSeconds) {
     let [_, _, relaxation, sweep, flow, ..] = &KINDS;
 
-    let held = simulation.submit(relaxation, time, |job| job.hold = Some(Hold::Owner));
+    let held = simulation.submit(relaxation, time, |job| {
+        job.hold = Some(PendingReason::Owner)
+    });
     simulation.submit(sweep, time, |job| {
         job.dependency = format!("afterany:{held}")
     });

@@ -6,13 +6,13 @@ use wikigate_core::{
     actor::Actor,
     hostlist::Name,
     inventory::{Base, Snapshot},
-    job::{Allocation, Command, EndedAttempt, Hold, Job, JobId, JobOutcome, Phase},
+    job::{Allocation, Command, EndedAttempt, Job, JobId, JobOutcome, PendingReason, Phase},
     time::UnixSeconds,
 };
 
 use super::{
     cluster::Cluster,
-    workload::{Fate, Kind, pick},
+    workload::{Fate, JobClass, pick},
 };
 use crate::{
     api::Entry,
@@ -92,7 +92,7 @@ impl Simulation {
     }
 
     /// Submits a job of this kind, or does not, with the chance that so many seconds give it.
-    pub fn draw(&mut self, kind: &Kind, seconds: u64, now: UnixSeconds) {
+    pub fn draw(&mut self, kind: &JobClass, seconds: u64, now: UnixSeconds) {
         self.draws += 1;
         if pick(self.draws, &(1..=kind.every_seconds)) > seconds {
             return;
@@ -106,7 +106,7 @@ impl Simulation {
     }
 
     /// Returns the job's number.
-    pub fn submit(&mut self, kind: &Kind, now: UnixSeconds, adjust: impl Fn(&mut Job)) -> u32 {
+    pub fn submit(&mut self, kind: &JobClass, now: UnixSeconds, adjust: impl Fn(&mut Job)) -> u32 {
         let number = self.next_number;
         self.next_number += 1;
 
@@ -179,16 +179,16 @@ impl Simulation {
             }
             Command::Hold | Command::Release => {
                 JobError::unless_in(id, job.phase, &[Phase::Pending])?;
-                if is_owner && job.hold == Some(Hold::Administrator) {
+                if is_owner && job.hold == Some(PendingReason::Administrator) {
                     return Err(JobError::Refused(format!(
                         "job {id} is held by an administrator"
                     )));
                 }
 
                 let hold = if is_owner {
-                    Hold::Owner
+                    PendingReason::Owner
                 } else {
-                    Hold::Administrator
+                    PendingReason::Administrator
                 };
                 job.hold = (*command == Command::Hold).then_some(hold);
             }
@@ -205,7 +205,10 @@ impl Simulation {
         let unfinished: Vec<_> = unfinished.map(|(job, _)| job.id).collect();
 
         for (job, _) in self.jobs.values_mut() {
-            let is_held = matches!(job.hold, Some(Hold::Owner | Hold::Administrator));
+            let is_held = matches!(
+                job.hold,
+                Some(PendingReason::Owner | PendingReason::Administrator)
+            );
             if job.phase != Phase::Pending || is_held {
                 continue;
             }
@@ -215,9 +218,9 @@ impl Simulation {
                 .split_once(':')
                 .and_then(|(_, id)| id.parse().ok());
             job.hold = if awaited.is_some_and(|id| unfinished.contains(&id)) {
-                Some(Hold::Dependency)
+                Some(PendingReason::Dependency)
             } else if self.cluster.is_closed(job.partition()) {
-                Some(Hold::PartitionDown)
+                Some(PendingReason::PartitionDown)
             } else {
                 None
             };

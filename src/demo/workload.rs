@@ -15,7 +15,7 @@ const MINUTE: u64 = 60;
 const HOUR: u64 = 60 * MINUTE;
 const MEMORY_PER_CPU_MB: u64 = 1800;
 
-pub(super) struct Kind {
+pub(super) struct JobClass {
     pub name: &'static str,
     user: &'static str,
     account: &'static str,
@@ -33,8 +33,8 @@ pub(super) struct Kind {
 }
 
 /// Together they keep about three quarters of the cluster busy.
-pub(super) const KINDS: [Kind; 8] = [
-    Kind {
+pub(super) const KINDS: [JobClass; 8] = [
+    JobClass {
         name: "climate-ensemble",
         user: "demo-climate",
         account: "earth",
@@ -47,7 +47,7 @@ pub(super) const KINDS: [Kind; 8] = [
         load_percent: 80..=99,
         array_tasks: 0,
     },
-    Kind {
+    JobClass {
         name: "lattice-qcd",
         user: "demo-physics",
         account: "physics",
@@ -60,7 +60,7 @@ pub(super) const KINDS: [Kind; 8] = [
         load_percent: 60..=96,
         array_tasks: 0,
     },
-    Kind {
+    JobClass {
         name: "dft-relax",
         user: SAMPLE_USER,
         account: "chemistry",
@@ -73,7 +73,7 @@ pub(super) const KINDS: [Kind; 8] = [
         load_percent: 90..=190,
         array_tasks: 0,
     },
-    Kind {
+    JobClass {
         name: "docking-sweep",
         user: SAMPLE_USER,
         account: "chemistry",
@@ -86,7 +86,7 @@ pub(super) const KINDS: [Kind; 8] = [
         load_percent: 70..=99,
         array_tasks: 6,
     },
-    Kind {
+    JobClass {
         name: "wing-cfd",
         user: "demo-fluids",
         account: "engineering",
@@ -99,7 +99,7 @@ pub(super) const KINDS: [Kind; 8] = [
         load_percent: 70..=115,
         array_tasks: 0,
     },
-    Kind {
+    JobClass {
         name: "train-model",
         user: "demo-vision",
         account: "computing",
@@ -112,7 +112,7 @@ pub(super) const KINDS: [Kind; 8] = [
         load_percent: 30..=90,
         array_tasks: 0,
     },
-    Kind {
+    JobClass {
         name: "genome-assembly",
         user: "demo-biology",
         account: "biology",
@@ -125,7 +125,7 @@ pub(super) const KINDS: [Kind; 8] = [
         load_percent: 20..=95,
         array_tasks: 0,
     },
-    Kind {
+    JobClass {
         name: "render-frames",
         user: "demo-fluids",
         account: "engineering",
@@ -141,7 +141,7 @@ pub(super) const KINDS: [Kind; 8] = [
 ];
 
 /// These come and go while one watches.
-pub(super) const SHORT_KIND: Kind = Kind {
+pub(super) const SHORT_KIND: JobClass = JobClass {
     name: "input-check",
     user: SAMPLE_USER,
     account: "chemistry",
@@ -163,7 +163,7 @@ pub(super) struct Fate {
     pub load_percent: u64,
 }
 
-impl Kind {
+impl JobClass {
     pub fn job(&self, id: JobId, now: UnixSeconds) -> (Job, Fate) {
         let nodes = pick(("nodes", id.number), &self.nodes);
         let gpus = Gres {

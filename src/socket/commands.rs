@@ -116,7 +116,7 @@ impl Socket {
         let done = self.jobs.command(actor, id, command).await;
         done.map_err(|error| match &error {
             JobError::Held(_, hold) => moab::refusal_for_hold(hold, &error),
-            JobError::Misfit(misfit) => moab::refusal_for_misfit(misfit),
+            JobError::PlacementError(placement_error) => moab::refusal_for_misfit(placement_error),
             _ => refusal(error),
         })
     }

@@ -7,9 +7,8 @@ use wikigate_core::{job::JobId, time::UnixSeconds};
 use crate::{
     ArraySpec, Dependency, Error, Record, Result,
     dependency::{Kind, Summary},
-    placement,
-    queue::Parts,
-    waiting,
+    parts::Parts,
+    placement, waiting,
 };
 
 #[derive(Default)]

@@ -14,8 +14,8 @@ use crate::{
     Error, HeldBy, Record, Result, admission, attempts,
     checkpoints::{self, Purpose},
     outcome::Outcome,
+    parts::Parts,
     placement,
-    queue::Parts,
     record::{Run, Stage},
     waiting,
 };

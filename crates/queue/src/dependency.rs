@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use wikigate_core::{
     hostlist::excerpt,
-    job::{Hold, JobId},
+    job::{JobId, PendingReason},
     time::UnixSeconds,
 };
 
@@ -124,7 +124,7 @@ impl Dependency {
     }
 
     /// `is_first` says whether a singleton could start now.
-    pub(crate) fn obstacle(&self, is_first: bool) -> Option<Hold> {
+    pub(crate) fn obstacle(&self, is_first: bool) -> Option<PendingReason> {
         let mut broken = self.conditions.iter().map(|condition| condition.is_broken);
         let (is_met, is_broken) = match self.is_any {
             true => (
@@ -139,8 +139,8 @@ impl Dependency {
 
         match (is_met, is_broken) {
             (true, _) => None,
-            (false, true) => Some(Hold::DependencyNeverSatisfied),
-            (false, false) => Some(Hold::Dependency),
+            (false, true) => Some(PendingReason::DependencyNeverSatisfied),
+            (false, false) => Some(PendingReason::Dependency),
         }
     }
 

@@ -1,6 +1,6 @@
 use wikigate_core::{
     hostlist::Name,
-    job::{Hold, JobId, Phase, placement::Misfit},
+    job::{JobId, PendingReason, Phase, placement::PlacementError},
 };
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,11 +17,11 @@ pub enum Error {
         wanted: &'static str,
     },
     #[error("job {job} cannot start: {why}")]
-    Held { job: JobId, why: Hold },
+    Held { job: JobId, why: PendingReason },
     #[error("job {0} is being stopped")]
     Stopping(JobId),
     #[error(transparent)]
-    Misfit(#[from] Misfit),
+    PlacementError(#[from] PlacementError),
     #[error("{0} has no agent that runs jobs at the moment")]
     NotLinked(Name),
     #[error("an earlier agent of {0} may still run jobs, until its lease is over")]

@@ -9,7 +9,7 @@ use wikigate_wire::{
 };
 
 use crate::{
-    Record, checkpoints, links::IDLE_STRETCH, outcome::Outcome, queue::Parts, record::Stage,
+    Record, checkpoints, links::IDLE_STRETCH, outcome::Outcome, parts::Parts, record::Stage,
 };
 
 /// `None` until the node's agent has sent a status on its present link.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wikigate_core::{
     hostlist::Name,
-    job::{Hold, JobOutcome, Phase},
+    job::{JobOutcome, PendingReason, Phase},
 };
 use wikigate_wire::{
     Blame, Fault,
@@ -65,7 +65,7 @@ impl Outcome {
             Self::NodeLost(node) => format!("its node {node} was lost"),
             Self::Fault(fault) => fault.to_string(),
             Self::Abandoned => "its `wikigate run` went away".into(),
-            Self::BrokenDependency => Hold::DependencyNeverSatisfied.to_string(),
+            Self::BrokenDependency => PendingReason::DependencyNeverSatisfied.to_string(),
         })
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use wikigate_core::{
     hostlist::Name,
-    inventory::Snapshot,
+    inventory::{Difference, Snapshot},
     job::{Command, Job, JobId, Phase, Resources, TaskList},
     time::UnixSeconds,
 };
@@ -24,6 +24,7 @@ use crate::{
     links::{LINKED_WITHIN, Links},
     orders,
     outcome::Outcome,
+    parts::{Parts, Timing},
     record::State,
     relations::Relations,
     scheduler::Scheduler,
@@ -67,17 +68,6 @@ pub enum Input {
     Tick(Duration),
 }
 
-/// The settings that the queue follows.
-#[derive(Clone, Copy)]
-pub struct Timing {
-    /// How often agents send their status.
-    pub interval: Duration,
-    /// How long ranks have to save once a round has begun, and a copy to be found after a restart.
-    pub checkpoint_timeout: Duration,
-    /// There is no scheduler, so the queue starts jobs by itself.
-    pub starts_in_order: bool,
-}
-
 /// All that a queue keeps in the database, apart from the scripts.
 #[derive(Default)]
 pub struct Stored {
@@ -91,23 +81,6 @@ pub struct Queue {
     stored_witnesses: Witnesses,
     /// For each job that still needs its `wikigate run`, by when that must ask again.
     run_deadlines: BTreeMap<JobId, Duration>,
-}
-
-/// What the rules work on.
-pub(crate) struct Parts {
-    pub timing: Timing,
-    /// How long the agents have been listened to. Their silence is measured by it.
-    pub uptime: Duration,
-    pub nodes: Arc<Snapshot>,
-    pub jobs: JobTable,
-    pub ledger: Ledger,
-    pub links: Links,
-    pub witnesses: Witnesses,
-    pub scheduler: Scheduler,
-    pub relations: Relations,
-    pub channels: Channels,
-    pub replicas: Replicas,
-    pub effects: Effects,
 }
 
 impl Queue {
@@ -476,24 +449,9 @@ impl Parts {
 
     fn follow_inventory(&mut self, nodes: Arc<Snapshot>) {
         let before = std::mem::replace(&mut self.nodes, nodes.clone());
-        let changed: Vec<Name> = match nodes.changes_since(&before) {
-            Some(changes) => changes
-                .filter(|(_, old, new)| !Arc::ptr_eq(&old.info, &new.info))
-                .map(|(_, _, new)| new.name.clone())
-                .collect(),
-            None => {
-                let is_new = |name, info| {
-                    before
-                        .get(name)
-                        .is_none_or(|old| !Arc::ptr_eq(&old.info, info))
-                };
-                let new = nodes.nodes().filter(|node| is_new(&node.name, &node.info));
-                let removed = before
-                    .nodes()
-                    .filter(|node| nodes.get(&node.name).is_none());
-                new.chain(removed).map(|node| node.name.clone()).collect()
-            }
-        };
+        let differences =
+            Difference::between(&before, &nodes).filter(|node| !node.is_only_of_gauges());
+        let changed = differences.filter_map(|node| Some(node.new.or(node.old)?.1.name.clone()));
 
         for name in changed {
             // A crash, an import or a resume may have left a node with another use than it has.

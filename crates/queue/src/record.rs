@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wikigate_core::{
     hostlist::Name,
     inventory::Gres,
-    job::{Allocation, Hold, JobId, Phase, Request, Share},
+    job::{Allocation, JobId, PendingReason, Phase, Request, Share},
     time::UnixSeconds,
 };
 use wikigate_wire::{
@@ -242,11 +242,11 @@ impl Record {
         })
     }
 
-    pub(crate) fn hold(&self) -> Option<Hold> {
+    pub(crate) fn hold(&self) -> Option<PendingReason> {
         Some(match self.held_by.as_ref()? {
-            HeldBy::Owner => Hold::Owner,
-            HeldBy::Administrator => Hold::Administrator,
-            HeldBy::Gateway(why) => Hold::Fault(format!(
+            HeldBy::Owner => PendingReason::Owner,
+            HeldBy::Administrator => PendingReason::Administrator,
+            HeldBy::Gateway(why) => PendingReason::Fault(format!(
                 "{why}; it is held until `wikigate release {}`",
                 self.id()
             )),

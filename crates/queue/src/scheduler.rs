@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use wikigate_core::{
     hostlist::Name,
-    job::{Hold, JobId},
+    job::{JobId, PendingReason},
     time::UnixSeconds,
 };
 
@@ -26,7 +26,7 @@ pub(crate) enum Verdict {
     },
     NotBefore(UnixSeconds),
     /// It waits for other jobs, and is looked at again when they change.
-    Blocked(Hold),
+    Blocked(PendingReason),
 }
 
 #[derive(Default)]
@@ -44,11 +44,11 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn obstacle(&self, id: JobId) -> Option<Hold> {
+    pub fn obstacle(&self, id: JobId) -> Option<PendingReason> {
         match &self.verdicts.get(&id)?.0 {
             Verdict::Runnable { .. } => None,
-            Verdict::NoNodes { .. } => Some(Hold::NoNodes),
-            Verdict::NotBefore(_) => Some(Hold::BeginTime),
+            Verdict::NoNodes { .. } => Some(PendingReason::NoNodes),
+            Verdict::NotBefore(_) => Some(PendingReason::BeginTime),
             Verdict::Blocked(hold) => Some(hold.clone()),
         }
     }

@@ -16,7 +16,7 @@ use wikigate_wire::{
 use crate::{
     Error, HeldBy, Result, attempts, checkpoints, orders,
     outcome::Outcome,
-    queue::Parts,
+    parts::Parts,
     record::{Host, LaunchState, Run, Stage, State},
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wikigate_core::job::{self, Hold, Job, Request};
+use wikigate_core::job::{self, Job, PendingReason, Request};
 
 use crate::{
     Record,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// `obstacle` is why a pending job cannot start, apart from any hold.
-pub(crate) fn job(record: &Record, obstacle: Option<Hold>) -> Job {
+pub(crate) fn job(record: &Record, obstacle: Option<PendingReason>) -> Job {
     let mut job = Job {
         id: record.id(),
         name: record.name.clone(),

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use wikigate_core::{
-    job::{Hold, JobId, Phase},
+    job::{JobId, PendingReason, Phase},
     time::UnixSeconds,
 };
 
 use crate::{
-    Dependency, Event, Record, attempts, outcome::Outcome, placement, queue::Parts, record::State,
+    Dependency, Event, Record, attempts, outcome::Outcome, parts::Parts, placement, record::State,
     scheduler::Verdict,
 };
 
@@ -34,7 +34,7 @@ pub(crate) fn review(parts: &mut Parts, id: JobId, now: UnixSeconds) {
 }
 
 /// Why a pending job may not start now, whatever the nodes have free.
-pub(crate) fn obstacle(parts: &Parts, record: &Record, now: UnixSeconds) -> Option<Hold> {
+pub(crate) fn obstacle(parts: &Parts, record: &Record, now: UnixSeconds) -> Option<PendingReason> {
     let is_early = record.not_before > Some(now);
     let limit = record.array.and_then(|array| array.limit);
     let reached = limit.filter(|&limit| parts.relations.active_tasks(record.number) >= limit);
@@ -42,8 +42,8 @@ pub(crate) fn obstacle(parts: &Parts, record: &Record, now: UnixSeconds) -> Opti
     record
         .hold()
         .or_else(|| unmet_dependency(parts, record))
-        .or(is_early.then_some(Hold::BeginTime))
-        .or(reached.map(|limit| Hold::ArrayLimit(limit.into())))
+        .or(is_early.then_some(PendingReason::BeginTime))
+        .or(reached.map(|limit| PendingReason::ArrayLimit(limit.into())))
 }
 
 /// When a job started, or else `now`.
@@ -76,13 +76,13 @@ fn verdict(parts: &mut Parts, id: JobId, now: UnixSeconds) -> Option<Verdict> {
     let limit = record.array.and_then(|array| array.limit);
     match (&verdict, limit) {
         (Verdict::Runnable { .. }, Some(limit)) if !parts.relations.offer(id, limit) => {
-            Some(Verdict::Blocked(Hold::ArrayLimit(limit.into())))
+            Some(Verdict::Blocked(PendingReason::ArrayLimit(limit.into())))
         }
         _ => Some(verdict),
     }
 }
 
-fn unmet_dependency(parts: &Parts, record: &Record) -> Option<Hold> {
+fn unmet_dependency(parts: &Parts, record: &Record) -> Option<PendingReason> {
     let dependency = record.dependency.as_ref()?;
     dependency.obstacle(parts.relations.is_first_of_its_name(record.id()))
 }
@@ -111,7 +111,7 @@ fn advance_dependency(parts: &mut Parts, id: JobId, now: UnixSeconds) {
 fn cancel_if_hopeless(parts: &mut Parts, id: JobId, now: UnixSeconds) {
     let is_hopeless = pending(parts, id).is_some_and(|record| {
         let cancels = record.dependency.iter().any(|it| it.cancels_if_broken);
-        cancels && unmet_dependency(parts, record) == Some(Hold::DependencyNeverSatisfied)
+        cancels && unmet_dependency(parts, record) == Some(PendingReason::DependencyNeverSatisfied)
     });
 
     if is_hopeless && attempts::end_pending(parts, id, Outcome::BrokenDependency, now).is_ok() {

@@ -4,8 +4,10 @@
 //! how jobs are kept for the scheduler, [`JobTable`] is what is known of Slurm's jobs and decides which of them a
 //! scheduler may start, and [`start::Start`] is one start, as a state machine.
 
+mod call;
 mod config;
 mod control;
+mod error;
 pub mod gate;
 pub mod jobs;
 mod limits;
@@ -20,13 +22,14 @@ mod table;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use call::{Call, Commands, Output};
 pub use config::{Config, Version};
 pub use control::{Change, modification_field, shows};
+pub use error::{Error, Result};
 pub use jobs::SlurmJob;
 pub use limits::Limits;
 pub use original::{OriginalRequest, Pin};
 pub use probe::{Digests, Probe};
-pub use programs::{Call, Commands, Error, Output, Result};
 pub use reading::Verdict;
 pub use table::{Conditions, JobTable};
 

@@ -26,6 +26,7 @@ mod role;
 mod seal;
 mod tls;
 mod usage;
+mod users;
 mod version;
 
 pub use authority::{Authority, Credentials, generate_key};

@@ -8,6 +8,7 @@
 
 use std::{ops::Range, time::Duration};
 
+pub use crate::users::Users;
 use serde::{Deserialize, Serialize};
 use wikigate_core::{hostlist::Name, time::UnixMicros};
 
@@ -45,14 +46,6 @@ pub struct Controllers {
     pub cpuset: bool,
     pub memory: bool,
     pub pids: bool,
-}
-
-/// Whose jobs an agent runs.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Users {
-    All,
-    AllButRoot,
-    Only(String),
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -282,26 +275,6 @@ impl Findings {
             ended_at: Some(now),
             fault: Some(fault),
             ..Self::default()
-        }
-    }
-}
-
-impl Users {
-    pub fn includes(&self, user: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::AllButRoot => user != "root",
-            Self::Only(own) => user == own,
-        }
-    }
-
-    /// Why a user is not included.
-    pub fn restriction(&self) -> String {
-        match self {
-            Self::All | Self::AllButRoot => {
-                "its agent runs no job as root without --allow-root".into()
-            }
-            Self::Only(own) => format!("its agent is not root, so it runs only {own}'s jobs"),
         }
     }
 }

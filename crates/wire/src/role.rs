@@ -4,7 +4,7 @@ use std::{fmt, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::link::Users;
+use crate::users::Users;
 
 const GATEWAY: &str = "gateway.wikigate";
 const AGENT_SUFFIX: &str = ".agent.wikigate";

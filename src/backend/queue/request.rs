@@ -158,7 +158,7 @@ impl From<rules::Error> for JobError {
                 wanted: wanted.into(),
             },
             rules::Error::Held { job, why } => Self::Held(job, why),
-            rules::Error::Misfit(misfit) => Self::Misfit(misfit),
+            rules::Error::PlacementError(placement_error) => Self::PlacementError(placement_error),
             other => Self::Refused(other.to_string()),
         }
     }

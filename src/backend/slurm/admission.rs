@@ -6,21 +6,21 @@ use foldhash::HashMap;
 use wikigate_core::{
     inventory::{Node, Owner},
     job::{
-        Command, Hold, Job, JobId, JobState, Phase, TaskList,
-        placement::{Layout, Misfit, Rooms, When},
+        Command, Job, JobId, JobState, PendingReason, Phase, TaskList,
+        placement::{FreeResources, Layout, PlacementError, When},
     },
 };
 use wikigate_host::now;
 use wikigate_slurm::{
     Probe, SlurmJob,
     gate::{self, HIGHEST_START_PRIORITY, LOWEST_START_PRIORITY},
-    start::{ExpectedAllocation, Record, Stage, Start},
+    start::{ExpectedAllocation, Stage, Start, StartRecord},
 };
 
 use super::{
     Context,
-    driver::{Answer, Request},
     known::KnownJobs,
+    messages::{Answer, Request},
     starts::Starts,
 };
 use crate::service::jobs::JobError;
@@ -157,10 +157,12 @@ impl Admissions {
         JobError::unless_in(job.id, job.phase, &[Phase::Pending])?;
 
         // The check of the task list says more than these holds do, and a pause is only for the scheduler's sake.
-        let hold = job
-            .hold
-            .clone()
-            .filter(|hold| !matches!(hold, Hold::NoNodes | Hold::Reserved | Hold::Retry(_)));
+        let hold = job.hold.clone().filter(|hold| {
+            !matches!(
+                hold,
+                PendingReason::NoNodes | PendingReason::Reserved | PendingReason::Retry(_)
+            )
+        });
         if let Some(hold) = hold.or_else(|| jobs.table.limit_hold(known)) {
             return Err(JobError::Held(job.id, hold));
         }
@@ -181,9 +183,9 @@ impl Admissions {
         let pin = known
             .original
             .pin(&job.request, chosen, &jobs.context.nodes.snapshot());
-        let record = Record {
+        let record = StartRecord {
             nodes: tasks.hostlist(),
-            ..Record::new(Stage::Starting, job, pin.overwritten)
+            ..StartRecord::new(Stage::Starting, job, pin.overwritten)
         };
 
         let is_first = starts.is_empty() || self.last_priority <= LOWEST_START_PRIORITY;
@@ -205,9 +207,10 @@ async fn lay_out(job: &Job, tasks: &TaskList, context: &Context) -> Result<Layou
     let is_slurms = |node: &Node| node.info.owner == Owner::Slurm;
     if tasks.is_empty() {
         let (snapshot, jobs) = (context.nodes.snapshot(), context.board.jobs());
-        let rooms = Rooms::new(snapshot.nodes().filter(|node| is_slurms(node)), &jobs);
-        let layout = rooms.place(job, When::Now, now());
-        return Ok(layout.ok_or(Misfit::NoRoom)?);
+        let free_resources =
+            FreeResources::new(snapshot.nodes().filter(|node| is_slurms(node)), &jobs);
+        let layout = free_resources.place(job, When::Now, now());
+        return Ok(layout.ok_or(PlacementError::NoRoom)?);
     }
 
     let check = || {
@@ -222,7 +225,7 @@ async fn lay_out(job: &Job, tasks: &TaskList, context: &Context) -> Result<Layou
     };
     match check() {
         // The scheduler may know of a job's end before the last poll did.
-        Err(misfit) if misfit.is_lack_of_room() => {
+        Err(placement_error) if placement_error.is_lack_of_room() => {
             context
                 .nodes
                 .refresh(tasks.nodes().cloned().collect())
@@ -259,7 +262,7 @@ fn blockers(
     outranking: &[&SlurmJob],
     expected: &ExpectedAllocation,
     jobs: &KnownJobs,
-) -> Vec<(JobId, Record)> {
+) -> Vec<(JobId, StartRecord)> {
     let blocks = |known: &&&SlurmJob| {
         let is_untouched = jobs
             .table
@@ -275,7 +278,7 @@ fn blockers(
     let record = |known: &&SlurmJob| {
         (
             known.job.id,
-            Record::new(Stage::Unpinned, &known.job, known.original.clone()),
+            StartRecord::new(Stage::Unpinned, &known.job, known.original.clone()),
         )
     };
 

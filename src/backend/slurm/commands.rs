@@ -4,7 +4,7 @@ use wikigate_core::job::{Allocation, Command, Job, JobOutcome, Phase};
 use wikigate_host::now;
 use wikigate_slurm::{
     Change, HELD_BY_ADMINISTRATOR, SlurmJob,
-    start::{Record, Stage},
+    start::{Stage, StartRecord},
 };
 
 use super::{known::KnownJobs, modify::modify};
@@ -105,7 +105,7 @@ async fn requeue(known: &SlurmJob, jobs: &mut KnownJobs) -> Result<()> {
         .record_of(known)
         .is_some_and(|record| record.stage == Stage::Started);
     if is_managed && !has_record {
-        let record = Record::new(Stage::Unpinned, job, known.original.clone());
+        let record = StartRecord::new(Stage::Unpinned, job, known.original.clone());
         jobs.store(vec![(job.id, record)], Vec::new()).await?;
     }
 

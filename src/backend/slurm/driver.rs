@@ -2,91 +2,19 @@
 
 use std::{mem, sync::Arc, time::Instant};
 
-use foldhash::HashSet;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::block_in_place,
-    time::sleep_until,
-};
-use wikigate_core::job::{Command, Hold, Job, JobId, JobState, Phase};
-use wikigate_slurm::{Conditions, SlurmJob, Version};
+use tokio::{sync::mpsc, task::block_in_place, time::sleep_until};
+use wikigate_core::job::{Command, Job, JobState, PendingReason, Phase};
 
 use super::{
-    Context, admission::Admissions, commands, gatekeeper::Gatekeeper, known::KnownJobs,
+    Context,
+    admission::Admissions,
+    commands,
+    gatekeeper::Gatekeeper,
+    known::KnownJobs,
+    messages::{Answer, Feedback, Input, Reading, Request},
     starts::Starts,
 };
-use crate::{
-    api::Entry,
-    service::{Result, jobs::JobError},
-};
-
-pub(super) enum Input {
-    Reading(Box<Reading>, oneshot::Sender<Result<Feedback>>),
-    Command(Box<Request>),
-}
-
-/// What one poll found.
-pub(super) struct Reading {
-    pub term: u64,
-    pub version: Version,
-    pub conditions: Arc<Conditions>,
-    /// The names of the gate's reservation and of the fences, if this poll has read them.
-    pub own_reservations: Vec<String>,
-    pub was_gate_open: bool,
-    /// The jobs were like this at that moment or later.
-    pub began: Instant,
-    pub jobs: Vec<SlurmJob>,
-    /// The sorted numbers of the jobs that were read, unless all were.
-    pub numbers: Option<Vec<u32>>,
-}
-
-impl Default for Reading {
-    fn default() -> Self {
-        Self {
-            term: 0,
-            version: Version::default(),
-            conditions: Arc::default(),
-            own_reservations: Vec::new(),
-            was_gate_open: false,
-            began: Instant::now(),
-            jobs: Vec::new(),
-            numbers: None,
-        }
-    }
-}
-
-/// What the next poll must know.
-#[derive(Default)]
-pub(super) struct Feedback {
-    /// The numbers of the jobs that commands have changed.
-    pub commanded: HashSet<u32>,
-    pub job_count: usize,
-    /// Some jobs run, and others may start when those end.
-    pub awaits_ends: bool,
-}
-
-pub(super) struct Request {
-    pub id: JobId,
-    pub command: Command,
-    /// For the history.
-    pub entry: Entry,
-    pub answer: oneshot::Sender<Answer>,
-}
-
-pub(super) struct Answer {
-    pub result: Result<(), JobError>,
-    /// The history needs no further entry.
-    pub is_recorded: bool,
-}
-
-impl From<Result<(), JobError>> for Answer {
-    fn from(result: Result<(), JobError>) -> Self {
-        Self {
-            result,
-            is_recorded: false,
-        }
-    }
-}
+use crate::service::Result;
 
 /// All of it but the context belongs to one term of the lease.
 pub(super) struct Driver {
@@ -194,7 +122,11 @@ impl Driver {
         let commanded = self.jobs.table.take_changed();
         let jobs = || self.jobs.table.jobs().map(|known| &known.job);
         let waits_for_an_end = |job: &Arc<Job>| {
-            job.state() == JobState::Idle || job.hold.as_ref().is_some_and(Hold::ends_with_a_job)
+            job.state() == JobState::Idle
+                || job
+                    .hold
+                    .as_ref()
+                    .is_some_and(PendingReason::ends_with_a_job)
         };
         let job_count = jobs().len();
         let awaits_ends = jobs().any(|job| job.phase.is_active()) && jobs().any(waits_for_an_end);

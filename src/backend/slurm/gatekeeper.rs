@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use wikigate_core::job::{Job, JobId, Phase};
 use wikigate_slurm::{self as slurm, Change, JobTable, SlurmJob, gate, start::Stage};
 
-use super::{driver::Reading, known::KnownJobs, starts::Starts};
+use super::{known::KnownJobs, messages::Reading, starts::Starts};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use wikigate_core::job::{Hold, Job, JobId, Phase};
+use wikigate_core::job::{Job, JobId, PendingReason, Phase};
 use wikigate_host::now;
-use wikigate_slurm::{JobTable, Probe, SlurmJob, Version, start::Record};
+use wikigate_slurm::{JobTable, Probe, SlurmJob, Version, start::StartRecord};
 
-use super::{Context, driver::Reading};
+use super::{Context, messages::Reading};
 use crate::{
     api::Entry,
     service::{Result, jobs::JobError},
@@ -116,13 +116,13 @@ impl KnownJobs {
             .table
             .get(id)
             .is_some_and(|known| known.job.competes_for_limit);
-        competes && matches!(error, JobError::Held(_, Hold::Limit(_)))
+        competes && matches!(error, JobError::Held(_, PendingReason::Limit(_)))
     }
 
     /// Stores some records and some entries of the history in one transaction.
     pub async fn store(
         &mut self,
-        records: Vec<(JobId, Record)>,
+        records: Vec<(JobId, StartRecord)>,
         entries: Vec<Entry>,
     ) -> Result<()> {
         let mut writing = self.context.journal.write().await?;

@@ -7,6 +7,7 @@
 //! | `nodes` | The task that reads Slurm's nodes into the inventory; operators' commands on them |
 //! | `poller` | The task that reads Slurm's jobs for the driver, and keeps the gate's reservation |
 //! | `driver` | The task that owns the jobs. It takes readings and commands in turn, and uses all that follows |
+//! | `messages` | What the driver is sent, and what it answers |
 //! | `known` | The table of jobs, read again and published job by job |
 //! | `admission`, `starts` | Checking and storing a start; taking the starts under way to their end |
 //! | `gatekeeper` | Putting jobs behind the gate, and noticing those that got past it |
@@ -17,6 +18,7 @@ mod commands;
 mod driver;
 mod gatekeeper;
 mod known;
+mod messages;
 mod modify;
 mod nodes;
 mod poller;
@@ -43,7 +45,8 @@ use wikigate_host::lock;
 use wikigate_slurm::{self as slurm, Slurm};
 
 use self::{
-    driver::{Driver, Input, Request},
+    driver::Driver,
+    messages::{Input, Request},
     nodes::SlurmNodes,
     poller::Poller,
 };

@@ -14,7 +14,7 @@ use wikigate_slurm::{self as slurm, Conditions, Config, Digests, Version, gate};
 
 use super::{
     Context, await_term,
-    driver::{Feedback, Input, Reading},
+    messages::{Feedback, Input, Reading},
     short_interval,
 };
 use crate::service::{Error, Result};

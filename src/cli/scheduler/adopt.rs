@@ -1,7 +1,7 @@
 //! `wikigate adopt`.
 
 use anyhow::{Result, ensure};
-use wikigate_core::job::{Hold, Phase, Site};
+use wikigate_core::job::{PendingReason, Phase, Site};
 use wikigate_host::now;
 use wikigate_slurm::{self as slurm, Change, HELD_BY_USER, Slurm, SlurmJob, gate};
 
@@ -92,14 +92,15 @@ async fn close_gate(slurm: &Slurm) -> Result<()> {
     Ok(())
 }
 
-fn obstacle(known: &SlurmJob, site: &Site) -> Option<Hold> {
+fn obstacle(known: &SlurmJob, site: &Site) -> Option<PendingReason> {
     let job = &known.job;
     let objection = |name: &String| {
         site.partition(name)
             .objection(job)
-            .filter(|why| *why != Hold::PartitionDown)
+            .filter(|why| *why != PendingReason::PartitionDown)
     };
-    let objections: Option<Vec<Hold>> = job.request.partitions.iter().map(objection).collect();
+    let objections: Option<Vec<PendingReason>> =
+        job.request.partitions.iter().map(objection).collect();
 
     let obstacle = known
         .unstartable

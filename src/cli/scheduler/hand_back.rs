@@ -9,7 +9,7 @@ use wikigate_core::{
 use wikigate_host::random_hex;
 use wikigate_slurm::{
     self as slurm, Change, Slurm, SlurmJob, gate,
-    start::{Record, Stage},
+    start::{Stage, StartRecord},
 };
 
 use super::{Progress, managed_jobs, require_settled, slurm_of};
@@ -83,7 +83,7 @@ impl HandBack {
 async fn gate_pinned_jobs(
     slurm: &Slurm,
     settings: &Settings,
-    records: &HashMap<JobId, Record>,
+    records: &HashMap<JobId, StartRecord>,
 ) -> Result<()> {
     for known in managed_jobs(slurm, settings).await? {
         if is_pinned(&known, records) && !known.is_gated {
@@ -95,13 +95,16 @@ async fn gate_pinned_jobs(
     Ok(())
 }
 
-fn record_of<'a>(known: &SlurmJob, records: &'a HashMap<JobId, Record>) -> Option<&'a Record> {
+fn record_of<'a>(
+    known: &SlurmJob,
+    records: &'a HashMap<JobId, StartRecord>,
+) -> Option<&'a StartRecord> {
     records
         .get(&known.job.id)
         .filter(|record| record.is_of(&known.job))
 }
 
-fn is_pinned(known: &SlurmJob, records: &HashMap<JobId, Record>) -> bool {
+fn is_pinned(known: &SlurmJob, records: &HashMap<JobId, StartRecord>) -> bool {
     let is_changed =
         record_of(known, records).is_some_and(|record| record.stage != Stage::Restored);
     is_changed && known.job.phase == Phase::Pending
@@ -114,7 +117,7 @@ async fn delete_reservations(slurm: &Slurm) -> Result<()> {
     Ok(())
 }
 
-async fn forget_starts(store: &Store, records: &HashMap<JobId, Record>) -> Result<()> {
+async fn forget_starts(store: &Store, records: &HashMap<JobId, StartRecord>) -> Result<()> {
     let mut writing = store.write().await?;
     for id in records.keys() {
         writing.remove_start(*id).await?;
@@ -160,7 +163,7 @@ async fn require_no_follower(store: &Store, settings: &Settings) -> Result<()> {
 async fn hand_jobs_back(
     slurm: &Slurm,
     jobs: &[SlurmJob],
-    records: &HashMap<JobId, Record>,
+    records: &HashMap<JobId, StartRecord>,
     progress: &mut Progress,
 ) -> Result<()> {
     let has_traces = |known: &&SlurmJob| {
@@ -185,7 +188,7 @@ async fn hand_jobs_back(
 async fn hand_job_back(
     slurm: &Slurm,
     known: &SlurmJob,
-    records: &HashMap<JobId, Record>,
+    records: &HashMap<JobId, StartRecord>,
 ) -> slurm::Result<()> {
     require_settled(known)?;
 

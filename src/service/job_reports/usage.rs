@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashMap;
-use wikigate_core::job::{Hold, Job, JobList, Phase, Reason};
+use wikigate_core::job::{Job, JobList, PendingReason, Phase, Reason};
 
 use crate::api::{PendingJobs, Usage, UsageRow};
 
@@ -50,10 +50,10 @@ pub fn usage_of<'a>(jobs: impl Iterator<Item = &'a Job>, list: &JobList) -> Usag
 /// The reason's text, without what only this job has.
 fn description(job: &Job, reason: Reason) -> String {
     let general = match &job.hold {
-        Some(Hold::ArrayLimit(_)) => "its array runs as many tasks as it may",
-        Some(Hold::Retry(_)) => "its last start failed and will be tried again",
-        Some(Hold::Fault(_)) => "held after a fault, until somebody releases it",
-        Some(Hold::Other(_)) => "another cause, which each job names",
+        Some(PendingReason::ArrayLimit(_)) => "its array runs as many tasks as it may",
+        Some(PendingReason::Retry(_)) => "its last start failed and will be tried again",
+        Some(PendingReason::Fault(_)) => "held after a fault, until somebody releases it",
+        Some(PendingReason::Other(_)) => "another cause, which each job names",
         None if reason.label == "Scheduler" => "waiting for the scheduler",
         _ => return reason.text,
     };
@@ -149,7 +149,7 @@ mod tests {
             job("bob", Phase::Pending, 64),
             job("bob", Phase::Pending, 64),
             Job {
-                hold: Some(Hold::Dependency),
+                hold: Some(PendingReason::Dependency),
                 ..job("bob", Phase::Pending, 64)
             },
         ];

@@ -108,7 +108,7 @@ pub struct Order<'a> {
 impl Order<'_> {
     /// The command's entry in the history, without an error.
     pub fn entry(&self) -> Entry {
-        super::commands::entry(self.actor, self.id, self.command, self.job.as_deref())
+        entry(self.actor, self.id, self.command, self.job.as_deref())
     }
 }
 
@@ -184,5 +184,22 @@ impl Nodes {
         make: impl Fn(&mut Planner<'_>) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Outcome> {
         self.0.change(cause, make).await
+    }
+}
+
+pub(super) fn entry(actor: &Actor, id: JobId, command: &Command, job: Option<&Job>) -> Entry {
+    let nodes = match command {
+        Command::Start { tasks, .. } if !tasks.is_empty() => Some(tasks.hostlist()),
+        _ => job.map(|job| job.allocation.hostlist()),
+    };
+    let cause = Cause {
+        reason: command.detail(),
+        ..Cause::new(actor, command.action())
+    };
+
+    Entry {
+        job: Some(id.to_string()),
+        nodes: nodes.filter(|nodes| !nodes.is_empty()),
+        ..cause.entry()
     }
 }

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 use tracing::info;
 use wikigate_core::job::{
-    FailedStart, Hold, Job, JobId, JobList, Licence, Omissions, Phase, Reservation, Site,
+    FailedStart, Job, JobId, JobList, Licence, Omissions, PendingReason, Phase, Reservation, Site,
 };
 use wikigate_host::{lock, now};
 
@@ -171,7 +171,7 @@ impl Board {
             .keys()
             .filter_map(|id| state.jobs.all.get(id));
         let paused: Vec<_> = paused
-            .filter(|job| matches!(job.hold, Some(Hold::Retry(_))))
+            .filter(|job| matches!(job.hold, Some(PendingReason::Retry(_))))
             .cloned()
             .collect();
 
@@ -230,13 +230,14 @@ impl State {
 
         let job = Arc::make_mut(job);
         job.failed_start = failed.cloned();
-        job.hold.take_if(|hold| matches!(hold, Hold::Retry(_)));
+        job.hold
+            .take_if(|hold| matches!(hold, PendingReason::Retry(_)));
         if let Some(failed) = failed
             && job.phase == Phase::Pending
             && failed.retry_at() > now()
         {
             job.hold
-                .get_or_insert_with(|| Hold::Retry(failed.reason.clone()));
+                .get_or_insert_with(|| PendingReason::Retry(failed.reason.clone()));
         }
     }
 
@@ -311,7 +312,7 @@ mod tests {
         board.note_undone(id, "resources", "no room".to_owned());
         assert_eq!(
             board.job(id).unwrap().hold,
-            Some(Hold::Retry("no room".to_owned()))
+            Some(PendingReason::Retry("no room".to_owned()))
         );
 
         board.note_started(id);

@@ -8,14 +8,14 @@ use wikigate_core::{
     actor::Actor,
     hostlist::Name,
     job::{
-        Command, Hold, Job, JobId, Phase,
+        Command, JobId, PendingReason, Phase,
         placement::{Forecast, Question},
     },
 };
 use wikigate_host::now;
 
-use super::{Backend, JobError, Jobs, Order};
-use crate::{api::Entry, service::database::Cause};
+use super::{Backend, JobError, Jobs, Order, backend::entry};
+use crate::api::Entry;
 
 /// Maui waits 9 s for an answer.
 const ANSWER_WITHIN: Duration = Duration::from_millis(7800);
@@ -122,7 +122,7 @@ impl Jobs {
 
         if let Err(error) = &done {
             // A scheduler finds out by trying which jobs a limit has room for.
-            if matches!(error, JobError::Held(_, Hold::Limit(_))) {
+            if matches!(error, JobError::Held(_, PendingReason::Limit(_))) {
                 tracing::debug!("the command failed: {error}");
             } else {
                 tracing::warn!("the command failed: {error}");
@@ -138,7 +138,7 @@ impl Jobs {
         self.board.counts.count_refused(error.label());
 
         // In the other cases the job's own record already keeps a scheduler from trying again.
-        if matches!(error, JobError::Misfit(_) | JobError::Refused(_)) {
+        if matches!(error, JobError::PlacementError(_) | JobError::Refused(_)) {
             self.board
                 .note_failed_start(order.id, error.to_string(), false);
         }
@@ -154,23 +154,6 @@ impl Jobs {
         if let Err(error) = self.database.record(entry).await {
             tracing::error!("the command is missing from the history: {error}");
         }
-    }
-}
-
-pub(super) fn entry(actor: &Actor, id: JobId, command: &Command, job: Option<&Job>) -> Entry {
-    let nodes = match command {
-        Command::Start { tasks, .. } if !tasks.is_empty() => Some(tasks.hostlist()),
-        _ => job.map(|job| job.allocation.hostlist()),
-    };
-    let cause = Cause {
-        reason: command.detail(),
-        ..Cause::new(actor, command.action())
-    };
-
-    Entry {
-        job: Some(id.to_string()),
-        nodes: nodes.filter(|nodes| !nodes.is_empty()),
-        ..cause.entry()
     }
 }
 

@@ -1,4 +1,4 @@
-use wikigate_core::job::{Hold, JobId, Phase, placement::Misfit};
+use wikigate_core::job::{JobId, PendingReason, Phase, placement::PlacementError};
 
 use crate::{service::Error, store};
 
@@ -16,9 +16,9 @@ pub enum JobError {
         wanted: String,
     },
     #[error("job {0} cannot start: {1}")]
-    Held(JobId, Hold),
+    Held(JobId, PendingReason),
     #[error(transparent)]
-    Misfit(#[from] Misfit),
+    PlacementError(#[from] PlacementError),
     /// The back end will not do it, for this reason.
     #[error("{0}")]
     Refused(String),
@@ -53,8 +53,8 @@ impl JobError {
             Self::NoSuchJob(_) | Self::NoBackend => "no_such_job",
             Self::WrongPhase { .. } => "not_pending",
             Self::Held(..) => "held",
-            Self::Misfit(misfit) if misfit.is_lack_of_room() => "no_room",
-            Self::Misfit(_) => "wrong_nodes",
+            Self::PlacementError(placement_error) if placement_error.is_lack_of_room() => "no_room",
+            Self::PlacementError(_) => "wrong_nodes",
             Self::Refused(_) => "refused",
             Self::Unavailable(_) => "unavailable",
         }

@@ -122,7 +122,7 @@ pub enum TableError {
     )]
     CellCount { cells: usize, headers: usize },
     #[error("the row does not fit sinfo's header; import `scontrol show nodes` instead")]
-    Misfit,
+    RowDoesNotFit,
     #[error("the row is over the limit of 16,384 cells or 16 MiB")]
     RowTooLong,
     #[error("{0:?} looks like a count, not a node: add a `name` column with the nodes' names")]

@@ -20,8 +20,6 @@ pub(super) const CHUNK_NODES: usize = 256;
 pub struct Snapshot {
     pub revision: i64,
     id: u64,
-    /// Equal in two snapshots only if they have the same names in the same chunks.
-    names_id: u64,
     chunks: Vec<Arc<Chunk>>,
     /// For each chunk, how many nodes come before it.
     starts: Vec<usize>,
@@ -114,26 +112,6 @@ impl Snapshot {
         })
     }
 
-    /// The position, the old form and the new form of each node that differs in `older`.
-    /// `None` if nodes were added or removed in between.
-    pub fn changes_since<'a>(
-        &'a self,
-        older: &'a Self,
-    ) -> Option<impl Iterator<Item = (usize, &'a Node, &'a Node)>> {
-        if self.names_id != older.names_id {
-            return None;
-        }
-
-        let chunks = older.chunks.iter().zip(&self.chunks).zip(&self.starts);
-        let touched = chunks.filter(|((old, new), _)| !Arc::ptr_eq(old, new));
-        let pairs = touched
-            .flat_map(|((old, new), start)| (*start..).zip(old.nodes.iter().zip(&new.nodes)));
-        let changed = pairs.filter(|(_, (old, new))| {
-            !Arc::ptr_eq(&old.info, &new.info) || old.gauges != new.gauges
-        });
-        Some(changed.map(|(position, (old, new))| (position, old, new)))
-    }
-
     /// Looks a name up, at no cost if it is the one at `cursor`, and leaves `cursor` on the next.
     pub(super) fn find(&self, name: &str, cursor: &mut Cursor) -> Option<(Cursor, &Node)> {
         let is_named = |node: &&Node| &*node.name == name;
@@ -191,14 +169,7 @@ impl Snapshot {
 
     /// The snapshot after `steps`, which are in natural order and name no node twice.
     pub fn after(&self, steps: &[Step], revision: i64) -> Self {
-        let mut next = Self::of_chunks(self.chunks_after(steps), revision);
-        if steps
-            .iter()
-            .all(|step| step.before.is_some() && step.after.is_some())
-        {
-            next.names_id = self.names_id;
-        }
-        next
+        Self::of_chunks(self.chunks_after(steps), revision)
     }
 
     fn of_chunks(chunks: Vec<Arc<Chunk>>, revision: i64) -> Self {
@@ -209,11 +180,9 @@ impl Snapshot {
             count += chunk.nodes.len();
         }
 
-        let id = next_id();
         Self {
             revision,
-            id,
-            names_id: id,
+            id: next_id(),
             starts,
             count,
             slurm_count: chunks.iter().map(|chunk| chunk.slurm_count).sum(),

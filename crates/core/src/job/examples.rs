@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::{
     Job, JobList, Phase, Request, TaskList,
-    placement::{Layout, Misfit},
+    placement::{Layout, PlacementError},
 };
 use crate::{
     import,
@@ -84,7 +84,12 @@ pub fn task_list(text: &str) -> TaskList {
     }
 }
 
-pub fn check(job: &Job, tasks: &str, nodes: &Snapshot, jobs: &JobList) -> Result<Layout, Misfit> {
+pub fn check(
+    job: &Job,
+    tasks: &str,
+    nodes: &Snapshot,
+    jobs: &JobList,
+) -> Result<Layout, PlacementError> {
     Layout::check(job, &task_list(tasks), nodes, |_| true, jobs, NOW)
 }
 

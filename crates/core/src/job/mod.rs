@@ -7,12 +7,12 @@ mod constraint;
 #[cfg(test)]
 pub(crate) mod examples;
 mod file_pattern;
-mod hold;
 mod id;
 mod list;
 mod map;
 mod omission;
 mod outcome;
+mod pending_reason;
 pub mod placement;
 mod request;
 mod site;
@@ -26,12 +26,12 @@ pub use attempt::EndedAttempt;
 pub use command::{BadSignal, Command, Modification, Signal};
 pub use constraint::Constraint;
 pub use file_pattern::FilePattern;
-pub use hold::{FailedStart, Hold};
 pub use id::{BadJobId, JobId};
 pub use list::{JobList, Licence, Reason, Reservation};
 pub use map::{JobChunk, JobEntry, JobMap};
 pub use omission::{Omission, Omissions};
 pub use outcome::JobOutcome;
+pub use pending_reason::{FailedStart, PendingReason};
 pub use request::{Memory, Request};
 use serde::{Deserialize, Serialize};
 pub use site::{Granularity, Partition, Site};
@@ -69,7 +69,7 @@ pub struct Job {
 
     pub phase: Phase,
     /// Why a scheduler may not start this pending job.
-    pub hold: Option<Hold>,
+    pub hold: Option<PendingReason>,
     /// The job fits under a limit that has no room for all the jobs that wait under it.
     pub competes_for_limit: bool,
     /// The back end's own word for why the job waits or ended, such as `NonZeroExitCode`.

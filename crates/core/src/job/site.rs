@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Hold, Job, Memory};
+use super::{Job, Memory, PendingReason};
 
 /// The default hands out single CPUs and counts memory, and has no rules for any partition.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -80,7 +80,7 @@ impl Partition {
     };
 
     /// Why the job cannot start here, whatever the nodes are doing.
-    pub fn objection(&self, job: &Job) -> Option<Hold> {
+    pub fn objection(&self, job: &Job) -> Option<PendingReason> {
         let request = &job.request;
         let is_too_long = self
             .max_minutes
@@ -89,11 +89,11 @@ impl Partition {
         let is_too_wide = self.max_nodes.is_some_and(|most| request.min_nodes > most);
 
         if !self.starts_jobs {
-            Some(Hold::PartitionDown)
+            Some(PendingReason::PartitionDown)
         } else if is_too_long {
-            Some(Hold::PartitionTimeLimit)
+            Some(PendingReason::PartitionTimeLimit)
         } else if is_too_narrow || is_too_wide {
-            Some(Hold::PartitionNodeLimit)
+            Some(PendingReason::PartitionNodeLimit)
         } else {
             None
         }

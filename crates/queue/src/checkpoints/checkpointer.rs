@@ -9,7 +9,7 @@ use wikigate_core::{
 };
 
 use super::{AttemptCheckpoints, ChannelStatus, Checkpoints, Purpose};
-use crate::{Event, Record, attempts, outcome::Outcome, queue::Parts};
+use crate::{Event, Record, attempts, outcome::Outcome, parts::Parts};
 
 /// A job that never resumes what it has saved would be requeued for ever. It gets a few tries, since
 /// a checkpoint can also be lost.

@@ -4,7 +4,7 @@ use wikigate_core::{hostlist::Name, job::JobId};
 use wikigate_wire::checkpoint::ChannelReport;
 
 use super::stored::{CopyLayout, Member};
-use crate::{queue::Parts, record::random_secret};
+use crate::{parts::Parts, record::random_secret};
 
 /// Why a round cannot begin yet.
 #[derive(Debug, thiserror::Error)]

@@ -12,6 +12,7 @@
 //! Agents repeat their reports, so those are not stored. A gateway that takes over goes on with a
 //! round from its stored phase.
 
+mod channels;
 mod checkpointer;
 mod layout;
 mod replicas;
@@ -19,61 +20,13 @@ mod restart;
 mod rounds;
 mod stored;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
-
 use wikigate_core::{hostlist::Name, job::JobId, time::UnixSeconds};
 use wikigate_wire::checkpoint::{ChannelOrder, ChannelReport, RoundOrder, StepName};
 
-use self::checkpointer::Checkpointer;
 pub use self::stored::{AttemptCheckpoints, Checkpoints};
-pub(crate) use self::{replicas::Replicas, stored::Purpose};
-use crate::{Record, queue::Parts};
-
-/// The active jobs that use the channel, or that are to be saved.
-#[derive(Default)]
-pub(crate) struct Channels {
-    statuses: BTreeMap<JobId, ChannelStatus>,
-    /// Those to look at again. One look at a wide job serves the statuses of many nodes.
-    with_news: BTreeSet<JobId>,
-}
-
-#[derive(Default)]
-struct ChannelStatus {
-    reports: BTreeMap<Name, Vec<ChannelReport>>,
-    /// When the wait for the present order or phase began, by the queue's uptime.
-    since: Duration,
-    /// The steps whose restart has been put in the history.
-    announced: BTreeSet<u64>,
-}
-
-impl Channels {
-    pub fn wake(&mut self, id: JobId) {
-        if self.statuses.contains_key(&id) {
-            self.with_news.insert(id);
-        }
-    }
-
-    /// Has the intervals and deadlines of all jobs looked at.
-    pub fn wake_all(&mut self) {
-        self.with_news.extend(self.statuses.keys());
-    }
-
-    pub fn restart_clocks(&mut self) {
-        for status in self.statuses.values_mut() {
-            status.since = Duration::ZERO;
-        }
-    }
-
-    fn status(&mut self, id: JobId, uptime: Duration) -> &mut ChannelStatus {
-        self.statuses.entry(id).or_insert_with(|| ChannelStatus {
-            since: uptime,
-            ..ChannelStatus::default()
-        })
-    }
-}
+use self::{channels::ChannelStatus, checkpointer::Checkpointer};
+pub(crate) use self::{channels::Channels, replicas::Replicas, stored::Purpose};
+use crate::{Record, parts::Parts};
 
 /// Follows a job that has started, ended or been loaded, if it needs that.
 pub(crate) fn watch(parts: &mut Parts, id: JobId) {

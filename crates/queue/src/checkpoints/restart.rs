@@ -7,7 +7,7 @@ use wikigate_wire::{
 };
 
 use super::{Checkpointer, Purpose, stored::Checkpoint};
-use crate::{HeldBy, Record, outcome::Outcome, queue::Parts, statuses::reason_from_agent};
+use crate::{HeldBy, Record, outcome::Outcome, parts::Parts, statuses::reason_from_agent};
 
 /// The answer to a node that asks. A job that is being stopped may just have lost its checkpoint,
 /// and its remaining ranks must not start afresh beside those that have resumed.

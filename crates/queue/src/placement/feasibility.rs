@@ -3,7 +3,7 @@
 use wikigate_core::{
     hostlist::{Name, sorted_names},
     inventory::{Gres, Node},
-    job::{JobList, Resources, placement::Rooms},
+    job::{JobList, Resources, placement::FreeResources},
     time::UnixSeconds,
 };
 
@@ -61,7 +61,10 @@ fn search(record: &Record, ledger: &Ledger, scope: Scope, now: UnixSeconds) -> V
     let mut each = (request.min_nodes as usize).max(1);
     loop {
         let (nodes, is_complete) = ledger.sample(scope, &record.user, request, each);
-        if Rooms::new(nodes, &no_jobs).obstacle(&job, now).is_none() {
+        if FreeResources::new(nodes, &no_jobs)
+            .obstacle(&job, now)
+            .is_none()
+        {
             let breadth = each.saturating_add(excluded);
             return Verdict::Runnable { breadth };
         }

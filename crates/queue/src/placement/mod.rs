@@ -8,7 +8,7 @@ use wikigate_core::{
     inventory::{Node, Snapshot},
     job::{
         Allocation, Job, JobId, JobList, Resources, Share, TaskList,
-        placement::{Demand, Layout, Misfit, Portion, Rooms, When},
+        placement::{Demand, FreeResources, Layout, NodeRequest, PlacementError, When},
     },
     time::UnixSeconds,
 };
@@ -18,7 +18,7 @@ pub(crate) use self::feasibility::{check_possible, judge};
 use crate::{
     Error, Record, Result, has_agent,
     ledger::{Account, Scope},
-    queue::Parts,
+    parts::Parts,
     record::{Host, Run},
     steps::spread,
 };
@@ -88,7 +88,8 @@ fn first_fit(parts: &Parts, record: &Record, now: UnixSeconds) -> Option<Layout>
         nodes.extend(others.by_ref().take(more));
         nodes.sort_by_key(|node| &node.name);
 
-        let layout = Rooms::new(nodes.iter().copied(), &no_jobs).place(&job, When::Now, now);
+        let layout =
+            FreeResources::new(nodes.iter().copied(), &no_jobs).place(&job, When::Now, now);
         if layout.is_some() || others.peek().is_none() {
             return layout;
         }
@@ -144,12 +145,12 @@ fn check_on(
         let node = parts
             .nodes
             .get(name)
-            .ok_or_else(|| Misfit::NoSuchNode(name.clone()))?;
+            .ok_or_else(|| PlacementError::NoSuchNode(name.clone()))?;
         if !has_agent(&node.info) {
-            return Err(Misfit::Foreign(name.clone()).into());
+            return Err(PlacementError::Foreign(name.clone()).into());
         }
         if !node.info.is_usable() {
-            return Err(Misfit::OutOfService(name.clone(), node.info.state()).into());
+            return Err(PlacementError::OutOfService(name.clone(), node.info.state()).into());
         }
 
         let link = parts
@@ -192,16 +193,19 @@ fn exactly(
     now: UnixSeconds,
 ) -> Result<Allocation> {
     let no_jobs = JobList::default();
-    let rooms = Rooms::new(accounts.iter().map(|account| &account.node), &no_jobs);
-    let places: HashMap<_, _> = rooms.all().map(|place| (place.1.name, place)).collect();
+    let free_resources = FreeResources::new(accounts.iter().map(|account| &account.node), &no_jobs);
+    let places: HashMap<_, _> = free_resources
+        .all()
+        .map(|place| (place.1.name, place))
+        .collect();
 
     let job = bare_job(record);
     let demands = Demand::of(&job, &no_jobs, now);
     let demand = demands.iter().find(|demand| demand.partition == partition);
-    let demand = demand.ok_or(Misfit::NoPartition)?;
+    let demand = demand.ok_or(PlacementError::NoPartition)?;
     let share = |node: &Name, tasks: u64| {
         let (kind, room) = places.get(node)?;
-        let fit = demand.fit(kind, Portion { tasks, job_gres: 0 })?;
+        let fit = demand.fit(kind, NodeRequest { tasks, job_gres: 0 })?;
         let memory_mb = fit.memory_on(room);
 
         fit.fits(room, When::Now).then(|| Share {
@@ -216,7 +220,7 @@ fn exactly(
 
     let mut shares = Vec::with_capacity(tasks.len());
     for (node, wanted) in tasks.iter() {
-        let lack_of_room = || Misfit::Room {
+        let lack_of_room = || PlacementError::Room {
             node: node.clone(),
             room: (1..*wanted)
                 .rfind(|&fewer| share(node, fewer).is_some())

@@ -1,5 +1,5 @@
 use wikigate_core::{
-    job::{Hold, JobOutcome},
+    job::{JobOutcome, PendingReason},
     time::UnixMicros,
 };
 use wikigate_wire::{Blame, Fault, link::LEASE_INTERVALS};
@@ -92,7 +92,10 @@ fn a_job_cannot_drain_a_node_by_blaming_it_and_is_held_if_it_keeps_trying() {
     }
 
     assert!(cluster.drained().is_empty());
-    assert!(matches!(cluster.job(job).hold, Some(Hold::Fault(_))));
+    assert!(matches!(
+        cluster.job(job).hold,
+        Some(PendingReason::Fault(_))
+    ));
 }
 
 #[test]
@@ -218,5 +221,8 @@ fn a_job_that_ran_in_a_backup_and_is_gone_from_its_node_is_held() {
     cluster.link("n1", 0);
     cluster.settle();
 
-    assert!(matches!(cluster.job(job).hold, Some(Hold::Fault(_))));
+    assert!(matches!(
+        cluster.job(job).hold,
+        Some(PendingReason::Fault(_))
+    ));
 }

@@ -1,6 +1,6 @@
 //! Arrays and dependencies.
 
-use wikigate_core::job::{Hold, Modification};
+use wikigate_core::job::{Modification, PendingReason};
 
 use super::*;
 
@@ -50,7 +50,10 @@ fn an_array_runs_no_more_tasks_than_its_limit_and_holds_up_no_other_job() {
     let other = cluster.add(None, "");
 
     assert_eq!(cluster.running(), [task(array, 1), task(array, 3), other]);
-    assert_eq!(cluster.job(task(array, 5)).hold, Some(Hold::ArrayLimit(2)));
+    assert_eq!(
+        cluster.job(task(array, 5)).hold,
+        Some(PendingReason::ArrayLimit(2))
+    );
 
     cluster.finish(task(array, 3), 0);
     assert_eq!(cluster.running(), [task(array, 1), task(array, 5), other]);
@@ -78,7 +81,7 @@ fn a_scheduler_is_offered_only_as_many_tasks_as_may_start() {
 
 #[test]
 fn each_kind_of_dependency_follows_how_its_job_ends() {
-    let broken = Some(Hold::DependencyNeverSatisfied);
+    let broken = Some(PendingReason::DependencyNeverSatisfied);
     for (kind, status, hold) in [
         ("afterany", 1, None),
         ("afterok", 0, None),
@@ -89,7 +92,7 @@ fn each_kind_of_dependency_follows_how_its_job_ends() {
         let mut cluster = Cluster::new();
         let first = cluster.add(None, "");
         let second = cluster.add(None, &format!("{kind}:{first}"));
-        assert_eq!(cluster.job(second).hold, Some(Hold::Dependency));
+        assert_eq!(cluster.job(second).hold, Some(PendingReason::Dependency));
 
         cluster.finish(first, status);
         assert_eq!(cluster.job(second).hold, hold, "{kind} {status}");
@@ -105,7 +108,7 @@ fn a_delay_counts_from_the_start_of_the_other_job() {
 
     let second = cluster.add(None, &format!("after:{first}+1"));
     cluster.pass(29, &NODES);
-    assert_eq!(cluster.job(second).hold, Some(Hold::BeginTime));
+    assert_eq!(cluster.job(second).hold, Some(PendingReason::BeginTime));
 
     cluster.pass(1, &NODES);
     assert_eq!(cluster.phase(second), Phase::Running);
@@ -128,7 +131,7 @@ fn a_failed_task_counts_after_it_is_forgotten_and_the_gateway_has_restarted() {
     cluster.finish(task(array, 2), 0);
     cluster.command(on_success, Command::Release).unwrap();
     let hold = cluster.job(on_success).hold;
-    assert_eq!(hold, Some(Hold::DependencyNeverSatisfied));
+    assert_eq!(hold, Some(PendingReason::DependencyNeverSatisfied));
     assert_eq!(cluster.running(), [on_failure]);
 }
 

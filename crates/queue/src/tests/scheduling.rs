@@ -1,4 +1,4 @@
-use wikigate_core::job::{Hold, JobList, Memory, placement::Rooms};
+use wikigate_core::job::{JobList, Memory, PendingReason, placement::FreeResources};
 
 use super::*;
 
@@ -152,7 +152,7 @@ fn after_a_resume_no_later_job_passes_a_requeued_one() {
     cluster.command(requeued, Command::Requeue).unwrap();
     cluster.report_stopped("n1", requeued, Findings::default());
     cluster.settle();
-    assert_eq!(cluster.job(requeued).hold, Some(Hold::NoNodes));
+    assert_eq!(cluster.job(requeued).hold, Some(PendingReason::NoNodes));
 
     cluster.set_drained("n1", false);
     let later = cluster.submit_and_schedule(tasks(1));
@@ -229,7 +229,7 @@ fn the_jobs_that_are_blocked_are_those_that_the_nodes_in_service_cannot_run() {
         cluster.settle();
 
         let no_jobs = JobList::default();
-        let all = Rooms::new(cluster.nodes.nodes(), &no_jobs);
+        let all = FreeResources::new(cluster.nodes.nodes(), &no_jobs);
         for job in cluster
             .queue
             .records()

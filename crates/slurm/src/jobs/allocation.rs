@@ -6,7 +6,7 @@ use wikigate_core::{
     job::{Allocation, Request, Resources, Share},
 };
 
-use super::record::{JobResources, OldShare, OrOther, Record, positive, text};
+use super::record::{JobRecord, JobResources, OldShare, OrOther, positive, text};
 
 /// A node of the job, as the record has it.
 struct Part {
@@ -16,7 +16,7 @@ struct Part {
     memory_mb: u64,
 }
 
-pub fn read(record: &Record, request: &Request) -> Allocation {
+pub fn read(record: &JobRecord, request: &Request) -> Allocation {
     let parts = parts(record);
     let weights: Vec<u64> = parts.iter().map(|part| part.weight).collect();
     let all_cpus = positive(record.cpus).unwrap_or(0);
@@ -62,7 +62,7 @@ fn requested_gres(request: &Request, tasks: u64, index: u64, nodes: u64) -> Vec<
     resources.gres
 }
 
-fn parts(record: &Record) -> Vec<Part> {
+fn parts(record: &JobRecord) -> Vec<Part> {
     let part = |name: &str, weight, memory_mb| {
         Some(Part {
             node: name.parse().ok()?,

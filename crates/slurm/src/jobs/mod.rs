@@ -8,11 +8,11 @@ pub(crate) mod tests;
 
 use std::sync::Arc;
 
-use record::{Record, Reply, positive, text, time};
+use record::{JobRecord, Reply, positive, text, time};
 pub(crate) use request::apply_original;
 use wikigate_core::{
     hostlist::{fold, sorted_names},
-    job::{Allocation, Hold, Job, JobId, JobOutcome, Phase},
+    job::{Allocation, Job, JobId, JobOutcome, PendingReason, Phase},
 };
 
 use crate::{Error, HELD_BY_ADMINISTRATOR, HELD_BY_USER, OriginalRequest, Result, gate};
@@ -44,7 +44,7 @@ pub struct SlurmJob {
     pub(crate) association: u64,
     pub(crate) array_limit: Option<u64>,
     /// Why no scheduler could ever start it.
-    pub unstartable: Option<Hold>,
+    pub unstartable: Option<PendingReason>,
     /// Slurm lets nobody give a licence to a scrontab job, or to any part of a heterogeneous job but the first.
     pub takes_gate: bool,
     /// A person or a failure requeued it with a hold.
@@ -143,7 +143,7 @@ pub(crate) fn read_up_to(text: &str, most_tasks: usize) -> Result<Vec<SlurmJob>>
     Ok(jobs)
 }
 
-fn convert(record: &Record) -> Result<SlurmJob> {
+fn convert(record: &JobRecord) -> Result<SlurmJob> {
     let id = job_id(record).filter(|_| !record.job_state.0.is_empty());
     let id = id.ok_or_else(|| Error::unreadable("jobs", "a job has no job_id or no job_state"))?;
     let phase = phase(&record.job_state.0);
@@ -202,10 +202,10 @@ fn convert(record: &Record) -> Result<SlurmJob> {
     let is_cron = !text(&record.cron).is_empty();
     let description = text(&record.state_description);
     let unstartable = match part_of {
-        Some(_) => Some(Hold::Heterogeneous),
-        None if is_cron => Some(Hold::NotManaged),
-        None if !text(&record.resv_name).is_empty() => Some(Hold::NeedsReservation),
-        None if own_licences.contains('|') => Some(Hold::LicenceChoice),
+        Some(_) => Some(PendingReason::Heterogeneous),
+        None if is_cron => Some(PendingReason::NotManaged),
+        None if !text(&record.resv_name).is_empty() => Some(PendingReason::NeedsReservation),
+        None if own_licences.contains('|') => Some(PendingReason::LicenceChoice),
         None => None,
     };
 
@@ -230,7 +230,7 @@ fn convert(record: &Record) -> Result<SlurmJob> {
 }
 
 /// Slurm puts off the end of a job by as long as it was suspended.
-fn suspended_seconds(record: &Record) -> Option<u64> {
+fn suspended_seconds(record: &JobRecord) -> Option<u64> {
     let span = positive(record.end_time)?.checked_sub(positive(record.start_time)?)?;
     span.checked_sub(positive(record.time_limit)?.checked_mul(60)?)
 }
@@ -241,7 +241,7 @@ pub(crate) fn dependency(text: &str) -> String {
         .replace("(unfulfilled)", "")
 }
 
-fn job_id(record: &Record) -> Option<JobId> {
+fn job_id(record: &JobRecord) -> Option<JobId> {
     let Some(array) = positive(record.array_job_id) else {
         return Some(u32::try_from(positive(record.job_id)?).ok()?.into());
     };

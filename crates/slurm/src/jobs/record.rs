@@ -10,14 +10,14 @@ use wikigate_core::{
 
 #[derive(Deserialize)]
 pub struct Reply {
-    pub jobs: Vec<Record>,
+    pub jobs: Vec<JobRecord>,
     #[serde(default)]
     pub errors: Complaints,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct JobRecord {
     pub job_id: Number,
     pub array_job_id: Number,
     pub array_task_id: Number,
@@ -91,7 +91,7 @@ pub struct Record {
     pub job_resources: Option<JobResources>,
 }
 
-impl Record {
+impl JobRecord {
     /// Releases have different names for one flag.
     pub fn has_flag(&self, names: &[&str]) -> bool {
         names.iter().any(|name| self.flags.has(name))

@@ -7,7 +7,7 @@ use wikigate_core::{
 };
 
 use super::{
-    record::{Record, positive, text},
+    record::{JobRecord, positive, text},
     refolded,
 };
 use crate::{OriginalRequest, original::ANY_NODE_COUNT};
@@ -15,7 +15,7 @@ use crate::{OriginalRequest, original::ANY_NODE_COUNT};
 /// Slurm's 16-bit fields use the numbers from this one up for "not set".
 const NOT_SET: u64 = 0xfffe;
 
-pub fn read(record: &Record) -> (Request, OriginalRequest) {
+pub fn read(record: &JobRecord) -> (Request, OriginalRequest) {
     let original = original(record);
     let (memory, memory_is_default) = memory(record, least_nodes(record));
 
@@ -65,7 +65,7 @@ pub fn apply_original(
 }
 
 /// One amount of the job's whole request, which reads `cpu=2,mem=1.50G,node=1`.
-fn requested<'a>(record: &'a Record, prefix: &str) -> Option<&'a str> {
+fn requested<'a>(record: &'a JobRecord, prefix: &str) -> Option<&'a str> {
     let mut items = record.tres_req_str.as_deref()?.split(',');
     items.find_map(|item| item.strip_prefix(prefix))
 }
@@ -78,12 +78,12 @@ fn megabytes(amount: &str) -> Option<u64> {
 }
 
 /// `node_count` is Slurm's guess where that is more than the user's least.
-fn least_nodes(record: &Record) -> u64 {
+fn least_nodes(record: &JobRecord) -> u64 {
     let least = requested(record, "node=").and_then(|count| count.parse().ok());
     least.or(positive(record.node_count)).unwrap_or(1).max(1)
 }
 
-fn original(record: &Record) -> OriginalRequest {
+fn original(record: &JobRecord) -> OriginalRequest {
     let least = least_nodes(record);
     let most = positive(record.max_nodes).filter(|_| !record.has_flag(&["JOB_IMPLICIT_MAX_NODES"]));
 
@@ -115,7 +115,7 @@ fn original(record: &Record) -> OriginalRequest {
 }
 
 /// The memory, and whether it is only the partition's default.
-fn memory(record: &Record, nodes: u64) -> (Memory, bool) {
+fn memory(record: &JobRecord, nodes: u64) -> (Memory, bool) {
     let is_own = record.has_flag(&["JOB_MEM_SET", "EXACT_MEMORY_REQUESTED"]);
     if let Some(each) = per_gpu(&record.memory_per_tres).filter(|_| !is_own) {
         return (Memory::PerGpu(each), false);

@@ -20,7 +20,7 @@ use std::{
 };
 
 pub use failure::Failure;
-pub use record::{Record, Stage};
+pub use record::{Stage, StartRecord};
 use wikigate_core::{
     job::{Allocation, Job, Phase, Request, placement::Layout},
     time::UnixSeconds,
@@ -65,7 +65,7 @@ impl ExpectedAllocation {
 
 #[derive(Debug, Clone)]
 pub struct Start {
-    record: Record,
+    record: StartRecord,
     action: Action,
     origin: Origin,
     /// The arguments that pin the job to its nodes and take it past the gate.
@@ -121,7 +121,7 @@ pub enum Outcome {
 
 impl Start {
     /// The job must be pending and behind the gate, and the record must be stored.
-    pub fn new(record: Record, admission: Vec<String>) -> Self {
+    pub fn new(record: StartRecord, admission: Vec<String>) -> Self {
         Self {
             action: Action::Admit,
             origin: Origin::Scheduler,
@@ -133,7 +133,7 @@ impl Start {
     }
 
     /// Finishes or undoes a start that was cut off at whatever step, or else gives a pending job its own request back.
-    pub fn resume(record: Record) -> Self {
+    pub fn resume(record: StartRecord) -> Self {
         let (origin, unconfirmed) = match record.stage {
             Stage::Starting => (Origin::Recovery, UnconfirmedCommand::UntilSlurmAnswers),
             _ => (Origin::Restoration, UnconfirmedCommand::None),
@@ -156,7 +156,7 @@ impl Start {
         &self.action
     }
 
-    pub fn record(&self) -> &Record {
+    pub fn record(&self) -> &StartRecord {
         &self.record
     }
 

@@ -5,7 +5,7 @@ use crate::{OriginalRequest, gate::LOWEST_START_PRIORITY};
 
 /// What is needed to finish or undo a start, even after a crash. Its JSON form is a store format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct StartRecord {
     pub stage: Stage,
     #[serde(rename = "shape")]
     pub original: OriginalRequest,
@@ -30,7 +30,7 @@ pub enum Stage {
     Unpinned,
 }
 
-impl Record {
+impl StartRecord {
     pub fn new(stage: Stage, job: &Job, original: OriginalRequest) -> Self {
         Self {
             stage,

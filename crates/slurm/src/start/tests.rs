@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use proptest::{prelude::*, test_runner::RngSeed};
 use wikigate_core::job::{Job, Phase};
 
-use super::{Action, Failure, Outcome, Record, Stage, Start};
+use super::{Action, Failure, Outcome, Stage, Start, StartRecord};
 use crate::{Error, OriginalRequest, Probe};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -14,7 +14,7 @@ const TICK: Duration = Duration::from_millis(250);
 struct Subject {
     probe: Probe,
     is_pinned: bool,
-    stored: Record,
+    stored: StartRecord,
     machine: Option<Start>,
     /// Its admission got no answer, and takes effect later.
     is_admitted_late: bool,
@@ -47,7 +47,7 @@ struct World {
 
 impl World {
     fn new(jobs: usize, room: usize) -> Self {
-        let record = Record::new(Stage::Starting, &Job::default(), OriginalRequest::default());
+        let record = StartRecord::new(Stage::Starting, &Job::default(), OriginalRequest::default());
         let mut probe = Probe::default();
         probe.priority = 1;
         probe.is_gated = true;
@@ -218,7 +218,7 @@ fn a_record_of_the_first_release_is_read() {
     let stored = r#"{"stage": "started", "submitted_at": 7, "restarts": 0, "shape":
         {"tasks": 2, "cpus": 2, "nodes": [1, 2], "tasks_per_node": null, "min_cpus_per_node": 1, "required_nodes": ""}}"#;
 
-    let record: Record = serde_json::from_str(stored).unwrap();
+    let record: StartRecord = serde_json::from_str(stored).unwrap();
     assert_eq!(
         record.restoring_fields(0).join(" "),
         "ReqNodeList= NumNodes=1-2 TasksPerNode=0 MinCPUsNode=1 NumCPUs=2 NumTasks=2"
@@ -232,7 +232,8 @@ fn a_record_stays_its_jobs_whenever_slurm_sets_the_time_of_a_requeue() {
         restarts,
         ..Job::default()
     };
-    let record = |job: &Job| Record::new(Stage::Started, job, crate::OriginalRequest::default());
+    let record =
+        |job: &Job| StartRecord::new(Stage::Started, job, crate::OriginalRequest::default());
 
     assert!(record(&job(7, 0)).is_of(&job(9, 1)));
     assert!(record(&job(7, 1)).is_of(&job(9, 1)));

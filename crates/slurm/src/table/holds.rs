@@ -3,17 +3,17 @@
 //! Holds, dependencies and begin times are read from Slurm. What it finds out only by trying to place a job, it does not
 //! say of one that waits at the gate, so that is worked out here.
 
-use std::{cell::LazyCell, sync::Arc};
+use std::cell::LazyCell;
 
 use foldhash::HashMap;
 use wikigate_core::{
     inventory::{Owner, Snapshot},
-    job::{Hold, JobId, JobList, Licence, Phase, Request, Reservation, Site, placement::Rooms},
+    job::{JobId, JobList, PendingReason, Phase, Request, placement::FreeResources},
     time::UnixSeconds,
 };
 
 use super::{JobTable, Usage};
-use crate::{HELD_BY_ADMINISTRATOR, HELD_BY_USER, Limits, SlurmJob};
+use crate::{HELD_BY_ADMINISTRATOR, HELD_BY_USER, SlurmJob};
 
 const NEVER_SATISFIED: &str = "DependencyNeverSatisfied";
 
@@ -34,27 +34,6 @@ pub(crate) fn is_lasting_reason(reason: &str) -> bool {
     LASTING_REASONS.contains(&reason)
 }
 
-/// All that decides whether a job can start, besides the jobs and the nodes.
-#[derive(Debug, Clone, Default)]
-pub struct Conditions {
-    pub site: Arc<Site>,
-    /// The site's own, without the gate's and the fences.
-    pub reservations: Arc<[Reservation]>,
-    pub licences: Arc<[Licence]>,
-    pub limits: Arc<Limits>,
-    /// The partitions that Slurm schedules by itself.
-    pub exempt: Vec<String>,
-    /// `job_submit.lua` gives new jobs the gate, so any other job should have it too.
-    pub has_rules: bool,
-}
-
-impl Conditions {
-    /// Whether the scheduler, and not Slurm, decides when a job of these partitions starts.
-    pub fn is_managed(&self, partitions: &[String]) -> bool {
-        partitions.iter().any(|name| !self.exempt.contains(name))
-    }
-}
-
 pub(super) struct Assessor<'a> {
     table: &'a JobTable,
     nodes: &'a Snapshot,
@@ -73,7 +52,7 @@ impl<'a> Assessor<'a> {
     pub fn assess(
         &self,
         jobs: impl Iterator<Item = &'a SlurmJob>,
-    ) -> Vec<(JobId, Option<Hold>, bool)> {
+    ) -> Vec<(JobId, Option<PendingReason>, bool)> {
         let JobTable {
             conditions, usage, ..
         } = self.table;
@@ -86,8 +65,9 @@ impl<'a> Assessor<'a> {
             .nodes
             .nodes()
             .filter(|node| node.info.owner == Owner::Slurm);
-        let rooms = LazyCell::new(|| Rooms::new(nodes, &no_jobs));
-        let mut obstacles: HashMap<(&Request, Option<u64>), Option<Hold>> = HashMap::default();
+        let free_resources = LazyCell::new(|| FreeResources::new(nodes, &no_jobs));
+        let mut obstacles: HashMap<(&Request, Option<u64>), Option<PendingReason>> =
+            HashMap::default();
         let mut offered = Usage::default();
 
         let mut holds = Vec::new();
@@ -101,7 +81,7 @@ impl<'a> Assessor<'a> {
             let hold = self.own_hold(known).or_else(|| {
                 let obstacle = obstacles.entry((&job.request, job.limit_seconds));
                 obstacle
-                    .or_insert_with(|| rooms.obstacle(job, self.now))
+                    .or_insert_with(|| free_resources.obstacle(job, self.now))
                     .clone()
             });
             let hold = hold
@@ -113,7 +93,7 @@ impl<'a> Assessor<'a> {
             holds.push((known, hold));
         }
 
-        let finding = |(known, hold): (&SlurmJob, Option<Hold>)| {
+        let finding = |(known, hold): (&SlurmJob, Option<PendingReason>)| {
             let is_offered = known.job.phase == Phase::Pending && hold.is_none();
             let competes = is_offered && usage.is_oversubscribed(known, &offered, conditions);
             (known.job.id, hold, competes)
@@ -122,27 +102,29 @@ impl<'a> Assessor<'a> {
     }
 
     /// The hold that follows from the job's own record.
-    fn own_hold(&self, known: &SlurmJob) -> Option<Hold> {
+    fn own_hold(&self, known: &SlurmJob) -> Option<PendingReason> {
         let job = &known.job;
         let record = self.table.record_of(known);
         let is_pinned = record.is_some_and(|record| record.needs_restoring(job.restarts));
         let is_managed = self.table.conditions.is_managed(&job.request.partitions);
 
         Some(match known.reason.as_str() {
-            _ if known.has_stray_hold && is_managed => Hold::Requeuing,
-            HELD_BY_ADMINISTRATOR if known.is_held => Hold::Administrator,
-            _ if known.is_held && known.has_old_mark() => Hold::NotAdopted,
-            HELD_BY_USER if known.is_held => Hold::Owner,
-            _ if is_pinned => Hold::Requeuing,
-            reason if known.is_held => Hold::Other(reason.to_owned()),
-            NEVER_SATISFIED if !job.dependency.is_empty() => Hold::DependencyNeverSatisfied,
-            _ if !job.dependency.is_empty() => Hold::Dependency,
-            _ if job.not_before > Some(self.now) => Hold::BeginTime,
-            _ if !is_managed => Hold::NotManaged,
+            _ if known.has_stray_hold && is_managed => PendingReason::Requeuing,
+            HELD_BY_ADMINISTRATOR if known.is_held => PendingReason::Administrator,
+            _ if known.is_held && known.has_old_mark() => PendingReason::NotAdopted,
+            HELD_BY_USER if known.is_held => PendingReason::Owner,
+            _ if is_pinned => PendingReason::Requeuing,
+            reason if known.is_held => PendingReason::Other(reason.to_owned()),
+            NEVER_SATISFIED if !job.dependency.is_empty() => {
+                PendingReason::DependencyNeverSatisfied
+            }
+            _ if !job.dependency.is_empty() => PendingReason::Dependency,
+            _ if job.not_before > Some(self.now) => PendingReason::BeginTime,
+            _ if !is_managed => PendingReason::NotManaged,
             _ if known.unstartable.is_some() => return known.unstartable.clone(),
-            _ if !known.is_gated => Hold::NotAdopted,
+            _ if !known.is_gated => PendingReason::NotAdopted,
             reason if reason != NEVER_SATISFIED && is_lasting_reason(reason) => {
-                Hold::Other(reason.to_owned())
+                PendingReason::Other(reason.to_owned())
             }
             _ => return None,
         })

@@ -1,5 +1,6 @@
 //! What is known of Slurm's jobs, and which of them a scheduler may start.
 
+mod conditions;
 mod holds;
 #[cfg(test)]
 mod tests;
@@ -7,27 +8,27 @@ mod usage;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
 
+pub use conditions::Conditions;
 use foldhash::{HashMap, HashSet};
 use holds::Assessor;
-pub use holds::Conditions;
 pub(crate) use holds::is_lasting_reason;
 use usage::Usage;
 use wikigate_core::{
     inventory::Snapshot,
-    job::{Allocation, Hold, Job, JobId, Phase},
+    job::{Allocation, Job, JobId, PendingReason, Phase},
     time::UnixSeconds,
 };
 
 use crate::{
     SlurmJob,
-    start::{ExpectedAllocation, Record, Stage},
+    start::{ExpectedAllocation, Stage, StartRecord},
 };
 
 #[derive(Default)]
 pub struct JobTable {
     jobs: BTreeMap<JobId, Reading>,
     /// The stored records of starts. One is kept for as long as Slurm knows its job.
-    pub records: HashMap<JobId, Record>,
+    pub records: HashMap<JobId, StartRecord>,
     /// What the jobs whose starts are under way are shown to have.
     pub expected: HashMap<JobId, ExpectedAllocation>,
     pub conditions: Arc<Conditions>,
@@ -106,7 +107,7 @@ impl JobTable {
     }
 
     /// A limit that the job would pass, given the jobs that run or have just been started.
-    pub fn limit_hold(&self, known: &SlurmJob) -> Option<Hold> {
+    pub fn limit_hold(&self, known: &SlurmJob) -> Option<PendingReason> {
         let of_array = self.usage.array_excess(known, &Usage::default());
         of_array.or_else(|| self.usage.excess(known, &self.conditions))
     }
@@ -122,7 +123,7 @@ impl JobTable {
     }
 
     /// The record of the job's last start. A record can be that of an earlier job with the same id.
-    pub fn record_of(&self, known: &SlurmJob) -> Option<&Record> {
+    pub fn record_of(&self, known: &SlurmJob) -> Option<&StartRecord> {
         self.records
             .get(&known.job.id)
             .filter(|record| record.is_of(&known.job))

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use wikigate_core::{
     import::{self, Format},
     inventory::{Owner, Planner, Pool, Snapshot},
-    job::{Hold, Licence, Phase},
+    job::{Licence, PendingReason, Phase},
     time::UnixSeconds,
 };
 
@@ -52,7 +52,7 @@ fn holds(conditions: Conditions, records: Value) -> Vec<&'static str> {
             } else {
                 "-"
             };
-            job.hold.as_ref().map_or(offered, Hold::label)
+            job.hold.as_ref().map_or(offered, PendingReason::label)
         })
         .collect()
 }

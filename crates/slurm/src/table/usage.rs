@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use wikigate_core::{
     hostlist::Name,
-    job::{Allocation, Hold},
+    job::{Allocation, PendingReason},
 };
 
 use super::Conditions;
@@ -58,21 +58,21 @@ impl Usage {
     }
 
     /// Whether the job's array is at its throttle, with the tasks that are `offered` before this one.
-    pub fn array_excess(&self, known: &SlurmJob, offered: &Self) -> Option<Hold> {
+    pub fn array_excess(&self, known: &SlurmJob, offered: &Self) -> Option<PendingReason> {
         let limit = known.array_limit?;
         let key = (Pool::Array(known.job.id.number), Measure::Jobs);
         let tasks = [self, offered].map(|usage| usage.amounts.get(&key).copied().unwrap_or(0));
-        (tasks[0] + tasks[1] >= limit).then_some(Hold::ArrayLimit(limit))
+        (tasks[0] + tasks[1] >= limit).then_some(PendingReason::ArrayLimit(limit))
     }
 
     /// The first limit that the job would pass.
-    pub fn excess(&self, known: &SlurmJob, conditions: &Conditions) -> Option<Hold> {
+    pub fn excess(&self, known: &SlurmJob, conditions: &Conditions) -> Option<PendingReason> {
         let job = &known.job;
         let passed = limits_on(known, conditions).into_iter().find(|limit| {
             let wanted = limit.measure.of(job, &job.resources());
             wanted > 0 && wanted.saturating_add(self.under(limit)) > limit.most
         });
-        passed.map(|limit| Hold::Limit(limit.reason))
+        passed.map(|limit| PendingReason::Limit(limit.reason))
     }
 
     /// Whether one of the job's limits has no room for all the jobs that are `offered` under it.

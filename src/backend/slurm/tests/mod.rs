@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use wikigate_core::{
     actor::Actor,
-    job::{Command, Hold, Job, Phase, TaskList},
+    job::{Command, Job, PendingReason, Phase, TaskList},
 };
 use wikigate_host::lock;
 use wikigate_slurm::Slurm;
@@ -165,7 +165,7 @@ async fn a_start_whose_answer_is_lost_keeps_its_room_and_is_confirmed_by_asking_
     ));
     assert!(matches!(
         site.start(2, &[("n1", 1)]).await,
-        Err(JobError::Misfit(_))
+        Err(JobError::PlacementError(_))
     ));
 
     site.cluster().log.clear();
@@ -185,7 +185,7 @@ async fn a_hold_and_a_release_show_at_once() {
     let site = Site::with(&[(1, "wikigate")]).await;
 
     site.order(1, Command::Hold).await.unwrap();
-    assert_eq!(site.job(1).hold, Some(Hold::Administrator));
+    assert_eq!(site.job(1).hold, Some(PendingReason::Administrator));
     assert!(matches!(
         site.start(1, &[("n1", 1)]).await,
         Err(JobError::Held(..))
@@ -204,7 +204,7 @@ async fn the_first_start_under_a_limit_wins_whatever_its_id() {
     let lost = site.start(1, &[("n1", 1)]).await;
     assert!(matches!(
         lost,
-        Err(JobError::Held(_, Hold::Limit("Licenses")))
+        Err(JobError::Held(_, PendingReason::Limit("Licenses")))
     ));
 }
 

@@ -51,12 +51,12 @@ pub(super) struct Roster {
     members: HashMap<Name, Member>,
     /// The newest report of each member, until it is taken to be applied.
     inbox: HashMap<Name, Report>,
-    layout: Layout,
+    layout: TreeLayout,
 }
 
 /// The tree and the generation as agents are told them, which can lag behind the members.
 #[derive(Default)]
-struct Layout {
+struct TreeLayout {
     epoch: Epoch,
     generation: Generation,
     made: Option<Instant>,
@@ -107,7 +107,7 @@ impl Roster {
             loaded: None,
             members: HashMap::default(),
             inbox: HashMap::default(),
-            layout: Layout::default(),
+            layout: TreeLayout::default(),
         }
     }
 
@@ -312,7 +312,7 @@ impl Roster {
             }
         }
 
-        self.layout = Layout {
+        self.layout = TreeLayout {
             epoch: Epoch(epoch),
             generation: generation.unwrap_or_default(),
             made: Some(now),

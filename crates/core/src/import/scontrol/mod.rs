@@ -7,7 +7,7 @@ mod tests;
 
 use jiff::tz::TimeZone;
 use reason::Reason;
-use record::Record;
+use record::NodeRecord;
 
 use super::{
     Cause, Error, Rows, Source,
@@ -36,7 +36,7 @@ pub(super) fn read(text: &str, zone: &TimeZone, rows: &mut Rows) -> Result<(), E
         }
 
         let record = &text[offset_in(text, first)..offset_in(text, last) + last.len()];
-        add_node(number, &Record::parse(record), zone, rows)
+        add_node(number, &NodeRecord::parse(record), zone, rows)
             .map_err(|cause| Error::at(number, cause))?;
     }
     Ok(())
@@ -61,7 +61,7 @@ fn continues(first: &str, line: &str, is_live: bool) -> bool {
 
 fn add_node(
     line: usize,
-    record: &Record<'_>,
+    record: &NodeRecord<'_>,
     zone: &TimeZone,
     rows: &mut Rows,
 ) -> Result<(), Cause> {
@@ -124,7 +124,7 @@ fn number(key: &str, value: Option<&str>) -> Result<Option<u64>, Cause> {
 }
 
 /// Before 22.05 there is no `CPUEfctv`, and the cores kept for the system are taken off here.
-fn effective_cpus(record: &Record<'_>) -> Result<Option<u64>, Cause> {
+fn effective_cpus(record: &NodeRecord<'_>) -> Result<Option<u64>, Cause> {
     let Some(cores) = number("CoreSpecCount", record.system_cores)? else {
         return number("CPUEfctv", record.effective_cpus);
     };
@@ -138,7 +138,7 @@ fn effective_cpus(record: &Record<'_>) -> Result<Option<u64>, Cause> {
 /// `GresUsed` comes only with `-d`. Without it there is `AllocTRES`, which counts only the
 /// resources that Slurm's accounting is set to track. `None` if the use is not known.
 fn gres_allocated(
-    record: &Record<'_>,
+    record: &NodeRecord<'_>,
     gres: &GresList,
     cpus_allocated: Option<u64>,
     values: &mut Values,

@@ -4,7 +4,7 @@ use crate::import::text::{LowerKey, numbered_lines};
 
 /// The values as they are printed. Of a key that is printed twice, the first is kept.
 #[derive(Debug, Default)]
-pub(super) struct Record<'a> {
+pub(super) struct NodeRecord<'a> {
     pub name: Option<&'a str>,
     pub state: Option<&'a str>,
     pub arch: Option<&'a str>,
@@ -31,7 +31,7 @@ pub(super) struct Record<'a> {
     pub free_text: &'a str,
 }
 
-impl<'a> Record<'a> {
+impl<'a> NodeRecord<'a> {
     /// This is the inner loop of following a Slurm, so it jumps from one `=` to the next.
     pub fn parse(text: &'a str) -> Self {
         let bytes = text.as_bytes();

@@ -25,7 +25,7 @@ const BUILT_IN_HEADERS: [&str; 7] = [
     "REASON USER TIMESTAMP STATE NODELIST",
 ];
 
-pub(super) struct Layout {
+pub(super) struct ColumnLayout {
     pub slots: Vec<Slot>,
     /// Every column has a width, so that cells are found by their position.
     is_aligned: bool,
@@ -44,7 +44,7 @@ pub(super) struct Slot {
     is_flush_right: bool,
 }
 
-impl Layout {
+impl ColumnLayout {
     pub fn new<'a>(header: &str, rows: impl Iterator<Item = &'a str> + Clone) -> Self {
         let slots = header
             .split_whitespace()

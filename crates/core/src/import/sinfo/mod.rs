@@ -15,7 +15,7 @@ use groups::Groups;
 use heading::{Column, Heading};
 use jiff::tz::TimeZone;
 pub(super) use json::read_json;
-use layout::Layout;
+use layout::ColumnLayout;
 use row::Cell;
 
 use super::{
@@ -100,13 +100,13 @@ fn read_aligned(
     mut add: impl FnMut(usize, &[Cell<'_>]) -> Result<(), Cause>,
 ) -> Result<(), Error> {
     let body = filled_lines(table).filter(|(_, row)| row.trim() != header.trim());
-    let layout = Layout::new(header, body.clone().map(|(_, row)| row));
+    let layout = ColumnLayout::new(header, body.clone().map(|(_, row)| row));
 
     for (number, row) in body {
         let line = first_line + number - 1;
         let texts = layout
             .split(row)
-            .ok_or(Error::at(line, TableError::Misfit))?;
+            .ok_or(Error::at(line, TableError::RowDoesNotFit))?;
 
         let slots = layout.slots.iter().zip(texts);
         let cells: Vec<_> = slots
@@ -148,7 +148,7 @@ fn read_delimited(
                 joined = texts[holder..=holder + extra].join(&separator);
                 texts.splice(holder..=holder + extra, [joined.as_str()]);
             }
-            _ => return Err(TableError::Misfit.into()),
+            _ => return Err(TableError::RowDoesNotFit.into()),
         }
 
         let cells = columns.iter().zip(texts);

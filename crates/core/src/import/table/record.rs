@@ -11,13 +11,13 @@ pub(super) const MAX_ROW_BYTES: usize = 16 << 20;
 
 /// One row, as the text of its cells run together and the offset at which each cell ends.
 #[derive(Debug, Clone, Copy)]
-pub(in crate::import) struct Record<'a> {
+pub(in crate::import) struct TableRow<'a> {
     pub line: usize,
     pub text: &'a str,
     pub ends: &'a [usize],
 }
 
-impl<'a> Record<'a> {
+impl<'a> TableRow<'a> {
     pub fn cells(self) -> impl Iterator<Item = &'a str> + Clone {
         let starts = [0].into_iter().chain(self.ends.iter().copied());
         starts
@@ -38,7 +38,7 @@ pub(in crate::import) fn for_each_record(
     text: &str,
     first_line: usize,
     delimiter: u8,
-    mut visit: impl FnMut(Record<'_>) -> Result<(), Cause>,
+    mut visit: impl FnMut(TableRow<'_>) -> Result<(), Cause>,
 ) -> Result<(), Error> {
     let mut reader = ReaderBuilder::new().delimiter(delimiter).build();
     let mut lines = LineCounter::new(text, first_line);
@@ -85,7 +85,7 @@ pub(in crate::import) fn for_each_record(
         // Only ASCII was taken out of valid text, so this cannot fail.
         let text =
             str::from_utf8(&output[..length]).map_err(|_| Error::at(line, Cause::NotUtf8))?;
-        let record = Record {
+        let record = TableRow {
             line,
             text,
             ends: &ends[..cells],

@@ -4,7 +4,7 @@ use super::{
     cell::cell_text,
     columns::{Column, letters, read_header},
     names::{NameContext, check_names},
-    record::Record,
+    record::TableRow,
 };
 use crate::{
     import::{
@@ -32,7 +32,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn new(header: Record<'_>, rows: &mut Rows) -> Result<Self, Cause> {
+    pub fn new(header: TableRow<'_>, rows: &mut Rows) -> Result<Self, Cause> {
         let columns = read_header(header.cells(), rows)?;
 
         Ok(Self {
@@ -60,7 +60,7 @@ impl Table {
         )
     }
 
-    pub fn read_row(&mut self, record: Record<'_>, rows: &mut Rows) -> Result<(), Cause> {
+    pub fn read_row(&mut self, record: TableRow<'_>, rows: &mut Rows) -> Result<(), Cause> {
         // A table that was put together from several files repeats its header.
         if record.text == self.header {
             return Ok(());
@@ -91,7 +91,7 @@ impl Table {
         rows.add_all(record.line, names, self.describe()?)
     }
 
-    fn check_cell_count(&self, record: Record<'_>) -> Result<(), TableError> {
+    fn check_cell_count(&self, record: TableRow<'_>) -> Result<(), TableError> {
         let has_stray_value = record.cells().enumerate().any(|(index, cell)| {
             matches!(self.columns.get(index), None | Some(Column::Unnamed))
                 && !cell.trim().is_empty()

@@ -9,7 +9,7 @@ use zip::ZipArchive;
 use super::{
     MAX_LINES_ABOVE_HEADER,
     columns::is_header,
-    record::{MAX_CELLS, MAX_ROW_BYTES, Record},
+    record::{MAX_CELLS, MAX_ROW_BYTES, TableRow},
     row::Table,
 };
 use crate::{
@@ -244,7 +244,7 @@ impl Sheet {
             return Err(TableError::WorkbookTooLarge.into());
         }
 
-        let record = Record {
+        let record = TableRow {
             line: self.line,
             text: &self.text,
             ends: &self.ends,

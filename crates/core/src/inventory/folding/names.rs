@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{record::Record, shift::Shift};
+use super::{record::GroupRecord, shift::Shift};
 use crate::{
     hostlist::{Folder, follows},
     inventory::Snapshot,
@@ -56,7 +56,11 @@ pub(super) struct Names<'a> {
 
 impl Names<'_> {
     /// Adds the records for one group, which are several if its hostlist is too long.
-    pub fn fold(&self, members: impl Iterator<Item = Range<usize>>, records: &mut Vec<Record>) {
+    pub fn fold(
+        &self,
+        members: impl Iterator<Item = Range<usize>>,
+        records: &mut Vec<GroupRecord>,
+    ) {
         let mut folder = Folder::default();
         let mut first = 0;
 
@@ -67,7 +71,7 @@ impl Names<'_> {
             if folder.count() > 0
                 && folder.bytes() + node.name.len() + RANGE_BYTES >= self.max_bytes
             {
-                records.push(Record::new(first, std::mem::take(&mut folder)));
+                records.push(GroupRecord::new(first, std::mem::take(&mut folder)));
             }
 
             if folder.count() == 0 {
@@ -77,7 +81,7 @@ impl Names<'_> {
         }
 
         if folder.count() > 0 {
-            records.push(Record::new(first, folder));
+            records.push(GroupRecord::new(first, folder));
         }
     }
 

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    record::{Group, Record, RecordForm, Rewrite},
+    record::{Group, GroupRecord, RecordForm, Rewrite},
     shift::Shift,
 };
 use crate::inventory::{Memo, Snapshot};
@@ -130,7 +130,7 @@ fn merge(
     old: &Page,
     start: usize,
     dropped: &[Range<usize>],
-    added: &[Record],
+    added: &[GroupRecord],
     snapshot: &Snapshot,
     form: &impl RecordForm,
 ) -> Page {

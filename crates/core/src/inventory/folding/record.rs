@@ -47,18 +47,18 @@ pub(super) struct Move {
 #[derive(Default)]
 pub(super) struct Rewrite {
     pub dropped: Vec<Range<usize>>,
-    pub added: Vec<Record>,
+    pub added: Vec<GroupRecord>,
 }
 
 /// A record that is still to be printed.
-pub(super) struct Record {
+pub(super) struct GroupRecord {
     /// The position of its first node.
     pub first: usize,
     pub count: usize,
     pub nodes: CompactString,
 }
 
-impl Record {
+impl GroupRecord {
     pub fn new(first: usize, names: Folder) -> Self {
         Self {
             first,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Fit, Kind, Room};
+use super::{Fit, NodeClass, Room};
 use crate::{
     hostlist::{Name, sorted_names},
     inventory::Gres,
@@ -26,7 +26,7 @@ pub struct Demand<'a> {
 
 /// The part of a job that goes on one node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Portion {
+pub struct NodeRequest {
     pub tasks: u64,
     /// How many of the first resource that the job asks for as a whole. Any others go in proportion.
     pub job_gres: u64,
@@ -105,8 +105,8 @@ impl<'a> Demand<'a> {
     }
 
     /// The largest part when the job is spread as evenly as can be over this many nodes.
-    pub fn portion(&self, nodes: u64) -> Portion {
-        Portion {
+    pub fn node_request(&self, nodes: u64) -> NodeRequest {
+        NodeRequest {
             tasks: self.request.tasks_on(nodes).div_ceil(nodes.max(1)),
             job_gres: self.job_gres().div_ceil(nodes.max(1)),
         }
@@ -119,7 +119,7 @@ impl<'a> Demand<'a> {
             .map_or(0, |gres| gres.count)
     }
 
-    pub fn is_in_partition(&self, kind: &Kind<'_>) -> bool {
+    pub fn is_in_partition(&self, kind: &NodeClass<'_>) -> bool {
         self.partition.is_empty()
             || kind
                 .info
@@ -129,7 +129,7 @@ impl<'a> Demand<'a> {
     }
 
     /// Whether nodes of this kind have the job's partition and features.
-    pub fn admits(&self, kind: &Kind<'_>) -> bool {
+    pub fn admits(&self, kind: &NodeClass<'_>) -> bool {
         self.is_in_partition(kind) && self.constraint.admits(&kind.info.features)
     }
 
@@ -138,8 +138,8 @@ impl<'a> Demand<'a> {
     }
 
     /// What a part of the job takes on a node of this kind. `None` if such a node is too small for it.
-    pub fn fit(&self, kind: &Kind<'_>, portion: Portion) -> Option<Fit<'a>> {
-        let mut resources = self.gres(portion);
+    pub fn fit(&self, kind: &NodeClass<'_>, node_request: NodeRequest) -> Option<Fit<'a>> {
+        let mut resources = self.gres(node_request);
         let mut gres = Vec::with_capacity(resources.gres.len());
         for wanted in &resources.gres {
             if Gres::total(&kind.info.gres, &wanted.name, wanted.kind.as_deref()) < wanted.count {
@@ -155,8 +155,8 @@ impl<'a> Demand<'a> {
             .request
             .threads_per_core
             .map_or(threads, |own| own.clamp(1, threads));
-        let wanted_cpus = self.cpus(portion.tasks, gpus, memory);
-        let cores = self.cores(kind, portion.tasks, wanted_cpus, used_threads)?;
+        let wanted_cpus = self.cpus(node_request.tasks, gpus, memory);
+        let cores = self.cores(kind, node_request.tasks, wanted_cpus, used_threads)?;
         resources.cpus = cores * threads;
 
         let counts_single_cpus =
@@ -207,15 +207,15 @@ impl<'a> Demand<'a> {
         self.request.exclusive || self.rules.granularity == Granularity::Node
     }
 
-    fn gres(&self, portion: Portion) -> Resources {
+    fn gres(&self, node_request: NodeRequest) -> Resources {
         let mut resources = Resources::default();
         resources.add_gres(&self.request.gres_per_node, 1);
-        resources.add_gres(&self.request.gres_per_task, portion.tasks);
+        resources.add_gres(&self.request.gres_per_task, node_request.tasks);
 
         for gres in &self.request.gres_per_job {
             let count = gres
                 .count
-                .saturating_mul(portion.job_gres)
+                .saturating_mul(node_request.job_gres)
                 .div_ceil(self.job_gres().max(1));
             resources.add_gres(
                 &[Gres {
@@ -258,7 +258,7 @@ impl<'a> Demand<'a> {
     }
 
     /// The cores that the job is given for these tasks and CPUs, if the node has so many.
-    fn cores(&self, kind: &Kind<'_>, tasks: u64, cpus: u64, used_threads: u64) -> Option<u64> {
+    fn cores(&self, kind: &NodeClass<'_>, tasks: u64, cpus: u64, used_threads: u64) -> Option<u64> {
         let request = self.request;
         let sockets = kind.sockets;
         let all_cores = kind.cpus / kind.threads_per_core;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Layout, Rooms, When};
+use super::{FreeResources, Layout, When};
 use crate::{
     hostlist::Hostlist,
     inventory::Node,
@@ -98,7 +98,8 @@ fn first_room(
     jobs: &JobList,
     earliest: UnixSeconds,
 ) -> Option<(UnixSeconds, Layout)> {
-    let layout_at = |time| Rooms::later(nodes, jobs, time, time).place(job, When::Now, time);
+    let layout_at =
+        |time| FreeResources::later(nodes, jobs, time, time).place(job, When::Now, time);
 
     let job_ends = jobs.active().filter_map(Job::latest_end);
     let mut job_ends: Vec<_> = job_ends.filter(|end| *end > earliest).collect();
@@ -119,8 +120,8 @@ fn first_room(
         times.extend(job_ends.iter().filter(|end| **end > opening));
 
         let has_no_room = |time: &UnixSeconds| {
-            let rooms = Rooms::later(nodes, jobs, *time, opening);
-            rooms.place(job, When::Now, opening).is_none()
+            let free_resources = FreeResources::later(nodes, jobs, *time, opening);
+            free_resources.place(job, When::Now, opening).is_none()
         };
         let time = *times.get(times.partition_point(has_no_room))?;
         Some((time, layout_at(time)?))

@@ -1,6 +1,6 @@
 //! Checking a scheduler's task list, and working out what the job will hold on each node.
 
-use super::{Demand, Kind, Portion, Room, Rooms, When, search::last_where};
+use super::{Demand, FreeResources, NodeClass, NodeRequest, Room, When, bisect::last_where};
 use crate::{
     hostlist::Name,
     inventory::{Gres, Node, Snapshot, State},
@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A node, with its kind.
-pub(super) type Place<'s, 'a> = (&'s Kind<'a>, &'s Room<'a>);
+pub(super) type Place<'s, 'a> = (&'s NodeClass<'a>, &'s Room<'a>);
 
 /// Where a job can start, and what it will hold there.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,7 +24,7 @@ pub struct Layout {
 
 /// Why a job cannot start on a task list.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Misfit {
+pub enum PlacementError {
     #[error("TASKLIST has {listed} tasks, and the job has {wanted}")]
     Tasks { listed: u64, wanted: u64 },
     #[error("TASKLIST has {listed} nodes, and the job asks for {least} to {most}")]
@@ -59,7 +59,7 @@ pub enum Misfit {
     Room { node: Name, room: u64, wanted: u64 },
 }
 
-impl Misfit {
+impl PlacementError {
     /// Whether the same list might do once other jobs have ended.
     pub fn is_lack_of_room(&self) -> bool {
         matches!(
@@ -81,41 +81,44 @@ impl Layout {
         runs_jobs: impl Fn(&Node) -> bool,
         jobs: &JobList,
         now: UnixSeconds,
-    ) -> Result<Self, Misfit> {
+    ) -> Result<Self, PlacementError> {
         let mut listed = Vec::with_capacity(tasks.len());
         for name in tasks.nodes() {
             let node = nodes
                 .get(name)
-                .ok_or_else(|| Misfit::NoSuchNode(name.clone()))?;
+                .ok_or_else(|| PlacementError::NoSuchNode(name.clone()))?;
             if !runs_jobs(node) {
-                return Err(Misfit::Foreign(name.clone()));
+                return Err(PlacementError::Foreign(name.clone()));
             }
             if !node.info.is_usable() {
-                return Err(Misfit::OutOfService(name.clone(), node.info.state()));
+                return Err(PlacementError::OutOfService(
+                    name.clone(),
+                    node.info.state(),
+                ));
             }
             listed.push(node);
         }
 
-        let rooms = Rooms::new(listed, jobs);
-        let mut places: Vec<_> = rooms.all().collect();
+        let free_resources = FreeResources::new(listed, jobs);
+        let mut places: Vec<_> = free_resources.all().collect();
         places.sort_by_key(|(_, room)| room.name);
 
         let mut misfits = Vec::new();
         for demand in Demand::of(job, jobs, now) {
             match demand.check(tasks, &places) {
                 Ok(layout) => return Ok(layout),
-                Err(misfit) => misfits.push(misfit),
+                Err(placement_error) => misfits.push(placement_error),
             }
         }
         let most_telling = misfits
             .into_iter()
-            .min_by_key(|misfit| !misfit.is_lack_of_room());
-        Err(most_telling.unwrap_or(Misfit::NoPartition))
+            .min_by_key(|placement_error| !placement_error.is_lack_of_room());
+        Err(most_telling.unwrap_or(PlacementError::NoPartition))
     }
 }
 
 impl Demand<'_> {
-    fn check(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<Layout, Misfit> {
+    fn check(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<Layout, PlacementError> {
         self.check_counts(tasks, places)?;
         self.check_nodes(tasks, places)?;
 
@@ -156,7 +159,11 @@ impl Demand<'_> {
             .collect()
     }
 
-    fn check_counts(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<(), Misfit> {
+    fn check_counts(
+        &self,
+        tasks: &TaskList,
+        places: &[Place<'_, '_>],
+    ) -> Result<(), PlacementError> {
         let nodes = places.len() as u64;
         let listed = tasks.tasks();
         let wanted = self.request.tasks_on(nodes);
@@ -166,17 +173,17 @@ impl Demand<'_> {
             (2..=threads.max().unwrap_or(1)).any(|each| listed == wanted.div_ceil(each));
         let counts_tasks = listed == wanted || listed == self.request.tasks;
         if nodes > wanted || !(counts_tasks || counts_cores || listed == nodes) {
-            return Err(Misfit::Tasks { listed, wanted });
+            return Err(PlacementError::Tasks { listed, wanted });
         }
 
         if let Some(name) = self.required.iter().find(|name| !tasks.has(name)) {
-            return Err(Misfit::Lacks(name.clone()));
+            return Err(PlacementError::Lacks(name.clone()));
         }
 
         let least = self.min_nodes();
         let most = self.max_nodes();
         if !(least..=most).contains(&nodes) {
-            return Err(Misfit::Nodes {
+            return Err(PlacementError::Nodes {
                 listed: nodes,
                 least,
                 most,
@@ -185,24 +192,31 @@ impl Demand<'_> {
         Ok(())
     }
 
-    fn check_nodes(&self, tasks: &TaskList, places: &[Place<'_, '_>]) -> Result<(), Misfit> {
+    fn check_nodes(
+        &self,
+        tasks: &TaskList,
+        places: &[Place<'_, '_>],
+    ) -> Result<(), PlacementError> {
         if let Some(name) = self.excluded.iter().find(|name| tasks.has(name)) {
-            return Err(Misfit::Excluded(name.clone()));
+            return Err(PlacementError::Excluded(name.clone()));
         }
 
         for (kind, room) in places {
             let name = room.name.clone();
             if !self.is_in_partition(kind) {
-                return Err(Misfit::Partition(
+                return Err(PlacementError::Partition(
                     name,
                     self.request.partitions.join(" or "),
                 ));
             }
             if !self.admits(kind) {
-                return Err(Misfit::Features(name, self.request.constraint.0.clone()));
+                return Err(PlacementError::Features(
+                    name,
+                    self.request.constraint.0.clone(),
+                ));
             }
             if room.reserved_from < self.ends_at {
-                return Err(Misfit::Reserved(name));
+                return Err(PlacementError::Reserved(name));
             }
         }
 
@@ -211,7 +225,7 @@ impl Demand<'_> {
                 .iter()
                 .filter(|(kind, _)| features.admits(&kind.info.features));
             if (meeting.count() as u64) < count {
-                return Err(Misfit::Quota(features.0));
+                return Err(PlacementError::Quota(features.0));
             }
         }
         Ok(())
@@ -226,7 +240,7 @@ impl Demand<'_> {
         when: When,
     ) -> Option<Layout> {
         let fixed = self.request.tasks_per_node;
-        let least = Portion {
+        let least = NodeRequest {
             tasks: fixed.unwrap_or(1),
             job_gres: self.job_gres().min(1),
         };
@@ -238,17 +252,17 @@ impl Demand<'_> {
             let later = (places.len() - index - 1) as u64;
             let most_gres = gres_left.checked_sub(later * least.job_gres)?;
             let job_gres = last_where(least.job_gres, most_gres, |job_gres| {
-                self.holds(place, Portion { job_gres, ..least }, when)
+                self.holds(place, NodeRequest { job_gres, ..least }, when)
             })?;
 
             let allowed = tasks_left
                 .checked_sub(later)
                 .map(|left| left.min(most_tasks(index)));
             let tasks = last_where(least.tasks, fixed.or(allowed)?, |tasks| {
-                self.holds(place, Portion { tasks, job_gres }, when)
+                self.holds(place, NodeRequest { tasks, job_gres }, when)
             })?;
 
-            shares.push(self.share(place, Portion { tasks, job_gres })?);
+            shares.push(self.share(place, NodeRequest { tasks, job_gres })?);
             tasks_left = tasks_left.saturating_sub(tasks);
             gres_left -= job_gres;
         }
@@ -261,30 +275,30 @@ impl Demand<'_> {
         })
     }
 
-    fn share(&self, (kind, room): Place<'_, '_>, portion: Portion) -> Option<Share> {
-        let fit = self.fit(kind, portion)?;
+    fn share(&self, (kind, room): Place<'_, '_>, node_request: NodeRequest) -> Option<Share> {
+        let fit = self.fit(kind, node_request)?;
         let memory_mb = fit.memory_on(room);
 
         let mut resources = fit.resources;
         resources.memory_mb = memory_mb;
         Some(Share {
             node: room.name.clone(),
-            tasks: portion.tasks,
+            tasks: node_request.tasks,
             resources,
         })
     }
 
     /// Names the node that is furthest from holding the tasks that it was given.
-    fn lack_of_room(&self, places: &[Place<'_, '_>], given: &[u64]) -> Misfit {
-        let even = self.portion(places.len() as u64);
-        let portions = given.iter().map(|&tasks| Portion { tasks, ..even });
+    fn lack_of_room(&self, places: &[Place<'_, '_>], given: &[u64]) -> PlacementError {
+        let even = self.node_request(places.len() as u64);
+        let node_requests = given.iter().map(|&tasks| NodeRequest { tasks, ..even });
         let short = places
             .iter()
-            .zip(portions)
-            .filter(|&(&place, portion)| !self.holds(place, portion, When::Now));
+            .zip(node_requests)
+            .filter(|&(&place, node_request)| !self.holds(place, node_request, When::Now));
         let worst = short.min_by_key(|&(&place, _)| self.capacity(place, When::Now));
-        let Some((&(kind, room), portion)) = worst else {
-            return Misfit::NoPartition;
+        let Some((&(kind, room), node_request)) = worst else {
+            return PlacementError::NoPartition;
         };
         let node = room.name.clone();
 
@@ -296,15 +310,15 @@ impl Demand<'_> {
             free.fold(0, u64::saturating_add) < gres.count
         };
         if let Some(gres) = self.request.gres().find(is_short) {
-            return Misfit::Gres(node, gres.clone());
+            return PlacementError::Gres(node, gres.clone());
         }
         if self.request.exclusive && room.free_cpus < kind.cpus {
-            return Misfit::Shared(node);
+            return PlacementError::Shared(node);
         }
-        Misfit::Room {
+        PlacementError::Room {
             node,
             room: self.capacity((kind, room), When::Now).1,
-            wanted: portion.tasks,
+            wanted: node_request.tasks,
         }
     }
 }

@@ -2,18 +2,21 @@
 
 use std::cmp::Reverse;
 
-use super::{Demand, Fit, Kind, Layout, Portion, Room, Rooms, When, layout::Place};
+use super::{
+    Demand, Fit, FreeResources, Layout, NodeClass, NodeRequest, Room, When, bisect::last_where,
+    layout::Place,
+};
 use crate::{
-    job::{Hold, Job},
+    job::{Job, PendingReason},
     time::UnixSeconds,
 };
 
 /// How many numbers of nodes are tried for one job.
 const MAX_NODE_COUNTS: usize = 16;
 
-impl<'a> Rooms<'a> {
+impl<'a> FreeResources<'a> {
     /// Why the job could not start even if every node in service were empty.
-    pub fn obstacle(&self, job: &Job, now: UnixSeconds) -> Option<Hold> {
+    pub fn obstacle(&self, job: &Job, now: UnixSeconds) -> Option<PendingReason> {
         let demands = Demand::of(job, self.jobs, now);
         if demands.is_empty() {
             return self.jobs.site.partition(job.partition()).objection(job);
@@ -31,16 +34,16 @@ impl<'a> Rooms<'a> {
         let is_only_reserved =
             !self.jobs.reservations.is_empty() && unhindered.any(|demand| self.could_run(&demand));
         Some(if is_only_reserved {
-            Hold::Reserved
+            PendingReason::Reserved
         } else {
-            Hold::NoNodes
+            PendingReason::NoNodes
         })
     }
 
     fn could_run(&self, demand: &Demand<'_>) -> bool {
         let names_nodes = !demand.required.is_empty() || !demand.constraint.quotas().is_empty();
         let has_enough = |count: u64| {
-            let mut fitting = self.fitting(demand, demand.portion(count), When::Empty);
+            let mut fitting = self.fitting(demand, demand.node_request(count), When::Empty);
             fitting.nth(count as usize - 1).is_some()
         };
 
@@ -57,13 +60,13 @@ impl<'a> Rooms<'a> {
             .iter()
             .filter(|kind| demand.admits(kind))
             .collect();
-        let nodes: usize = kinds.iter().map(|kind| kind.rooms.len()).sum();
+        let nodes: usize = kinds.iter().map(|kind| kind.free_resources.len()).sum();
         let least = demand.min_nodes().max(1);
         let most = demand.max_nodes().min(nodes as u64);
 
         let is_too_few = |count: u64| {
-            let holds = |kind: &&Kind<'_>| {
-                let fit = demand.fit(kind, demand.portion(count));
+            let holds = |kind: &&NodeClass<'_>| {
+                let fit = demand.fit(kind, demand.node_request(count));
                 fit.is_some_and(|fit| fit.fits(&kind.best, When::Empty))
             };
             !kinds.iter().any(holds)
@@ -74,8 +77,10 @@ impl<'a> Rooms<'a> {
         let mut counts = Vec::new();
         while count <= most {
             counts.push(count);
-            let portion = demand.portion(count);
-            let last_alike = last_where(count, most, |more| demand.portion(more) == portion);
+            let node_request = demand.node_request(count);
+            let last_alike = last_where(count, most, |more| {
+                demand.node_request(more) == node_request
+            });
             count = last_alike.unwrap_or(count) + 1;
         }
 
@@ -96,18 +101,18 @@ impl<'a> Rooms<'a> {
     pub fn fitting<'s>(
         &'s self,
         demand: &'s Demand<'_>,
-        portion: Portion,
+        node_request: NodeRequest,
         when: When,
-    ) -> impl Iterator<Item = (&'s Kind<'a>, &'s Room<'a>)> {
-        let with_fit = move |kind: &'s Kind<'a>| -> Option<(&'s Kind<'a>, Fit<'s>)> {
-            let fit = demand.fit(kind, portion)?;
+    ) -> impl Iterator<Item = (&'s NodeClass<'a>, &'s Room<'a>)> {
+        let with_fit = move |kind: &'s NodeClass<'a>| -> Option<(&'s NodeClass<'a>, Fit<'s>)> {
+            let fit = demand.fit(kind, node_request)?;
             fit.fits(&kind.best, when).then_some((kind, fit))
         };
 
         let kinds = self.kinds.iter().filter(|kind| demand.admits(kind));
         kinds.filter_map(with_fit).flat_map(move |(kind, fit)| {
-            let rooms = kind.rooms.iter();
-            rooms
+            let free_resources = kind.free_resources.iter();
+            free_resources
                 .filter(move |room| fit.fits(room, when) && !demand.excludes(room))
                 .map(move |room| (kind, room))
         })
@@ -123,7 +128,7 @@ impl<'a> Rooms<'a> {
 
     /// Takes the first nodes that have room, or the roomiest if that would be too many.
     pub fn place_demand(&self, demand: &Demand<'_>, when: When) -> Option<Layout> {
-        let smallest = Portion {
+        let smallest = NodeRequest {
             tasks: demand.request.tasks_per_node.unwrap_or(1),
             job_gres: demand.job_gres().min(1),
         };
@@ -211,12 +216,12 @@ impl Demand<'_> {
         let most_tasks = self.request.tasks_per_node.unwrap_or(self.request.tasks);
 
         let job_gres = last_where(one, self.job_gres(), |job_gres| {
-            self.holds(place, Portion { tasks: 1, job_gres }, when)
+            self.holds(place, NodeRequest { tasks: 1, job_gres }, when)
         });
         let tasks = last_where(1, most_tasks, |tasks| {
             self.holds(
                 place,
-                Portion {
+                NodeRequest {
                     tasks,
                     job_gres: one,
                 },
@@ -226,25 +231,13 @@ impl Demand<'_> {
         (job_gres.unwrap_or(0), tasks.unwrap_or(0))
     }
 
-    pub(super) fn holds(&self, (kind, room): Place<'_, '_>, portion: Portion, when: When) -> bool {
-        self.fit(kind, portion)
+    pub(super) fn holds(
+        &self,
+        (kind, room): Place<'_, '_>,
+        node_request: NodeRequest,
+        when: When,
+    ) -> bool {
+        self.fit(kind, node_request)
             .is_some_and(|fit| fit.fits(room, when))
     }
-}
-
-/// The largest number from `low` to `high` that passes a test, where all smaller numbers pass it too.
-pub(super) fn last_where(mut low: u64, mut high: u64, passes: impl Fn(u64) -> bool) -> Option<u64> {
-    if low > high || !passes(low) {
-        return None;
-    }
-
-    while low < high {
-        let middle = low + (high - low).div_ceil(2);
-        if passes(middle) {
-            low = middle;
-        } else {
-            high = middle - 1;
-        }
-    }
-    Some(low)
 }

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use super::{Misfit, Question, Rooms, When};
+use super::{FreeResources, PlacementError, Question, When};
 use crate::job::{
-    Constraint, Granularity, Hold, Job, JobList, Memory, Partition, Phase, Request, Reservation,
-    Site,
+    Constraint, Granularity, Job, JobList, Memory, Partition, PendingReason, Phase, Request,
+    Reservation, Site,
     examples::{NOW, check, gres, job, list, nodes, running, threaded_nodes},
 };
 
@@ -235,12 +235,12 @@ fn a_job_counts_against_its_node_before_the_inventory_shows_it() {
 
     assert!(matches!(
         check(&two_gpus(2), "n1", &nodes, &jobs),
-        Err(Misfit::Gres(..))
+        Err(PlacementError::Gres(..))
     ));
     let four = job(3, |request| request.tasks = 4);
     assert!(matches!(
         check(&four, "n1*4", &nodes, &jobs),
-        Err(Misfit::Room { room: 3, .. })
+        Err(PlacementError::Room { room: 3, .. })
     ));
 }
 
@@ -255,7 +255,7 @@ fn a_suspended_job_keeps_its_gpus_and_gives_up_its_cpus() {
 
     assert!(matches!(
         check(&with_gpu, "n1", &nodes, &jobs),
-        Err(Misfit::Gres(..))
+        Err(PlacementError::Gres(..))
     ));
     assert!(check(&job(2, |_| ()), "n1", &nodes, &jobs).is_ok());
 }
@@ -266,13 +266,13 @@ fn placing_meets_required_nodes_quotas_and_unequal_sizes() {
         "NodeName=n[1-2] CPUs=2 Features=r1\nNodeName=n3 CPUs=4 Features=r2,big\nNodeName=n4 CPUs=2 Features=r2",
     );
     let jobs = JobList::default();
-    let rooms = Rooms::new(nodes.nodes(), &jobs);
+    let free_resources = FreeResources::new(nodes.nodes(), &jobs);
     let placed = |tasks, change: &dyn Fn(&mut Request)| {
         let job = job(1, |request| {
             request.tasks = tasks;
             change(request);
         });
-        rooms
+        free_resources
             .place(&job, When::Now, NOW)
             .map(|layout| layout.allocation.hostlist())
     };
@@ -312,11 +312,11 @@ fn a_coming_reservation_holds_only_the_jobs_that_would_run_into_it() {
             limit_seconds: Some(60u64 * minutes),
             ..job(1, |request| request.tasks = tasks)
         };
-        Rooms::new(nodes.nodes(), &jobs).obstacle(&job, NOW)
+        FreeResources::new(nodes.nodes(), &jobs).obstacle(&job, NOW)
     };
 
     assert_eq!(obstacle(8, 59), None);
     assert_eq!(obstacle(4, 61), None);
-    assert_eq!(obstacle(8, 61), Some(Hold::Reserved));
-    assert_eq!(obstacle(9, 61), Some(Hold::NoNodes));
+    assert_eq!(obstacle(8, 61), Some(PendingReason::Reserved));
+    assert_eq!(obstacle(9, 61), Some(PendingReason::NoNodes));
 }

@@ -12,7 +12,10 @@ use super::{
     shapes::Offers,
 };
 use crate::{
-    job::{Hold, Job, JobEntry, JobId, JobState, Omission, Omissions, Phase, placement::Rooms},
+    job::{
+        Job, JobEntry, JobId, JobState, Omission, Omissions, PendingReason, Phase,
+        placement::FreeResources,
+    },
     wiki::{
         JobQuery, Ledger,
         ledger::Told,
@@ -37,9 +40,9 @@ pub struct JobReply {
 impl View<'_> {
     /// `earlier` is what Maui knows before it reads the reply.
     pub fn jobs(&self, query: &JobQuery<'_>, earlier: &Ledger) -> JobReply {
-        let rooms = Rooms::new(self.nodes.iter().copied(), query.jobs);
+        let free_resources = FreeResources::new(self.nodes.iter().copied(), query.jobs);
         let caps = CpuCaps::of(&self.nodes, &query.jobs.site);
-        let mut offers = Offers::new(&rooms, &self.vocabulary, &caps, query.now);
+        let mut offers = Offers::new(&free_resources, &self.vocabulary, &caps, query.now);
         let mut writer = Writer::new(self, &caps, query, earlier);
 
         let places = Places::assign(query.selected(), earlier, self.limits.places());
@@ -120,7 +123,8 @@ impl<'w> Writer<'w> {
         // Maui chooses among the jobs that compete for a limit by starting them, and keeps room for those that lose until
         // its next round. In that round the other jobs have their turn.
         let has_lost = |job: &&Job| {
-            let is_limited = job.competes_for_limit || matches!(job.hold, Some(Hold::Limit(_)));
+            let is_limited =
+                job.competes_for_limit || matches!(job.hold, Some(PendingReason::Limit(_)));
             is_limited && self.recollection(job).is_started()
         };
         let competitors_wait = jobs.iter().any(has_lost);
@@ -179,7 +183,7 @@ impl<'w> Writer<'w> {
         let description = recollection.with(job, offer);
         let told = match state {
             JobState::Idle => Told::Idle(description),
-            JobState::Hold if job.hold.as_ref().is_none_or(Hold::keeps_age) => {
+            JobState::Hold if job.hold.as_ref().is_none_or(PendingReason::keeps_age) => {
                 Told::HeldBack(description)
             }
             JobState::Hold => Told::Held(description),

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     hostlist::Hostlist,
     inventory::{Memo, Node},
-    job::{JobList, placement::Rooms},
+    job::{JobList, placement::FreeResources},
 };
 
 const SWAP_PER_GPU: u64 = 100;
@@ -102,9 +102,9 @@ impl<'a> View<'a> {
         };
         let mut nodes: Vec<&Node> = self.nodes.iter().copied().filter(is_named).collect();
 
-        let rooms = jobs.map(|jobs| Rooms::new(nodes.iter().copied(), jobs));
-        let rooms = rooms.iter().flat_map(Rooms::all);
-        let rooms: foldhash::HashMap<_, _> = rooms
+        let free_resources = jobs.map(|jobs| FreeResources::new(nodes.iter().copied(), jobs));
+        let free_resources = free_resources.iter().flat_map(FreeResources::all);
+        let free_resources: foldhash::HashMap<_, _> = free_resources
             .map(|(kind, room)| (room.name, (kind, room)))
             .collect();
         if jobs.is_some() && named.is_none() {
@@ -123,7 +123,7 @@ impl<'a> View<'a> {
         let mut fields_by_use = foldhash::HashMap::default();
         for node in &nodes {
             let mut free = Free::of(&node.info);
-            if let Some((kind, room)) = rooms.get(&node.name) {
+            if let Some((kind, room)) = free_resources.get(&node.name) {
                 free.cpus = Some(room.free_cpus);
                 free.memory_mb = node.info.memory_mb.map(|_| room.free_memory_mb);
                 free.has_jobs = room.free_cpus < kind.cpus;

@@ -3,7 +3,7 @@
 use super::SWAP_PER_GPU;
 use crate::{
     hostlist::Name,
-    job::placement::{Kind, Room, When},
+    job::placement::{NodeClass, Room, When},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -34,7 +34,7 @@ pub(super) struct Task {
 
 impl<'a> Offer<'a> {
     /// How many of the tasks Maui sees room for on a node.
-    pub fn tasks_fitting(&self, kind: &Kind<'_>, room: &Room<'_>, when: When) -> u64 {
+    pub fn tasks_fitting(&self, kind: &NodeClass<'_>, room: &Room<'_>, when: When) -> u64 {
         if room.memory_mb < self.min_memory_mb || room.disk_mb < self.min_disk_mb {
             return 0;
         }

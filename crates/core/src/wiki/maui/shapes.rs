@@ -17,7 +17,7 @@ use crate::{
     inventory::Gres,
     job::{
         Job, Omission, Request, Resources, Share,
-        placement::{Demand, Fit, Kind, Portion, Rooms, When},
+        placement::{Demand, Fit, FreeResources, NodeClass, NodeRequest, When},
     },
     time::UnixSeconds,
     wiki::record::feature,
@@ -30,7 +30,7 @@ type Decision<'a> = Result<Rc<Offer<'a>>, Omission>;
 
 /// Makes the offers of one reply. Jobs with equal requests share one.
 pub(super) struct Offers<'r, 'a> {
-    rooms: &'r Rooms<'a>,
+    free_resources: &'r FreeResources<'a>,
     vocabulary: &'r Vocabulary,
     caps: &'r CpuCaps<'a>,
     now: UnixSeconds,
@@ -42,18 +42,18 @@ pub(super) struct Offers<'r, 'a> {
 
 impl<'r, 'a> Offers<'r, 'a> {
     pub fn new(
-        rooms: &'r Rooms<'a>,
+        free_resources: &'r FreeResources<'a>,
         vocabulary: &'r Vocabulary,
         caps: &'r CpuCaps<'a>,
         now: UnixSeconds,
     ) -> Self {
-        let longest_name = rooms
+        let longest_name = free_resources
             .all()
             .map(|(_, room)| room.name.len())
             .max()
             .unwrap_or(0);
         Self {
-            rooms,
+            free_resources,
             vocabulary,
             caps,
             now,
@@ -77,7 +77,7 @@ impl<'r, 'a> Offers<'r, 'a> {
 
     /// The first shape that has room now, or else the first that Maui can reserve nodes for.
     fn choose(&mut self, job: &'a Job, had_hosts: bool) -> Result<Offer<'a>, Omission> {
-        let demands = Demand::of(job, self.rooms.jobs, self.now);
+        let demands = Demand::of(job, self.free_resources.jobs, self.now);
         let mut shapes = Vec::new();
         let mut omission = Omission::NoRoom;
         for demand in &demands {
@@ -88,7 +88,7 @@ impl<'r, 'a> Offers<'r, 'a> {
                 shapes.push((demand, Shape::Elastic(offer.into())));
                 continue;
             }
-            for nodes in self.rooms.node_counts(demand) {
+            for nodes in self.free_resources.node_counts(demand) {
                 if nodes > self.max_tasks {
                     omission = Omission::TooLarge;
                     continue;
@@ -108,7 +108,12 @@ impl<'r, 'a> Offers<'r, 'a> {
                 if let Some(offer) = self.in_shape(demand, shape, had_hosts, When::Now) {
                     return Ok(offer);
                 }
-                let searched = self.rooms.kinds.iter().map(|kind| kind.rooms.len()).sum();
+                let searched = self
+                    .free_resources
+                    .kinds
+                    .iter()
+                    .map(|kind| kind.free_resources.len())
+                    .sum();
                 self.budget = self.budget.saturating_sub(searched);
             }
         }
@@ -127,11 +132,11 @@ impl<'r, 'a> Offers<'r, 'a> {
             return BTreeSet::new();
         }
 
-        let holds = |kind: &&Kind<'_>| {
-            demand.admits(kind) && demand.fit(kind, demand.portion(nodes)).is_some()
+        let holds = |kind: &&NodeClass<'_>| {
+            demand.admits(kind) && demand.fit(kind, demand.node_request(nodes)).is_some()
         };
         let mut sizes: BTreeSet<_> = self
-            .rooms
+            .free_resources
             .kinds
             .iter()
             .filter(holds)
@@ -174,10 +179,14 @@ impl<'r, 'a> Offers<'r, 'a> {
             return None;
         }
 
-        let mut kinds = self.rooms.kinds.iter().filter(|kind| demand.admits(kind));
+        let mut kinds = self
+            .free_resources
+            .kinds
+            .iter()
+            .filter(|kind| demand.admits(kind));
         let mut units = kinds
             .by_ref()
-            .filter(|kind| demand.fit(kind, portion(1)).is_some());
+            .filter(|kind| demand.fit(kind, node_request(1)).is_some());
         let (tasks_each, fit) = unit(demand, units.next()?)?;
         let is_alike = |kind| {
             unit(demand, kind).is_some_and(|(tasks, other)| {
@@ -191,14 +200,14 @@ impl<'r, 'a> Offers<'r, 'a> {
         let tasks = request.tasks.div_ceil(tasks_each);
         let offer = self.offer(demand, &[fit], tasks, false);
         let is_allowed = tasks <= demand.max_nodes().min(self.max_tasks);
-        (is_allowed && !self.needs_hosts(demand, &offer, portion(tasks_each))).then_some(offer)
+        (is_allowed && !self.needs_hosts(demand, &offer, node_request(tasks_each))).then_some(offer)
     }
 
     /// Whether the nodes have room for all the tasks of an elastic offer.
     fn has_room(&self, demand: &Demand<'_>, offer: &Offer<'_>, when: When) -> bool {
         let mut missing = offer.tasks;
-        self.rooms
-            .fitting(demand, portion(1), when)
+        self.free_resources
+            .fitting(demand, node_request(1), when)
             .any(|(kind, room)| {
                 missing = missing.saturating_sub(offer.tasks_fitting(kind, room, when));
                 missing == 0
@@ -213,16 +222,18 @@ impl<'r, 'a> Offers<'r, 'a> {
         had_hosts: bool,
         when: When,
     ) -> Option<Offer<'a>> {
-        let portion = demand.portion(nodes);
-        let has_size = |kind: &Kind<'_>| size.is_none_or(|cpus| kind.cpus == cpus);
+        let node_request = demand.node_request(nodes);
+        let has_size = |kind: &NodeClass<'_>| size.is_none_or(|cpus| kind.cpus == cpus);
         let kinds = self
-            .rooms
+            .free_resources
             .kinds
             .iter()
             .filter(|kind| demand.admits(kind) && has_size(kind));
-        let fits: Vec<_> = kinds.filter_map(|kind| demand.fit(kind, portion)).collect();
+        let fits: Vec<_> = kinds
+            .filter_map(|kind| demand.fit(kind, node_request))
+            .collect();
         let fitting = |when| {
-            let fitting = self.rooms.fitting(demand, portion, when);
+            let fitting = self.free_resources.fitting(demand, node_request, when);
             fitting.filter(move |(kind, _)| has_size(kind))
         };
 
@@ -250,7 +261,7 @@ impl<'r, 'a> Offers<'r, 'a> {
             .iter()
             .all(|fit| fit.min_memory_mb <= offer.memory_needed());
         let is_exact = is_memory_exact && !has_larger_nodes;
-        if is_exact && !had_hosts && !self.needs_hosts(demand, &offer, portion) {
+        if is_exact && !had_hosts && !self.needs_hosts(demand, &offer, node_request) {
             usable(when).nth(nodes as usize - 1)?;
             return Some(offer);
         }
@@ -285,7 +296,7 @@ impl<'r, 'a> Offers<'r, 'a> {
 
     /// For a job that no even spread can hold: the very nodes that have room now, each named once for each of its tasks.
     fn uneven(&self, demand: &Demand<'a>) -> Option<Offer<'a>> {
-        let layout = self.rooms.place_demand(demand, When::Now)?;
+        let layout = self.free_resources.place_demand(demand, When::Now)?;
         let allocation = &layout.allocation;
         let is_per_node = allocation.tasks() > self.max_tasks;
         let tasks = |share: &Share| if is_per_node { 1 } else { share.tasks.max(1) };
@@ -302,7 +313,7 @@ impl<'r, 'a> Offers<'r, 'a> {
             memory_mb: least(|resources| resources.memory_mb)?,
             swap: least(|resources| resources.gpus().saturating_mul(SWAP_PER_GPU))?,
         };
-        for (_, room) in self.rooms.all() {
+        for (_, room) in self.free_resources.all() {
             let share = allocation.binary_search_by(|share| share.node.cmp(room.name));
             let count = share.map_or(0, |index| tasks(&allocation[index]));
             offer
@@ -346,7 +357,12 @@ impl<'r, 'a> Offers<'r, 'a> {
     }
 
     /// Whether Maui, going by the offer's attributes, could choose a node that the job cannot use.
-    fn needs_hosts(&self, demand: &Demand<'_>, offer: &Offer<'_>, portion: Portion) -> bool {
+    fn needs_hosts(
+        &self,
+        demand: &Demand<'_>,
+        offer: &Offer<'_>,
+        node_request: NodeRequest,
+    ) -> bool {
         let names_nodes = !(demand.required.is_empty()
             && demand.excluded.is_empty()
             && demand.constraint.quotas().is_empty());
@@ -355,7 +371,7 @@ impl<'r, 'a> Offers<'r, 'a> {
             return true;
         }
 
-        self.rooms.kinds.iter().any(|kind| {
+        self.free_resources.kinds.iter().any(|kind| {
             let has_feature = |wanted: &String| {
                 kind.info
                     .features
@@ -370,7 +386,7 @@ impl<'r, 'a> Offers<'r, 'a> {
                 demand.admits(kind)
                     && demand.ends_at <= kind.first_reserved
                     && demand.request.gres().all(|gres| is_counted(gres, kind))
-                    && demand.fit(kind, portion).is_some()
+                    && demand.fit(kind, node_request).is_some()
             };
             maui_would_use && !is_right()
         })
@@ -386,18 +402,22 @@ enum Shape<'a> {
     },
 }
 
-fn portion(tasks: u64) -> Portion {
-    Portion { tasks, job_gres: 0 }
+fn node_request(tasks: u64) -> NodeRequest {
+    NodeRequest { tasks, job_gres: 0 }
 }
 
 /// The tasks that share the cores of one, and their cost, if more such groups cost as much again.
-fn unit<'d>(demand: &Demand<'d>, kind: &Kind<'_>) -> Option<(u64, Fit<'d>)> {
-    let fit = demand.fit(kind, portion(1))?;
+fn unit<'d>(demand: &Demand<'d>, kind: &NodeClass<'_>) -> Option<(u64, Fit<'d>)> {
+    let fit = demand.fit(kind, node_request(1))?;
     if fit.takes_all_cpus || fit.takes_all_memory {
         return None;
     }
 
-    let cost = |tasks| demand.fit(kind, portion(tasks)).map(|fit| fit.resources);
+    let cost = |tasks| {
+        demand
+            .fit(kind, node_request(tasks))
+            .map(|fit| fit.resources)
+    };
     let sharing = (2..=kind.threads_per_core)
         .take_while(|&tasks| cost(tasks).as_ref() == Some(&fit.resources));
     let tasks_each = sharing.last().unwrap_or(1);
@@ -417,7 +437,7 @@ fn unit<'d>(demand: &Demand<'d>, kind: &Kind<'_>) -> Option<(u64, Fit<'d>)> {
 }
 
 /// Whether the swap of this kind of node counts exactly the resource that is wanted.
-fn is_counted(wanted: &Gres, kind: &Kind<'_>) -> bool {
+fn is_counted(wanted: &Gres, kind: &NodeClass<'_>) -> bool {
     wanted.name == Gres::GPU
         && Gres::total(&kind.info.gres, Gres::GPU, wanted.kind.as_deref()) == kind.gpus()
 }

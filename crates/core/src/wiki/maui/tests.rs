@@ -4,7 +4,7 @@ use super::{Excess, JobReply, Limits, View};
 use crate::{
     inventory::Snapshot,
     job::{
-        Constraint, Hold, Job, JobList, Memory, Omission, Partition, Phase, Request, Site,
+        Constraint, Job, JobList, Memory, Omission, Partition, PendingReason, Phase, Request, Site,
         examples::{NOW, gres, job, list, nodes, running, threaded_nodes},
     },
     wiki::{JobQuery, Ledger, nodes::Level},
@@ -204,10 +204,10 @@ fn maui_is_not_made_to_forget_a_job_that_is_waiting_again_or_was_held_back() {
         ["1 Deferred", "1 Hold", "1 SystemHold", "1 Idle"]
     );
     assert_eq!(
-        then_idle(held(Hold::ArrayLimit(1))),
+        then_idle(held(PendingReason::ArrayLimit(1))),
         ["1 SystemHold", "1 Idle", "1 Idle"]
     );
-    assert_eq!(then_idle(held(Hold::Owner)), ["1 Idle", "1 Idle"]);
+    assert_eq!(then_idle(held(PendingReason::Owner)), ["1 Idle", "1 Idle"]);
 }
 
 #[test]
@@ -352,7 +352,7 @@ fn one_users_flood_leaves_places_for_the_others_and_no_waiting_job_loses_its_pla
     let nodes = nodes(SMALL);
     let flood = || (2..=6000).map(|number| job(number, |_| ()));
     let held = Job {
-        hold: Some(Hold::Owner),
+        hold: Some(PendingReason::Owner),
         ..job(1, |_| ())
     };
     let late = Job {

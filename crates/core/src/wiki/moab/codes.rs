@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::{
-    job::{Hold, placement::Misfit},
+    job::{PendingReason, placement::PlacementError},
     wiki::{Code, Refusal},
 };
 
@@ -45,37 +45,39 @@ const LIMITS: [(&str, i32); 17] = [
     ("MaxJobsPerAccount", 175),
 ];
 
-pub fn refusal_for_hold(hold: &Hold, text: impl Display) -> Refusal {
+pub fn refusal_for_hold(hold: &PendingReason, text: impl Display) -> Refusal {
     let reason = match hold {
-        Hold::Owner => HELD_BY_USER,
-        Hold::Administrator | Hold::NotAdopted | Hold::Fault(_) => HELD,
-        Hold::Dependency => DEPENDENCY,
-        Hold::DependencyNeverSatisfied => DEPENDENCY_NEVER_SATISFIED,
-        Hold::BeginTime => BEGIN_TIME,
-        Hold::ArrayLimit(_) => ARRAY_TASK_LIMIT,
-        Hold::PartitionDown => PARTITION_DOWN,
-        Hold::PartitionTimeLimit => PARTITION_TIME_LIMIT,
-        Hold::PartitionNodeLimit => PARTITION_NODE_LIMIT,
-        Hold::NeedsReservation | Hold::Reserved => RESERVATION,
-        Hold::NoNodes => NODES_NOT_AVAILABLE,
-        Hold::Requeuing => CLEANING,
-        Hold::Limit(name) => limit_number(name),
+        PendingReason::Owner => HELD_BY_USER,
+        PendingReason::Administrator | PendingReason::NotAdopted | PendingReason::Fault(_) => HELD,
+        PendingReason::Dependency => DEPENDENCY,
+        PendingReason::DependencyNeverSatisfied => DEPENDENCY_NEVER_SATISFIED,
+        PendingReason::BeginTime => BEGIN_TIME,
+        PendingReason::ArrayLimit(_) => ARRAY_TASK_LIMIT,
+        PendingReason::PartitionDown => PARTITION_DOWN,
+        PendingReason::PartitionTimeLimit => PARTITION_TIME_LIMIT,
+        PendingReason::PartitionNodeLimit => PARTITION_NODE_LIMIT,
+        PendingReason::NeedsReservation | PendingReason::Reserved => RESERVATION,
+        PendingReason::NoNodes => NODES_NOT_AVAILABLE,
+        PendingReason::Requeuing => CLEANING,
+        PendingReason::Limit(name) => limit_number(name),
         _ => NO_REASON,
     };
     not_started(reason, text)
 }
 
-pub fn refusal_for_misfit(misfit: &Misfit) -> Refusal {
-    let reason = match misfit {
+pub fn refusal_for_misfit(placement_error: &PlacementError) -> Refusal {
+    let reason = match placement_error {
         // wiki2 refused these itself, without asking Slurm.
-        Misfit::NoSuchNode(_) | Misfit::Foreign(_) | Misfit::OutOfService(..) => {
-            return Code::Failed.because(misfit);
+        PlacementError::NoSuchNode(_)
+        | PlacementError::Foreign(_)
+        | PlacementError::OutOfService(..) => {
+            return Code::Failed.because(placement_error);
         }
-        Misfit::Reserved(_) => RESERVATION,
-        _ if misfit.is_lack_of_room() => RESOURCES,
+        PlacementError::Reserved(_) => RESERVATION,
+        _ if placement_error.is_lack_of_room() => RESOURCES,
         _ => BAD_CONSTRAINTS,
     };
-    not_started(reason, misfit)
+    not_started(reason, placement_error)
 }
 
 fn limit_number(name: &str) -> i32 {

@@ -7,8 +7,8 @@ use crate::{
     hostlist::{Name, fold, sorted_names},
     inventory::Gres,
     job::{
-        Granularity, Hold, Job, JobId, JobList, JobOutcome, Memory, Partition, Phase, Request,
-        Share,
+        Granularity, Job, JobId, JobList, JobOutcome, Memory, Partition, PendingReason, Phase,
+        Request, Share,
         texts::{Draft, Form},
     },
     time::UnixSeconds,
@@ -146,7 +146,8 @@ impl Writer<'_> {
 
     fn is_postponed(&self) -> bool {
         let hold = self.job.hold.as_ref();
-        self.job.phase == Phase::Pending && hold.is_some_and(|hold| *hold != Hold::BeginTime)
+        self.job.phase == Phase::Pending
+            && hold.is_some_and(|hold| *hold != PendingReason::BeginTime)
     }
 
     /// A job that may start gets a time in the past, which takes back any that Moab was sent before.

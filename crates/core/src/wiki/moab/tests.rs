@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::job::{
-    FailedStart, Hold, Job, JobList, JobOutcome, Phase,
+    FailedStart, Job, JobList, JobOutcome, PendingReason, Phase,
     examples::{NOW, gres, job, list, nodes, running},
 };
 
@@ -94,7 +94,10 @@ fn the_start_date_of_a_held_job_moves_on_even_in_a_brief_reply_and_a_begin_time_
         not_before: Some(begin),
         ..job(number, |_| ())
     };
-    let jobs = list([held(1, Hold::Owner), held(2, Hold::BeginTime)]);
+    let jobs = list([
+        held(1, PendingReason::Owner),
+        held(2, PendingReason::BeginTime),
+    ]);
 
     let mut moab = Moab::default();
     let full = moab.poll(&jobs);

@@ -13,12 +13,12 @@ struct Entry {
     #[serde(default)]
     cluster_default: bool,
     #[serde(alias = "tree", alias = "block", alias = "ring", alias = "torus3d")]
-    layout: Option<Layout>,
+    layout: Option<SwitchList>,
     flat: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
-struct Layout {
+struct SwitchList {
     #[serde(alias = "blocks", alias = "rings", alias = "toruses")]
     switches: Vec<Switch>,
 }

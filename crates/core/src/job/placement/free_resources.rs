@@ -18,21 +18,21 @@ pub enum When {
 
 /// The nodes that are in service, grouped so that a job's needs are worked out once for all nodes of a kind.
 #[derive(Debug)]
-pub struct Rooms<'a> {
+pub struct FreeResources<'a> {
     pub jobs: &'a JobList,
-    pub kinds: Vec<Kind<'a>>,
+    pub kinds: Vec<NodeClass<'a>>,
 }
 
 /// Nodes that differ only in their memory, their disk and their use.
 #[derive(Debug)]
-pub struct Kind<'a> {
+pub struct NodeClass<'a> {
     /// The description of one of the nodes.
     pub info: &'a Info,
     pub cpus: u64,
     pub sockets: u64,
     pub threads_per_core: u64,
     /// In natural order.
-    pub rooms: Vec<Room<'a>>,
+    pub free_resources: Vec<Room<'a>>,
     /// For each resource, the most that any of the nodes has. What does not fit here fits none of them.
     pub best: Room<'a>,
     /// When the first reservation that takes any of the nodes begins.
@@ -64,7 +64,7 @@ struct Use<'a> {
     reserved_from: Option<UnixSeconds>,
 }
 
-impl<'a> Rooms<'a> {
+impl<'a> FreeResources<'a> {
     /// `nodes` are the back end's nodes, in natural order.
     ///
     /// A node's use is the larger of what the inventory says and what its jobs add up to. So a start counts from the
@@ -73,12 +73,12 @@ impl<'a> Rooms<'a> {
         let nodes = in_service(nodes);
         let uses = uses(&nodes, jobs, |_| true, |_| true);
 
-        let rooms = nodes.iter().zip(uses).map(|(node, in_use)| {
+        let free_resources = nodes.iter().zip(uses).map(|(node, in_use)| {
             let mut room = Room::new(node, in_use);
             room.limit_to_inventory(&node.info);
             (*node, room)
         });
-        Self::grouped(rooms, jobs)
+        Self::grouped(free_resources, jobs)
     }
 
     /// The room that is left once the jobs that must end by `time` have ended, and the reservations that end by
@@ -94,28 +94,31 @@ impl<'a> Rooms<'a> {
         let still_stands = |reservation: &Reservation| reservation.ends_at > reserved_until;
         let uses = uses(&nodes, jobs, still_runs, still_stands);
 
-        let rooms = nodes.iter().zip(uses);
+        let free_resources = nodes.iter().zip(uses);
         Self::grouped(
-            rooms.map(|(node, in_use)| (*node, Room::new(node, in_use))),
+            free_resources.map(|(node, in_use)| (*node, Room::new(node, in_use))),
             jobs,
         )
     }
 
-    fn grouped(rooms: impl Iterator<Item = (&'a Node, Room<'a>)>, jobs: &'a JobList) -> Self {
-        let mut kinds: Vec<Kind<'a>> = Vec::new();
+    fn grouped(
+        free_resources: impl Iterator<Item = (&'a Node, Room<'a>)>,
+        jobs: &'a JobList,
+    ) -> Self {
+        let mut kinds: Vec<NodeClass<'a>> = Vec::new();
         let mut indexes = HashMap::default();
-        for (node, room) in rooms {
+        for (node, room) in free_resources {
             let info = &*node.info;
             let processors = (info.cpus, info.sockets, info.threads_per_core);
             let key = (&info.partitions, &info.features, &info.gres, processors);
             let index = *indexes.entry(key).or_insert(kinds.len());
             if index == kinds.len() {
-                kinds.push(Kind {
+                kinds.push(NodeClass {
                     info,
                     cpus: info.cpus.unwrap_or(0),
                     sockets: info.sockets.unwrap_or(1).max(1),
                     threads_per_core: info.threads_per_core.unwrap_or(1).max(1),
-                    rooms: Vec::new(),
+                    free_resources: Vec::new(),
                     first_reserved: room.reserved_from,
                     best: Room {
                         capped_use: Vec::new(),
@@ -125,16 +128,16 @@ impl<'a> Rooms<'a> {
             }
             kinds[index].best.grow_to(&room);
             kinds[index].first_reserved = room.reserved_from.min(kinds[index].first_reserved);
-            kinds[index].rooms.push(room);
+            kinds[index].free_resources.push(room);
         }
         Self { jobs, kinds }
     }
 
     /// Every node, kind by kind.
-    pub fn all(&self) -> impl Iterator<Item = (&Kind<'a>, &Room<'a>)> {
+    pub fn all(&self) -> impl Iterator<Item = (&NodeClass<'a>, &Room<'a>)> {
         self.kinds
             .iter()
-            .flat_map(|kind| kind.rooms.iter().map(move |room| (kind, room)))
+            .flat_map(|kind| kind.free_resources.iter().map(move |room| (kind, room)))
     }
 }
 
@@ -297,7 +300,7 @@ fn answers(configured: &Gres, wanted: &Gres) -> bool {
     configured.name == wanted.name && (wanted.kind.is_none() || wanted.kind == configured.kind)
 }
 
-impl Kind<'_> {
+impl NodeClass<'_> {
     pub fn gpus(&self) -> u64 {
         Gres::total(&self.info.gres, Gres::GPU, None)
     }

@@ -6,7 +6,7 @@ use crate::time::UnixSeconds;
 
 /// Why no scheduler may start a pending job.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Hold {
+pub enum PendingReason {
     Owner,
     Administrator,
     /// It is older than the rules that keep jobs for the scheduler.
@@ -42,7 +42,7 @@ pub enum Hold {
     Other(String),
 }
 
-impl Hold {
+impl PendingReason {
     /// One word from a bounded set, for metrics.
     pub fn label(&self) -> &'static str {
         match self {
@@ -92,7 +92,7 @@ impl Hold {
     }
 }
 
-impl fmt::Display for Hold {
+impl fmt::Display for PendingReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = match self {
             Self::Owner => "held by its owner",
