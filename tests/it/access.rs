@@ -66,7 +66,10 @@ fn a_token_does_what_its_role_allows_until_it_is_revoked(setup: Setup) {
         }
     }
 
-    assert_eq!(gateway.history("action=drain")[0]["actor"], "my-operate");
+    assert_eq!(
+        gateway.history("action=drain").last().unwrap()["actor"],
+        "my-operate"
+    );
     assert_has(gateway.cli(&["token", "list"]), "my-read");
     assert!(!gateway.get("/v1/backup").text.contains(&tokens[0]));
     assert!(!gateway.setup.log().contains(&tokens[0]));
