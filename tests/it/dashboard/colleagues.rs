@@ -85,7 +85,9 @@ fn slurms_nodes_are_drained_and_resumed_under_the_same_conditions() {
         &gateway.create_token("day-shift", "operate"),
     );
     browser.click(SUBMIT);
-    browser.await_text("#toasts", "Resume: 1 node changed, 1 left");
+
+    // After its resume, Slurm changes a flag of n1 by itself, so the count of changes varies.
+    browser.await_text("#toasts", ", 1 left with their own reason");
     assert_eq!(gateway.hostlist("state=drained"), "n1");
 }
 
