@@ -94,11 +94,7 @@ async fn own_job_since(
     let jobs = &app.service.jobs;
     let attempts = jobs.records.attempts(id).await?;
     let list = jobs.jobs()?;
-    let live = list
-        .all
-        .values_from(id)
-        .next()
-        .filter(|job| id.covers(job.id));
+    let live = list.all.covered_by(id).next();
 
     let ended = attempts
         .iter()

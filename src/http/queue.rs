@@ -170,9 +170,8 @@ fn require_owner_or(role: Role, app: &App, caller: &Caller, id: JobId) -> Result
     let jobs = app.service.jobs.jobs()?;
     let job = jobs
         .all
-        .values_from(id)
+        .covered_by(id)
         .next()
-        .filter(|job| id.covers(job.id))
         .ok_or(Error::from(JobError::NoSuchJob(id)))?;
     if job.user != caller.name {
         return Err(forbidden(format!("job {id} is not {}'s", caller.name)));

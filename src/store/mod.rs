@@ -56,8 +56,6 @@ pub struct Store {
     reserved: Pool,
     /// One connection, since there is one write at a time.
     writer: Pool,
-    /// Set for PostgreSQL, which other replicas may share.
-    shared_url: Option<String>,
     /// Where a large backup waits on its way in or out.
     spool_folder: PathBuf,
     /// Held while a backup has its transaction.
@@ -108,7 +106,7 @@ pub struct Writing {
 impl Store {
     /// Whether other replicas may use the database too.
     pub fn is_shared(&self) -> bool {
-        self.shared_url.is_some()
+        self.connector.dialect == Dialect::Postgres
     }
 
     pub async fn head(&self) -> Result<Head> {

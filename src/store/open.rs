@@ -83,7 +83,6 @@ impl Store {
             pool: Pool::new(connector.clone(), READER_CONNECTIONS),
             reserved: Pool::new(connector.clone(), RESERVED_CONNECTIONS),
             writer: Pool::new(connector.clone(), 1),
-            shared_url: url.filter(|_| lock.is_none()).map(str::to_owned),
             connector,
             spool_folder: state_dir.to_owned(),
             backups: tokio::sync::Mutex::default(),

@@ -2,7 +2,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use wikigate_core::job::{JobOutcome, JobState};
 
-use super::{duration, outcome_name, time_limit};
+use super::{duration, time_limit};
 use crate::{
     api::{JobPage, TimedJob},
     cli::{
@@ -116,12 +116,12 @@ fn row(timed: TimedJob) -> [String; 11] {
     let time_limit = time_limit(&job);
     let nodes_or_reason = job.nodes.or(job.reason.map(|reason| format!("({reason})")));
     let state = match (job.state, job.exit_code) {
-        _ if job.outcome == Some(JobOutcome::OutOfMemory) => outcome_name(JobOutcome::OutOfMemory),
+        _ if job.outcome == Some(JobOutcome::OutOfMemory) => {
+            JobOutcome::OutOfMemory.name().to_owned()
+        }
         (JobState::Completed, Some(code @ 1..)) => format!("completed({code})"),
         (JobState::Hold, _) if job.held_by.is_none() => "blocked".to_owned(),
-        (JobState::Removed, _) => job
-            .outcome
-            .map_or_else(|| "removed".to_owned(), outcome_name),
+        (JobState::Removed, _) => job.outcome.map_or("removed", JobOutcome::name).to_owned(),
         (state, _) => state.title().to_ascii_lowercase(),
     };
 

@@ -11,7 +11,7 @@ mod why;
 
 use anyhow::Result;
 pub(super) use control::send_to_each;
-use wikigate_core::job::{Elapsed, JobOutcome};
+use wikigate_core::job::Elapsed;
 
 use crate::api::Job;
 
@@ -51,12 +51,6 @@ impl Command {
             Self::Checkpoint(command) => command.run(),
         }
     }
-}
-
-/// As the API spells it.
-fn outcome_name(outcome: JobOutcome) -> String {
-    let json = serde_json::to_value(outcome).unwrap_or_default();
-    json.as_str().unwrap_or_default().to_owned()
 }
 
 /// Another cluster's gateway may be of a release that gives only minutes.

@@ -2,7 +2,7 @@ use anyhow::Result;
 use reqwest::StatusCode;
 use wikigate_core::job::{JobId, JobState};
 
-use super::{array, checkpoint, duration, outcome_name, time_limit};
+use super::{array, checkpoint, duration, time_limit};
 use crate::{
     api::{Attempt, Entry, History, JobDetail, TimedJob},
     cli::{
@@ -141,7 +141,7 @@ fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 22] {
         ),
         ("Not saved", job.checkpoint_failure.clone()),
         ("Ended", job.ended_at.map(output::local_time)),
-        ("Outcome", job.outcome.map(outcome_name)),
+        ("Outcome", job.outcome.map(|it| it.name().to_owned())),
         ("Exit code", job.exit_code.map(|code| code.to_string())),
         (
             "CPU time",
@@ -162,7 +162,7 @@ fn attempt_line(attempt: &Attempt) -> String {
             .ended_at
             .map(|time| format!("to {}", output::local_time(time))),
         attempt.nodes.clone(),
-        attempt.outcome.map(outcome_name),
+        attempt.outcome.map(|it| it.name().to_owned()),
         attempt.reason.clone(),
     ];
     let details: Vec<_> = details.into_iter().flatten().collect();

@@ -74,7 +74,7 @@ impl JobFilter<'_> {
             outcomes: self
                 .outcomes
                 .iter()
-                .map(|it| outcome_name(*it).to_owned())
+                .map(|it| it.map_or("", JobOutcome::name).to_owned())
                 .collect(),
             words: words.map(|word| word.lowercase.clone()).collect(),
         })
@@ -108,19 +108,6 @@ impl JobFilter<'_> {
 
 fn allows<T: PartialEq>(choices: &[T], value: &T) -> bool {
     choices.is_empty() || choices.contains(value)
-}
-
-/// As in JSON and in the records.
-fn outcome_name(outcome: Option<JobOutcome>) -> &'static str {
-    match outcome {
-        None => "",
-        Some(JobOutcome::Succeeded) => "succeeded",
-        Some(JobOutcome::Failed) => "failed",
-        Some(JobOutcome::Cancelled) => "cancelled",
-        Some(JobOutcome::Timeout) => "timeout",
-        Some(JobOutcome::OutOfMemory) => "out_of_memory",
-        Some(JobOutcome::NodeFailure) => "node_failure",
-    }
 }
 
 /// Words that must all be found in a job, in any letter case.
@@ -163,7 +150,7 @@ impl Word {
 
         self.names_id(job.id)
             || self.is_in(job.state().title())
-            || outcome_name(job.outcome) == self.lowercase
+            || job.outcome.map_or("", JobOutcome::name) == self.lowercase
             || texts.any(|text| self.is_in(text))
     }
 

@@ -168,7 +168,7 @@ impl Jobs {
     /// The exit status of a job, or the highest of an array's. `None` until all of it is over.
     pub async fn exit_status(&self, id: JobId) -> Result<Option<u8>> {
         let jobs = self.jobs()?;
-        let listed = || jobs.all.values_from(id).take_while(|job| id.covers(job.id));
+        let listed = || jobs.all.covered_by(id);
         if listed().any(|job| !job.phase.is_over()) {
             return Ok(None);
         }

@@ -83,6 +83,12 @@ impl JobMap {
         jobs.skip_while(move |job| job.id < first)
     }
 
+    /// The job with this id, or the tasks of the array whose bare number it is.
+    pub fn covered_by(&self, id: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        self.values_from(id)
+            .take_while(move |job| id.covers(job.id))
+    }
+
     pub fn get(&self, id: &JobId) -> Option<&Arc<Job>> {
         self.entry(id).map(|entry| &entry.job)
     }

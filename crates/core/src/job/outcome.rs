@@ -12,3 +12,17 @@ pub enum JobOutcome {
     OutOfMemory,
     NodeFailure,
 }
+
+impl JobOutcome {
+    /// As in its JSON form.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Timeout => "timeout",
+            Self::OutOfMemory => "out_of_memory",
+            Self::NodeFailure => "node_failure",
+        }
+    }
+}

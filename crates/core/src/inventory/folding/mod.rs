@@ -11,6 +11,7 @@ mod names;
 mod page;
 mod record;
 mod shift;
+mod span;
 
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{record::GroupRecord, shift::Shift};
+use super::{record::GroupRecord, shift::Shift, span::cut};
 use crate::{
     hostlist::{Folder, follows},
     inventory::Snapshot,
@@ -87,19 +87,7 @@ impl Names<'_> {
 
     /// Cuts a span of positions wherever a name does not follow the one before it.
     fn runs(&self, span: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let starts = &self.run_starts.0;
-        let later = match span.len() {
-            1 => &[],
-            _ => &starts[starts.partition_point(|start| *start <= span.start)..],
-        };
-
-        let cuts = later.iter().copied();
-        let ends = cuts.take_while(move |at| *at < span.end).chain([span.end]);
-        let runs = ends.scan(span.start, |start, end| {
-            Some(std::mem::replace(start, end)..end)
-        });
-
-        runs.flat_map(|run| {
+        cut(span, &self.run_starts.0).flat_map(|run| {
             let starts = run.clone().step_by(MAX_RUN);
             starts.map(move |start| start..run.end.min(start + MAX_RUN))
         })

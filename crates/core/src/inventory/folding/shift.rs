@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::span::cut;
+
 #[derive(Debug, Default)]
 pub(super) struct Shift {
     /// The old positions of the nodes that go, in order.
@@ -48,13 +50,7 @@ impl Shift {
 
     /// The new positions of a span of nodes that all stay, which new nodes cut into parts.
     pub fn span(&self, old: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let later = self.inserted_before.partition_point(|at| *at <= old.start);
-        let cuts = self.inserted_before[later..].iter().copied();
-        let ends = cuts.take_while(move |at| *at < old.end).chain([old.end]);
-
-        let parts = ends.scan(old.start, |start, end| {
-            Some(std::mem::replace(start, end)..end)
-        });
+        let parts = cut(old, &self.inserted_before);
         parts.filter(|part| !part.is_empty()).map(|part| {
             let start = self.position(part.start);
             start..start + part.len()
