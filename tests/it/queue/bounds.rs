@@ -186,8 +186,10 @@ fn while_one_user_takes_all_that_they_can_anothers_job_runs() {
         }
     });
     assert_has(submit_as(&site, &token, &held).text, "16 MiB of options");
-    let _stalled = flood(&site, &token, "POST /v1/jobs", 100, b"{");
+    let mut stalled = flood(&site, &token, "POST /v1/jobs", 100, b"{");
     wait_until("a request to be refused", || {
+        // The last look may have held a place while the rest of the flood was refused.
+        stalled.push(site.gateway.open("POST /v1/jobs", &token, 100));
         site.gateway.get_as(&token, "/v1/jobs").status == 503
     });
 
