@@ -8,9 +8,13 @@ use crate::Result;
 
 /// Skipping an unknown field recurses, so a message could otherwise exhaust the stack.
 const MAX_NESTING: usize = 32;
+/// Most messages fit, so their buffer never has to grow.
+const USUAL_BYTES: usize = 512;
 
 pub(crate) fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(rmp_serde::to_vec_named(message)?)
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
+    rmp_serde::encode::write_named(&mut bytes, message)?;
+    Ok(bytes)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, decode::Error> {

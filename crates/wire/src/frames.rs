@@ -28,7 +28,10 @@ const FIRST_BUFFER_BYTES: usize = 1024;
 /// Bounds the memory of all the large requests that this process is reading, in bytes.
 static REQUEST_BUDGET: Semaphore = Semaphore::const_new(256 << 20);
 
-pub struct Sender(Box<dyn AsyncWrite + Send + Sync + Unpin>);
+pub struct Sender {
+    stream: Box<dyn AsyncWrite + Send + Sync + Unpin>,
+    queued: Vec<u8>,
+}
 
 pub struct Receiver(FramedRead<Reading, LengthDelimitedCodec>);
 
@@ -42,7 +45,11 @@ pub fn split(stream: impl AsyncRead + AsyncWrite + Send + Sync + 'static) -> (Se
         LengthDelimitedCodec::new(),
         FIRST_BUFFER_BYTES,
     );
-    (Sender(Box::new(writing)), Receiver(frames))
+    let sender = Sender {
+        stream: Box::new(writing),
+        queued: Vec::new(),
+    };
+    (sender, Receiver(frames))
 }
 
 /// A send that is cancelled may leave half a frame, after which the connection is of no use.
@@ -53,15 +60,39 @@ impl Sender {
 
     /// This bypasses the codec, which would copy each block of a file once more.
     pub async fn send_frame(&mut self, bytes: &[u8]) -> Result<()> {
-        let limit = u32::MAX as usize;
-        let length = u32::try_from(bytes.len()).map_err(|_| Error::TooLarge { limit })?;
-
-        let header = length.to_be_bytes();
-        let mut frame = Buf::chain(&header[..], bytes);
-        self.0.write_all_buf(&mut frame).await?;
-
-        Ok(self.0.flush().await?)
+        let queued = std::mem::take(&mut self.queued);
+        let header = header_for(bytes)?;
+        self.write(Buf::chain(&queued[..], &header[..]).chain(bytes))
+            .await
     }
+
+    /// Keeps a message for the next send or flush, so that the peer wakes once for all of them.
+    pub fn queue(&mut self, message: &impl Serialize) -> Result<()> {
+        let bytes = encode(message)?;
+        self.queued.extend(header_for(&bytes)?);
+        self.queued.extend(bytes);
+        Ok(())
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.queued.len()
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        let queued = std::mem::take(&mut self.queued);
+        self.write(&queued[..]).await
+    }
+
+    async fn write(&mut self, mut frames: impl Buf) -> Result<()> {
+        self.stream.write_all_buf(&mut frames).await?;
+        Ok(self.stream.flush().await?)
+    }
+}
+
+fn header_for(frame: &[u8]) -> Result<[u8; LENGTH_BYTES]> {
+    let limit = u32::MAX as usize;
+    let length = u32::try_from(frame.len()).map_err(|_| Error::TooLarge { limit })?;
+    Ok(length.to_be_bytes())
 }
 
 /// A receive that is cancelled loses nothing.

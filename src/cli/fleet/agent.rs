@@ -106,11 +106,13 @@ impl Agent {
             .worker_threads(2)
             .enable_all()
             .build()?;
-        let ended = runtime.block_on(wikigate_agent::run(options));
+
+        // On this thread, the agent would have to be woken by a worker for every message.
+        let ended = runtime.block_on(runtime.spawn(wikigate_agent::run(options)));
 
         // A thread that waits for a hung file system must not keep the agent from ending.
         runtime.shutdown_background();
-        Ok(ended?)
+        Ok(ended??)
     }
 
     fn into_options(self) -> Result<Options> {

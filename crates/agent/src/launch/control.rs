@@ -4,21 +4,20 @@
 //! only fields with defaults. Each side repeats its whole state on a new connection.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut, Read},
+    io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
 };
 
-use anyhow::Result;
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, send, sendmsg,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize};
-use tokio::{io::AsyncWriteExt, net::UnixStream};
 use wikigate_core::hostlist::Name;
-use wikigate_pmi::Rank;
+use wikigate_pmi::{Mapping, Rank};
 use wikigate_wire::{
     Credentials, Encoded,
     launch::{Down, Launch, Start, Ticket, Up},
@@ -29,26 +28,42 @@ use super::{
     account::Account,
     clock::Uptime,
     container::Machine,
-    state::{StepFiles, Workspace},
+    state::{StepFiles, StepRecord},
 };
 
-/// The step's listener for agents, and for ranks the socket to the member above.
+/// The listener for later agents, and for ranks the socket to the member above.
 const MAX_SOCKETS: usize = 2;
+/// A busy node gets orders every few milliseconds, and each of them renews its lease.
+const LEAST_RENEWAL: Duration = Duration::from_millis(100);
 
-/// All that a supervisor needs to see a step through without an agent.
+/// The first message to a new supervisor. It holds for all its steps.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Task {
+pub(super) struct Config {
     pub node: Name,
-    pub start: Start,
-    pub ticket: Ticket,
     pub account: Account,
     /// The job's limit on them.
     pub open_files: u64,
     pub machine: Machine,
-    pub workspace: Workspace,
     pub files: StepFiles,
     pub gateways: Vec<String>,
     pub own_credentials: Credentials,
+}
+
+/// All else that a supervisor needs to see a step through without an agent.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Task {
+    pub record: StepRecord,
+    pub start: Start,
+    pub ticket: Ticket,
+    pub directive: Directive,
+    /// A script has none.
+    pub tree: Option<TreePlace>,
+}
+
+/// What a supervisor needs as a member of its step's tree.
+#[derive(Serialize, Deserialize)]
+pub(super) struct TreePlace {
+    pub mapping: Mapping,
     /// For calling the nodes below, if there are any.
     pub member_credentials: Option<Credentials>,
     /// The name in the certificate of the member above, if it is to be met with TLS again.
@@ -66,6 +81,15 @@ pub(super) struct Directive {
     pub share: NodeShare,
 }
 
+impl Directive {
+    /// Whether it differs from the last at most by a renewal that is not worth waking a supervisor.
+    pub fn is_close_to(&self, last: &Self) -> bool {
+        let gain = self.run_until.checked_sub(last.run_until);
+        let is_small = gain.is_some_and(|gain| gain < LEAST_RENEWAL);
+        is_small && self.stop == last.stop && self.share == last.share
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Stop {
     /// With SIGTERM first, and with any line for the job's standard error.
@@ -76,6 +100,8 @@ pub(super) enum Stop {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToSupervisor {
+    /// Only the agent that has started the supervisor sends it. Any earlier step is forgotten.
+    Task(Box<Task>),
     Directive(Directive),
     /// A signal or a notice from the gateway.
     Down(Down),
@@ -83,11 +109,11 @@ pub(super) enum ToSupervisor {
     Up(Up),
     /// The answer to [`FromSupervisor::RankEnded`].
     HasFinalized(bool),
-    /// The agent has the step's last findings.
+    /// The agent has the step's last findings, and no further task.
     Received,
 }
 
-/// The supervisor's first message.
+/// The supervisor's first message to a later agent.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Greeting {
     pub launch: Encoded<Launch>,
@@ -98,6 +124,8 @@ pub(super) struct Greeting {
 pub(super) enum FromSupervisor {
     Status(StepStatus),
     RankEnded(Rank),
+    /// The shim that was waiting for another script has died.
+    ShimGone,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -105,58 +133,31 @@ pub(super) struct StepStatus {
     /// They have no usage until the step is over.
     pub findings: Findings,
     pub is_over: bool,
+    /// The shim is kept for another script of the same user.
+    pub takes_script: bool,
 }
 
-/// Gives a task to a supervisor that waits for one on its standard input.
-pub(super) async fn send_task(
-    input: &mut UnixStream,
-    task: &Task,
-    sockets: &[BorrowedFd<'_>],
-) -> Result<()> {
-    {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        rights.push(SendAncillaryMessage::ScmRights(sockets));
-        sendmsg(
-            &*input,
-            &[IoSlice::new(&[0])],
-            &mut rights,
-            SendFlags::NOSIGNAL,
-        )?;
-    }
+/// Wakes a supervisor that waits on its standard input. Messages follow on the same socket.
+pub(super) fn send_sockets(input: impl AsFd, sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    rights.push(SendAncillaryMessage::ScmRights(sockets));
 
-    let task = Encoded::new(task)?;
-    let length = task.bytes().len().to_ne_bytes();
-    Ok(input.write_all(&[&length, task.bytes()].concat()).await?)
-}
-
-/// Tells the agent that this supervisor can take another script of the same user.
-pub(super) fn ask_for_task() -> Result<()> {
-    send(io::stdin().as_fd(), &[0], SendFlags::NOSIGNAL)?;
+    let first_byte = [IoSlice::new(&[0])];
+    sendmsg(input, &first_byte, &mut rights, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-/// `None` if the agent has no step for this process.
-pub(super) fn receive_task() -> Result<Option<(Task, Vec<OwnedFd>)>> {
+/// There are none if the agent has no step for this process.
+pub(super) fn receive_sockets() -> io::Result<Vec<OwnedFd>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     let first_byte = &mut [0];
     let buffers = &mut [IoSliceMut::new(first_byte)];
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    match retry_on_intr(|| recvmsg(io::stdin().as_fd(), buffers, &mut rights, flags)) {
-        // The agent has closed its end without reading the last request.
-        Err(Errno::CONNRESET) => return Ok(None),
-        received => received?,
-    };
+    retry_on_intr(|| recvmsg(io::stdin(), buffers, &mut rights, RecvFlags::CMSG_CLOEXEC))?;
 
-    let Some(RecvAncillaryMessage::ScmRights(sockets)) = rights.drain().next() else {
-        return Ok(None);
-    };
-    let sockets = sockets.collect();
-
-    let mut length = 0usize.to_ne_bytes();
-    io::stdin().read_exact(&mut length)?;
-    let mut bytes = vec![0; usize::from_ne_bytes(length)];
-    io::stdin().read_exact(&mut bytes)?;
-    Ok(Some((Encoded::from_bytes(bytes.into()).decode()?, sockets)))
+    Ok(match rights.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(sockets)) => sockets.collect(),
+        _ => Vec::new(),
+    })
 }

@@ -162,7 +162,7 @@ impl Launcher {
         });
         for attempt in forgotten {
             tracing::info!(job = %attempt, "a job has left this node");
-            self.forget(attempt);
+            self.leftovers.remove(attempt);
         }
     }
 }

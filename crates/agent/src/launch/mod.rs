@@ -24,10 +24,12 @@ mod container;
 mod control;
 mod fault_note;
 mod hooks;
+mod leftovers;
 mod link;
 mod processes;
 mod program_path;
 mod rank_files;
+mod reuse;
 pub mod rlimits;
 pub mod root;
 mod shim;
@@ -39,6 +41,7 @@ mod supervisor;
 mod tree;
 mod user_folder;
 mod witness;
+mod workspace;
 
 use std::{
     fs::File,
@@ -56,7 +59,7 @@ use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
-    launch::{Attempt, Incarnation},
+    launch::Incarnation,
     link::Progress,
 };
 
@@ -68,7 +71,9 @@ use self::{
     channel::Channels,
     checkpoints::Store,
     clock::uptime,
-    container::{Cgroups, Machine},
+    container::{Cgroup, Cgroups, Machine},
+    leftovers::Leftovers,
+    reuse::WaitingSupervisors,
     spare::Spare,
     state::JobsFolder,
     witness::Witness,
@@ -89,7 +94,9 @@ pub(crate) struct Launcher {
     hooks: Vec<(Hook, PathBuf)>,
     state_dir: PathBuf,
     folder: JobsFolder,
+    leftovers: Leftovers,
     spare: Spare,
+    waiting: WaitingSupervisors,
     cgroups: Option<Cgroups>,
     machine: Machine,
     attempts: Mutex<Attempts>,
@@ -132,8 +139,9 @@ impl Launcher {
         let kinds = hooks.iter().map(|(hook, _)| *hook).collect();
         let attempts = Attempts::load(folder.load(), is_same_boot, kinds);
 
-        let found = folder.attempts()?;
-        let known = found.clone();
+        let found = folder.steps()?;
+        let of_steps = found.iter().flat_map(|(_, it)| &it.workspace.cgroup);
+        let known = Vec::from_iter(of_steps.map(Cgroup::of_its_job));
         let cgroups = spawn_blocking(move || find_cgroups(&state_dir, &known)).await?;
         let controllers = cgroups.as_ref().map(|cgroups| cgroups.controllers);
         let machine = Machine::read(controllers.unwrap_or_default())?;
@@ -147,7 +155,9 @@ impl Launcher {
             hooks,
             state_dir: options.state_dir.canonicalize()?,
             folder,
+            leftovers: Leftovers::default(),
             spare: Spare::default(),
+            waiting: WaitingSupervisors::default(),
             cgroups,
             machine,
             attempts: Mutex::new(attempts),
@@ -159,7 +169,7 @@ impl Launcher {
             changes: watch::Sender::default(),
             _lock: lock,
         });
-        supervision::adopt(&launcher, &found)?;
+        launcher.adopt(found);
         Ok(launcher)
     }
 
@@ -170,7 +180,6 @@ impl Launcher {
         let ticking = async {
             loop {
                 self.change(|attempts| attempts.tick(uptime(), now_micros()));
-                self.spare.tidy();
                 sleep(TICK).await;
             }
         };
@@ -179,7 +188,8 @@ impl Launcher {
                 ticking,
                 self.stay_linked(),
                 self.keep_lease(),
-                self.run_hooks()
+                self.run_hooks(),
+                self.dismiss_waiting_supervisors()
             )
         };
         stop.run_until_cancelled(working).await;
@@ -240,24 +250,6 @@ impl Launcher {
         self.changes.send_replace(());
         result
     }
-
-    /// Removes what is left of an attempt whose end the gateway has stored.
-    fn forget(&self, attempt: Attempt) {
-        if let Some(folder) = self.folder.tmpdir_of(attempt) {
-            spawn_blocking(move || {
-                if let Err(error) = folder.remove() {
-                    tracing::warn!(%error, "the TMPDIR of job {attempt} is not removed");
-                }
-            });
-        }
-        if let Err(error) = self.folder.remove(attempt) {
-            tracing::warn!(%error, "the files of job {attempt} are not removed");
-        }
-        if let Some(cgroups) = &self.cgroups {
-            // The attempt may have had no step here, or a process that cannot be killed.
-            let _ = cgroups.of_job(attempt).remove();
-        }
-    }
 }
 
 /// The supervisors of release 0.2 hold this lock too. They end with their agent.
@@ -270,7 +262,7 @@ fn await_earlier_agent(path: &Path) -> Result<File> {
     Ok(lock)
 }
 
-fn find_cgroups(state_dir: &Path, known: &[Attempt]) -> Option<Cgroups> {
+fn find_cgroups(state_dir: &Path, known: &[Cgroup]) -> Option<Cgroups> {
     let cgroups = Cgroups::find(state_dir)
         .inspect_err(|error| {
             tracing::info!("jobs run under a subreaper, without a cgroup: {error:#}")

@@ -3,16 +3,13 @@
 //! ```text
 //! jobs/incarnation.json   which boot of the machine the rest is from
 //! jobs/attempts.json      the last orders, the lease, and the time that each attempt has used
-//! jobs/7.0/tmpdir.json    the job's temporary folder, unless the step that ends the job removes it
-//! jobs/7.0/STEP.start     what to clean up if the step's supervisor is killed
-//! jobs/7.0/STEP.socket    where that supervisor listens
-//! jobs/7.0/STEP.end       how the step ended; it stays until the gateway has stored the job's end
+//! jobs/NAME.step          one supervisor's step: what to clean up after it, and how it has ended
+//! jobs/NAME.socket        where that supervisor listens
 //! ```
 //!
-//! The JSON of these files is a store format.
+//! A step's file stays until the gateway has stored the job's end. Their JSON is a store format.
 
 use std::{
-    collections::BTreeSet,
     fs::{self, File},
     io::{self, Write},
     os::{
@@ -29,42 +26,28 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use wikigate_host::{files::create_private_folder, random_hex};
 use wikigate_wire::{
-    launch::{Attempt, Incarnation, Launch},
+    launch::{Attempt, Incarnation},
     link::Findings,
 };
 
-use super::{
-    account::Account,
-    attempts::Saved,
-    container::Cgroup,
-    user_folder::{JobFolder, Owner},
-};
-
-const TMPDIR_FILE: &str = "tmpdir.json";
+use super::{attempts::Saved, workspace::Workspace};
 
 pub(super) struct JobsFolder(PathBuf);
 
-/// One step's files.
+/// One supervisor's files.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct StepFiles {
     folder: PathBuf,
-    pub step: u64,
+    pub name: String,
 }
 
-/// What a step has on the node besides its processes. It is written down before any of it is made.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Workspace {
-    /// A folder of the user's.
-    pub folder: PathBuf,
-    /// Another such folder, in memory.
-    pub shared_memory: PathBuf,
-    pub cgroup: Option<Cgroup>,
-    /// The job ends with this step.
-    pub ends_job: bool,
-    #[serde(default)]
-    pub owner: Owner,
-    #[serde(default)]
-    pub job_folder: Option<JobFolder>,
+/// The agent writes it before any of the workspace is made, and the supervisor at the step's end.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct StepRecord {
+    pub attempt: Attempt,
+    pub step: u64,
+    pub workspace: Workspace,
+    pub findings: Option<Findings>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,159 +82,93 @@ impl JobsFolder {
     }
 
     pub fn save(&self, saved: &Saved) -> io::Result<()> {
-        write(&self.0.join("attempts.json"), saved).map(drop)
+        write(&self.0.join("attempts.json"), saved)
     }
 
-    /// The attempts that have had a step here.
-    pub fn attempts(&self) -> io::Result<Vec<Attempt>> {
-        let parse = |name: &str| {
-            let (job, number) = name.split_once('.')?;
-            Some(Attempt::new(job.parse().ok()?, number.parse().ok()?))
-        };
-        Ok(names_in(&self.0)?
-            .iter()
-            .filter_map(|name| parse(name))
-            .collect())
-    }
+    /// The steps that earlier agents have started. Files that say nothing are removed.
+    pub fn steps(&self) -> io::Result<Vec<(StepFiles, StepRecord)>> {
+        let mut steps = Vec::new();
+        for entry in fs::read_dir(&self.0)? {
+            let file_name = entry?.file_name();
+            let Some(name) = file_name.to_str().and_then(|it| it.strip_suffix(".step")) else {
+                continue;
+            };
 
-    pub fn steps(&self, attempt: Attempt) -> io::Result<Vec<StepFiles>> {
-        let parse = |name: &str| u64::from_str_radix(name.split_once('.')?.0, 16).ok();
-        let names = names_in(&self.0.join(attempt.to_string()))?;
-        let steps: BTreeSet<_> = names.iter().filter_map(|name| parse(name)).collect();
-        Ok(steps
-            .into_iter()
-            .map(|step| self.step(attempt, step))
-            .collect())
-    }
-
-    pub fn step(&self, attempt: Attempt, step: u64) -> StepFiles {
-        StepFiles {
-            folder: self.0.join(attempt.to_string()),
-            step,
+            let files = self.files_named(name.to_owned());
+            match files.read() {
+                Some(record) => steps.push((files, record)),
+                None => files.remove()?,
+            }
         }
+        Ok(steps)
     }
 
-    pub fn tmpdir_of(&self, attempt: Attempt) -> Option<JobFolder> {
-        read(&self.0.join(attempt.to_string()).join(TMPDIR_FILE))
+    /// Names the files of a new supervisor.
+    pub fn new_step(&self) -> io::Result<StepFiles> {
+        Ok(self.files_named(random_hex(8)?))
     }
 
-    pub fn remove(&self, attempt: Attempt) -> io::Result<()> {
-        match fs::remove_dir_all(self.0.join(attempt.to_string())) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
+    fn files_named(&self, name: String) -> StepFiles {
+        let folder = self.0.clone();
+        StepFiles { folder, name }
     }
 }
 
 impl StepFiles {
+    pub fn read(&self) -> Option<StepRecord> {
+        read(&self.path("step"))
+    }
+
+    pub fn write(&self, record: &StepRecord) -> Result<()> {
+        self.name_folder(write(&self.path("step"), record))
+    }
+
+    /// Makes the record and its name outlast a loss of power.
+    pub fn sync(&self) -> io::Result<()> {
+        File::open(self.path("step"))?.sync_all()?;
+        File::open(&self.folder)?.sync_all()
+    }
+
     /// The agent makes the listener, so that it can be called for as long as a supervisor has it or
     /// is about to get it.
-    pub fn begin(&self, workspace: &Workspace) -> Result<UnixListener> {
-        create_private_folder(&self.folder)?;
-
-        let begin = || {
-            if !workspace.ends_job {
-                write(&self.folder.join(TMPDIR_FILE), &workspace.job_folder)?;
-            }
-            write(&self.path("start"), workspace)?;
-            self.with_socket(UnixListener::bind)
-        };
-        begin().with_context(|| format!("cannot write in {}", self.folder.display()))
+    pub fn listen(&self) -> Result<UnixListener> {
+        self.name_folder(self.with_socket(UnixListener::bind))
     }
 
     pub fn connect(&self) -> io::Result<UnixStream> {
         self.with_socket(UnixStream::connect)
     }
 
-    pub fn workspace(&self) -> Option<Workspace> {
-        read(&self.path("start"))
+    /// Whether no agent will ever ask about the step again.
+    pub fn is_forgotten(&self) -> bool {
+        matches!(self.path("step").try_exists(), Ok(false))
     }
 
-    pub fn findings(&self) -> Option<Findings> {
-        read(&self.path("end"))
-    }
-
-    /// Returns the file, for [`Self::sync`].
-    pub fn end(&self, findings: &Findings) -> io::Result<File> {
-        let file = write(&self.path("end"), findings)?;
-        for kind in ["start", "socket"] {
-            // What stays is removed with the attempt.
-            let _ = fs::remove_file(self.path(kind));
-        }
-        Ok(file)
-    }
-
-    /// Makes an end and its name outlast a loss of power.
-    pub fn sync(&self, end: &File) -> io::Result<()> {
-        end.sync_all()?;
-        for folder in self.folder.ancestors().take(2) {
-            File::open(folder)?.sync_all()?;
+    /// The record goes last, since the next agent finds the socket only through it.
+    pub fn remove(&self) -> io::Result<()> {
+        for kind in ["socket", "step"] {
+            match fs::remove_file(self.path(kind)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
         }
         Ok(())
     }
 
-    /// Whether no agent will ever ask about the step again.
-    pub fn is_forgotten(&self) -> bool {
-        matches!(self.folder.try_exists(), Ok(false))
+    fn path(&self, kind: &str) -> PathBuf {
+        self.folder.join(format!("{}.{kind}", self.name))
     }
 
-    fn path(&self, kind: &str) -> PathBuf {
-        self.folder.join(format!("{:x}.{kind}", self.step))
+    fn name_folder<T>(&self, written: io::Result<T>) -> Result<T> {
+        written.with_context(|| format!("cannot write in {}", self.folder.display()))
     }
 
     /// A socket's path may have only 107 bytes, which a state folder's may pass.
     fn with_socket<T>(&self, act: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
         let folder = File::open(&self.folder)?;
-        act(format!(
-            "/proc/self/fd/{}/{:x}.socket",
-            folder.as_raw_fd(),
-            self.step
-        ))
+        let descriptor = folder.as_raw_fd();
+        act(format!("/proc/self/fd/{descriptor}/{}.socket", self.name))
     }
-}
-
-impl Workspace {
-    pub fn new(
-        state_folder: &str,
-        launch: &Launch,
-        account: &Account,
-        cgroup: Option<Cgroup>,
-        ends_job: bool,
-    ) -> io::Result<Self> {
-        let name = format!("wikigate-job-{}", random_hex(12)?);
-        let parent = std::path::absolute(std::env::temp_dir())?;
-        let owner = Owner::of(account);
-
-        Ok(Self {
-            folder: parent.join(&name),
-            shared_memory: Path::new("/dev/shm").join(name),
-            cgroup,
-            ends_job,
-            owner,
-            job_folder: Some(JobFolder::new(&parent, state_folder, launch, owner)),
-        })
-    }
-
-    pub fn remove_folders(&self) {
-        let job_folder = self.job_folder.as_ref().filter(|_| self.ends_job);
-        let job_folder = job_folder.map(|folder| &folder.path);
-
-        for folder in [&self.folder, &self.shared_memory]
-            .into_iter()
-            .chain(job_folder)
-        {
-            if let Err(error) = self.owner.remove_folder(folder) {
-                eprintln!("wikigate: cannot remove {}: {error}", folder.display());
-            }
-        }
-    }
-}
-
-fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    let entries = fs::read_dir(folder)?;
-    entries
-        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-        .collect()
 }
 
 /// A loss of power may have left the file empty or cut short, which is the same as none.
@@ -261,13 +178,13 @@ fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
 
 /// Overwrites the file in one call, with blanks over what is left of its old content. To replace
 /// or to truncate it would have the file system write it out, several times for each job.
-fn write(path: &Path, value: &impl Serialize) -> io::Result<File> {
+fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
     let mut options = File::options();
     let mut file = options.write(true).create(true).mode(0o600).open(path)?;
 
-    let mut json = serde_json::to_vec(value)?;
     let old_length = usize::try_from(file.metadata()?.len()).unwrap_or(0);
+    let mut json = Vec::with_capacity(old_length);
+    serde_json::to_writer(&mut json, value)?;
     json.resize(json.len().max(old_length), b' ');
-    file.write_all(&json)?;
-    Ok(file)
+    file.write_all(&json)
 }

@@ -15,7 +15,7 @@ use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
     self as wire, Blame, Connection, Fault, Receiver, Sender,
     launch::{Launch, MAX_STEP_MESSAGE_BYTES, Start, Ticket, Up, Work},
-    link::Findings,
+    link::{Findings, NodeShare},
 };
 
 use super::{
@@ -23,10 +23,13 @@ use super::{
     account::Account,
     attempts::{Admission, NotAdmitted},
     budgets::StepGrant,
-    control::{self, Task},
-    spare::ScriptOwner,
-    state::Workspace,
-    supervision,
+    container::Cgroup,
+    control::{self, Config, Task, ToSupervisor, TreePlace},
+    reuse::Terms,
+    state::StepRecord,
+    supervision::Supervised,
+    user_folder::{JobFolder, Owner},
+    workspace::Workspace,
 };
 
 /// How long a launch waits for the gateway's orders, which reach this node by another way.
@@ -164,7 +167,7 @@ impl Launcher {
             start,
             launch,
             ticket,
-            admission,
+            mut admission,
             grant,
         } = step;
         let ends_job = match &launch.work {
@@ -172,30 +175,51 @@ impl Launcher {
             Work::Ranks(ranks, _) => ranks.ends_job && ticket.position == 0,
         };
 
-        let started = self
-            .start_supervisor(start, &launch, ticket, ends_job, parent)
-            .await;
-        started.map_err(|error| self.fail(&launch, ends_job, error))?;
+        // No rank starts before the task is sent, so the channel is there in time.
+        let channel = self.channel_for(&launch, ticket.position);
 
-        let files = self.folder.step(launch.attempt, launch.step);
-        let following = supervision::follow(self.clone(), launch.attempt, files, admission);
+        let starting = async {
+            let tree = self.tree_place(&start, &launch, &ticket, parent.as_ref());
+            let tree = tree.await?;
+
+            let share = admission.directives.borrow().share.clone();
+            let mut step = match self.reuse_supervisor(&launch, &share) {
+                Some(step) => step,
+                None => self.new_supervisor(&launch, share, ends_job, parent).await?,
+            };
+
+            let task = ToSupervisor::Task(Box::new(Task {
+                record: step.record.clone(),
+                start,
+                ticket,
+                directive: admission.directives.borrow_and_update().clone(),
+                tree,
+            }));
+            // A supervisor that has died is noticed when it is listened to.
+            let _ = step.sender.send(&task).await;
+            Ok(step)
+        };
+        let started = starting.await;
+        let step = started.map_err(|error| self.fail(&launch, ends_job, error))?;
+
+        let launcher = self.clone();
         tokio::spawn(async move {
-            following.await;
+            launcher.follow(step, admission, channel).await;
             drop(grant);
         });
         Ok(())
     }
 
-    async fn start_supervisor(
+    async fn tree_place(
         &self,
-        start: Start,
+        start: &Start,
         launch: &Launch,
-        ticket: Ticket,
-        ends_job: bool,
-        parent: Option<Parent>,
-    ) -> Result<()> {
-        let account = Account::admit(launch, self.access.clone()).await;
-        let account = account.map_err(|(blame, error)| self.fault(blame, error))?;
+        ticket: &Ticket,
+        parent: Option<&Parent>,
+    ) -> Result<Option<TreePlace>> {
+        let Work::Ranks(_, mapping) = &launch.work else {
+            return Ok(None);
+        };
 
         let mut member_credentials = None;
         if !start.below.is_empty() {
@@ -204,46 +228,108 @@ impl Launcher {
                 Some(credentials.map_err(|error| self.fault(Blame::Interruption, error))?);
         }
 
-        let job_cgroup = self
-            .cgroups
-            .as_ref()
-            .map(|cgroups| cgroups.of_job(launch.attempt));
-        let cgroup = job_cgroup.map(|job| job.of_step(launch.step));
-        // Launchers copy the first node's TMPDIR to all ranks, so it must be the same on every node.
-        // Only agents that share a machine need folders of their own.
-        let agent = self.state_dir.to_string_lossy();
-        let workspace = Workspace::new(&agent, launch, &account, cgroup, ends_job)?;
-        let files = self.folder.step(launch.attempt, launch.step);
-        let listener = files.begin(&workspace)?;
+        Ok(Some(TreePlace {
+            mapping: mapping.clone(),
+            member_credentials,
+            parent_role: parent.and_then(|parent| parent.role.clone()),
+        }))
+    }
 
-        let owner = matches!(launch.work, Work::Script(_)).then(|| ScriptOwner {
-            account: account.clone(),
-            rlimits: launch.context.rlimits.clone(),
-        });
-        let task = Task {
+    /// Whatever goes wrong here is left to a new supervisor, which tells whose fault it is.
+    fn reuse_supervisor(self: &Arc<Self>, launch: &Launch, share: &NodeShare) -> Option<Supervised> {
+        if !matches!(launch.work, Work::Script(_)) {
+            return None;
+        }
+
+        let attempts = lock(&self.attempts);
+        let mut step = self.waiting.take(launch, share, |it| attempts.has(it))?;
+        drop(attempts);
+
+        match self.next_record(&step, launch) {
+            Ok(record) => {
+                step.record = record;
+                self.leftovers.add(&step.files, &step.record);
+                Some(step)
+            }
+            Err(_) => {
+                tokio::spawn(self.clone().dismiss(step));
+                None
+            }
+        }
+    }
+
+    /// From its second script on, a supervisor keeps one cgroup, which is named after no job.
+    fn next_record(&self, last: &Supervised, launch: &Launch) -> Result<StepRecord> {
+        let workspace = &last.record.workspace;
+        let cgroups = self.cgroups.as_ref();
+        let job_cgroup = cgroups.map(|cgroups| cgroups.of_scripts(&last.files.name));
+
+        let record = StepRecord {
+            attempt: launch.attempt,
+            step: launch.step,
+            workspace: Workspace {
+                cgroup: self.step_cgroup(launch, job_cgroup),
+                job_folder: Some(JobFolder::new(&self.state_dir, launch, workspace.owner)?),
+                ..workspace.clone()
+            },
+            findings: None,
+        };
+        last.files.write(&record)?;
+        Ok(record)
+    }
+
+    async fn new_supervisor(
+        &self,
+        launch: &Launch,
+        share: NodeShare,
+        ends_job: bool,
+        parent: Option<Parent>,
+    ) -> Result<Supervised> {
+        let account = Account::admit(launch, self.access.clone()).await;
+        let account = account.map_err(|(blame, error)| self.fault(blame, error))?;
+
+        let cgroups = self.cgroups.as_ref();
+        let job_cgroup = cgroups.map(|cgroups| cgroups.of_job(launch.attempt));
+        let cgroup = self.step_cgroup(launch, job_cgroup);
+        let job_folder = JobFolder::new(&self.state_dir, launch, Owner::of(&account))?;
+        let record = StepRecord {
+            attempt: launch.attempt,
+            step: launch.step,
+            workspace: Workspace::new(launch, job_folder, cgroup, ends_job)?,
+            findings: None,
+        };
+
+        let files = self.folder.new_step()?;
+        self.leftovers.add(&files, &record);
+        files.write(&record)?;
+        let listener = files.listen()?;
+
+        let input = self.spare.take()?;
+        let mut sockets = vec![listener.as_fd()];
+        sockets.extend(parent.as_ref().map(|parent| parent.socket.as_fd()));
+        let sent = control::send_sockets(&input, &sockets).context("the supervisor takes no task");
+        sent.map_err(|error| self.fault(Blame::Interruption, error))?;
+
+        let mut step = Supervised::new(input, files.clone(), record)?;
+        step.sender.queue(&Config {
             node: self.membership.name().clone(),
-            start,
-            ticket,
             account,
             open_files: self.budgets.open_files,
             machine: self.machine.clone(),
-            workspace,
             files,
             gateways: self.gateways.clone(),
             own_credentials: self.membership.own_credentials().clone(),
-            member_credentials,
-            parent_role: parent.as_ref().and_then(|parent| parent.role.clone()),
-        };
-        let mut sockets = vec![listener.as_fd()];
-        sockets.extend(parent.as_ref().map(|parent| parent.socket.as_fd()));
+        })?;
+        if matches!(launch.work, Work::Script(_)) {
+            step.terms = Some(Terms::after(launch, share));
+        }
+        Ok(step)
+    }
 
-        let mut pair = self.spare.take(owner)?;
-        let sent = control::send_task(&mut pair.input, &task, &sockets).await;
-        let sent = sent.context("the supervisor takes no task");
-        sent.map_err(|error| self.fault(Blame::Interruption, error))?;
-
-        self.spare.take_back(pair);
-        Ok(())
+    /// It is inside `job_cgroup`, unless an earlier step of the attempt has chosen another.
+    fn step_cgroup(&self, launch: &Launch, job_cgroup: Option<Cgroup>) -> Option<Cgroup> {
+        let job_cgroup = self.leftovers.job_cgroup(launch.attempt, job_cgroup?);
+        Some(job_cgroup.of_step(launch.step))
     }
 
     /// Ends an admitted step that got no supervisor. What has no other blame is the node's.

@@ -1,152 +1,281 @@
 //! The agent's side of a running step, whether this agent or an earlier one has started it.
 
-use std::{io, sync::Arc};
+use std::{io, os::unix::net::UnixStream, sync::Arc, time::Duration};
 
-use anyhow::Result;
-use futures_util::future::OptionFuture;
-use tokio::{net::UnixStream, sync::mpsc, task::spawn_blocking};
+use anyhow::{Result, ensure};
+use futures_util::{FutureExt, future::OptionFuture};
+use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+use tokio_util::sync::DropGuard;
 use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
-    self as wire, Blame, Fault,
-    launch::{Attempt, MAX_STEP_MESSAGE_BYTES, Work},
+    self as wire, Blame, Fault, Receiver, Sender,
+    launch::{Launch, MAX_STEP_MESSAGE_BYTES, Up, Work},
     link::Findings,
 };
 
 use super::{
     Launcher,
     attempts::Admission,
-    control::{FromSupervisor, Greeting, ToSupervisor},
-    state::StepFiles,
+    channel::Channel,
+    control::{FromSupervisor, Greeting, StepStatus, ToSupervisor},
+    reuse::Terms,
+    state::{StepFiles, StepRecord},
 };
 
-/// Finds the steps of these attempts again. All ends on the disk are known when this returns, so
-/// that the first status has them, and no time limit is applied to a job that has ended.
-pub(super) fn adopt(launcher: &Arc<Launcher>, found: &[Attempt]) -> io::Result<()> {
-    for &attempt in found {
-        for files in launcher.folder.steps(attempt)? {
-            let mut attempts = lock(&launcher.attempts);
-            let admission = attempts.adopt(attempt, files.step);
-            match files.findings() {
-                Some(findings) => attempts.hear_step(attempt, findings, true),
-                None => drop(tokio::spawn(follow(
-                    launcher.clone(),
-                    attempt,
-                    files,
-                    admission,
-                ))),
-            }
-        }
-    }
+/// How long a supervisor that gets no further script has to clean up by itself.
+const LEAVES_WITHIN: Duration = Duration::from_secs(10);
 
-    launcher.change(|_| ());
-    Ok(())
+/// A step, and the connection to its supervisor.
+pub(super) struct Supervised {
+    pub sender: Sender,
+    receiver: Receiver,
+    pub files: StepFiles,
+    pub record: StepRecord,
+    /// Only a script's supervisor has them, and only under the agent that has started it.
+    pub terms: Option<Terms>,
 }
 
-/// Stays with a step until none of its processes is left.
-pub(super) async fn follow(
-    launcher: Arc<Launcher>,
-    attempt: Attempt,
-    files: StepFiles,
-    admission: Admission,
-) {
-    let attended = attend(&launcher, attempt, &files, admission).await;
-    launcher.change(|attempts| attempts.close_channel(attempt, files.step));
-
-    match attended.ok().or_else(|| files.findings()) {
-        Some(findings) => {
-            if let Some(fault) = &findings.node_fault {
-                tracing::warn!("job {attempt}: {}", fault.why);
-            }
-            launcher.change(|attempts| attempts.hear_step(attempt, findings, true));
-        }
-        None => clean_up(&launcher, attempt, files).await,
-    }
-    launcher.spare.prepare();
+/// The rank channel of a step. It is open for as long as this exists.
+pub(super) struct StepChannel {
+    channel: Arc<Channel>,
+    news: mpsc::UnboundedReceiver<Up>,
+    _guard: DropGuard,
 }
 
-/// Returns the step's last findings. It fails once the supervisor is gone.
-async fn attend(
-    launcher: &Launcher,
-    attempt: Attempt,
-    files: &StepFiles,
-    mut admission: Admission,
-) -> Result<Findings> {
-    let socket = files.connect()?;
-    socket.set_nonblocking(true)?;
-    let (mut sender, mut receiver) = wire::split(UnixStream::from_std(socket)?);
+impl Supervised {
+    pub fn new(socket: UnixStream, files: StepFiles, record: StepRecord) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let (sender, receiver) = wire::split(tokio::net::UnixStream::from_std(socket)?);
+        Ok(Self {
+            sender,
+            receiver,
+            files,
+            record,
+            terms: None,
+        })
+    }
 
-    // No rank starts before the first directive, so the channel is there in time.
-    let greeting: Greeting = receiver.receive(MAX_STEP_MESSAGE_BYTES).await?;
-    let launch = greeting.launch.decode()?;
-    let (upward, mut from_channel) = mpsc::unbounded_channel();
-    let opened = match &launch.work {
-        Work::Ranks(ranks, mapping) => {
-            Some(launcher.open_channel(&launch, ranks, mapping, greeting.position, upward))
+    /// A supervisor that waits for a script says nothing, unless it cannot take one after all.
+    pub fn is_ready(&mut self) -> bool {
+        let next_message = self.receiver.receive_frame(MAX_STEP_MESSAGE_BYTES);
+        if next_message.now_or_never().is_some() {
+            self.terms = None;
         }
-        Work::Script(_) => None,
-    };
-    // A launch may have megabytes of variables, and a step may run for weeks.
-    drop((greeting, launch));
+        self.terms.is_some()
+    }
 
-    let channel = opened.as_ref().map(|(channel, _guard)| channel);
-    let reporting = OptionFuture::from(channel.map(|channel| launcher.report_on(channel)));
-    tokio::pin!(reporting);
+    async fn release(&mut self) {
+        // The supervisor may not have waited for this.
+        let _ = self.sender.send(&ToSupervisor::Received).await;
+    }
+}
 
-    admission.directives.mark_changed();
-    loop {
-        let message = tokio::select! {
-            // A rank's end must not overtake the news that it has opened the channel.
-            biased;
-            Some(news) = from_channel.recv() => ToSupervisor::Up(news),
-            Ok(()) = admission.directives.changed() => {
-                ToSupervisor::Directive(admission.directives.borrow_and_update().clone())
+impl Launcher {
+    /// Finds these steps again. All ends on the disk are known when this returns, so that the first
+    /// status has them, and no time limit is applied to a job that has ended.
+    pub(super) fn adopt(self: &Arc<Self>, found: Vec<(StepFiles, StepRecord)>) {
+        for (files, mut record) in found {
+            self.leftovers.add(&files, &record);
+
+            let mut attempts = lock(&self.attempts);
+            let Some(findings) = record.findings.take() else {
+                let admission = attempts.adopt(record.attempt, record.step);
+                tokio::spawn(self.clone().follow_adopted(files, record, admission));
+                continue;
+            };
+            attempts.adopt_ended(record.attempt, record.step, findings);
+
+            // The supervisor may have been killed while its shim waited for another script.
+            if record.workspace.ends_job {
+                spawn_blocking(move || record.workspace.destroy());
             }
-            Ok(message) = admission.messages.recv() => ToSupervisor::Down(message),
-            Some(never) = &mut reporting, if channel.is_some() => match never {},
-            message = receiver.receive(MAX_STEP_MESSAGE_BYTES) => match message? {
-                FromSupervisor::RankEnded(rank) => {
-                    let has_finalized = channel.is_some_and(|channel| channel.has_finalized(rank));
-                    ToSupervisor::HasFinalized(has_finalized)
-                }
-                FromSupervisor::Status(status) if status.is_over => {
-                    // The supervisor may not have waited for this.
-                    let _ = sender.send(&ToSupervisor::Received).await;
-                    return Ok(status.findings);
-                }
-                FromSupervisor::Status(status) => {
-                    launcher.change(|attempts| attempts.hear_step(attempt, status.findings, false));
-                    continue;
-                }
-            },
+        }
+        self.change(|_| ());
+    }
+
+    async fn follow_adopted(
+        self: Arc<Self>,
+        files: StepFiles,
+        record: StepRecord,
+        mut admission: Admission,
+    ) {
+        let connecting = async {
+            let mut step = Supervised::new(files.connect()?, files.clone(), record.clone())?;
+            let greeting: Greeting = step.receiver.receive(MAX_STEP_MESSAGE_BYTES).await?;
+            let launch = greeting.launch.decode()?;
+
+            if launch.attempt != record.attempt {
+                step.release().await;
+            }
+            ensure!(
+                launch.attempt == record.attempt,
+                "the last agent ended before it had sent the script"
+            );
+            Ok((step, self.channel_for(&launch, greeting.position)))
         };
-        sender.send(&message).await?;
+
+        admission.directives.mark_changed();
+        match connecting.await {
+            Ok((step, channel)) => self.follow(step, admission, channel).await,
+            Err(_) => self.end_without_supervisor(&files, record).await,
+        }
     }
-}
 
-/// Does what a supervisor that was killed has left undone.
-async fn clean_up(launcher: &Launcher, attempt: Attempt, files: StepFiles) {
-    let node = launcher.membership.name();
-    let mut findings = Findings::default();
+    pub(super) fn channel_for(&self, launch: &Launch, position: u32) -> Option<StepChannel> {
+        let Work::Ranks(ranks, mapping) = &launch.work else {
+            return None;
+        };
 
-    if let Some(workspace) = files.workspace() {
+        let (upward, news) = mpsc::unbounded_channel();
+        let (channel, _guard) = self.open_channel(launch, ranks, mapping, position, upward);
+        Some(StepChannel {
+            channel,
+            news,
+            _guard,
+        })
+    }
+
+    /// Stays with a step until none of its processes is left.
+    pub(super) async fn follow(
+        &self,
+        mut step: Supervised,
+        admission: Admission,
+        channel: Option<StepChannel>,
+    ) {
+        match self.attend(&mut step, admission, channel).await {
+            Ok(status) if status.takes_script => self.keep(step, status.findings),
+            Ok(status) => {
+                step.release().await;
+                self.end(&step.record, status.findings);
+            }
+            Err(_) => self.end_without_supervisor(&step.files, step.record).await,
+        }
+        self.spare.prepare();
+    }
+
+    /// Returns the step's last status. It fails once the supervisor is gone.
+    async fn attend(
+        &self,
+        step: &mut Supervised,
+        mut admission: Admission,
+        mut opened: Option<StepChannel>,
+    ) -> Result<StepStatus> {
+        let (channel, mut news) = opened
+            .as_mut()
+            .map(|opened| (&*opened.channel, &mut opened.news))
+            .unzip();
+        let reporting = OptionFuture::from(channel.map(|channel| self.report_on(channel)));
+        tokio::pin!(reporting);
+
+        loop {
+            let next_news = OptionFuture::from(news.as_mut().map(|news| news.recv()));
+            let message = tokio::select! {
+                // A rank's end must not overtake the news that it has opened the channel.
+                biased;
+                Some(Some(news)) = next_news => ToSupervisor::Up(news),
+                Ok(()) = admission.directives.changed() => {
+                    ToSupervisor::Directive(admission.directives.borrow_and_update().clone())
+                }
+                Ok(message) = admission.messages.recv() => ToSupervisor::Down(message),
+                Some(never) = &mut reporting, if channel.is_some() => match never {},
+                message = step.receiver.receive(MAX_STEP_MESSAGE_BYTES) => match message? {
+                    FromSupervisor::RankEnded(rank) => {
+                        let has_finalized = channel.is_some_and(|channel| channel.has_finalized(rank));
+                        ToSupervisor::HasFinalized(has_finalized)
+                    }
+                    FromSupervisor::Status(status) if status.is_over => return Ok(status),
+                    FromSupervisor::Status(status) => {
+                        let attempt = step.record.attempt;
+                        self.change(|attempts| attempts.hear_step(attempt, status.findings, false));
+                        continue;
+                    }
+                    // The script's own end will say so.
+                    FromSupervisor::ShimGone => continue,
+                },
+            };
+            step.sender.send(&message).await?;
+        }
+    }
+
+    fn end(&self, record: &StepRecord, findings: Findings) {
+        let attempt = record.attempt;
+        if let Some(fault) = &findings.node_fault {
+            tracing::warn!("job {attempt}: {}", fault.why);
+        }
+
+        self.change(|attempts| {
+            attempts.close_channel(attempt, record.step);
+            attempts.hear_step(attempt, findings, true);
+        });
+    }
+
+    /// Ends a script whose supervisor offers to take another.
+    fn keep(&self, mut step: Supervised, findings: Findings) {
+        let attempt = step.record.attempt;
+
+        // Inside the change, the attempt can neither get another step nor be forgotten.
+        self.change(|attempts| {
+            attempts.hear_step(attempt, findings, true);
+            match attempts.has_had_one_step(attempt) {
+                true => self.leftovers.disown(attempt),
+                false => step.terms = None,
+            }
+            self.waiting.add(step);
+        });
+    }
+
+    /// Never returns.
+    pub(super) async fn dismiss_waiting_supervisors(self: &Arc<Self>) {
+        loop {
+            for step in self.waiting.overdue().await {
+                tokio::spawn(self.clone().dismiss(step));
+            }
+        }
+    }
+
+    pub(super) async fn dismiss(self: Arc<Self>, mut step: Supervised) {
+        step.release().await;
+        let receiver = &mut step.receiver;
+        let leaving = async { while receiver.receive_frame(1 << 20).await.is_ok() {} };
+        let _timed_out = timeout(LEAVES_WITHIN, leaving).await;
+
+        // The supervisor may have been killed. Its shim is nothing that would keep a job from the node.
+        let workspace = step.record.workspace.clone();
+        let _ = spawn_blocking(move || workspace.destroy()).await;
+
+        let attempt = step.record.attempt;
+        self.leftovers.add(&step.files, &step.record);
+        if !lock(&self.attempts).has(attempt) {
+            self.leftovers.remove(attempt);
+        }
+    }
+
+    /// Takes the end from the step's file, or else does what a killed supervisor has left undone.
+    async fn end_without_supervisor(&self, files: &StepFiles, record: StepRecord) {
+        let StepRecord { attempt, step, .. } = record;
+        let workspace = record.workspace.clone();
+        let destroyed = spawn_blocking(move || workspace.destroy()).await;
+
+        let written = files.read().filter(|written| written.attempt == attempt);
+        if let Some(findings) = written.and_then(|written| written.findings) {
+            return self.end(&record, findings);
+        }
+
         tracing::warn!("a supervisor of job {attempt} is gone");
-        if workspace.ends_job {
+        let node = self.membership.name();
+        let mut findings = Findings::default();
+        if record.workspace.ends_job {
             let fault = Fault::new(node, Blame::Interruption, "the job's supervisor was killed");
             findings = Findings::failed(fault, now_micros());
         }
-
-        let removing = spawn_blocking(move || {
-            let killed = workspace
-                .cgroup
-                .as_ref()
-                .map_or(Ok(()), |cgroup| cgroup.destroy());
-            workspace.remove_folders();
-            killed
-        });
-        if let Ok(Err(error)) = removing.await {
+        if let Ok(Err(error)) = destroyed {
             let why = format!("its processes cannot be killed: {error}");
             findings.node_fault = Some(Fault::new(node, Blame::Node, why));
         }
+
+        self.change(|attempts| {
+            attempts.close_channel(attempt, step);
+            attempts.fail_step(attempt, findings);
+        });
     }
-    launcher.change(|attempts| attempts.fail_step(attempt, findings));
 }

@@ -19,7 +19,7 @@ const STACK_BYTES: usize = 256 << 20;
 const JOB_FOLDER_PREFIX: &str = "wikigate-tmp-";
 
 /// Its JSON form is a store format.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Owner {
     uid: u32,
     gid: u32,
@@ -29,18 +29,21 @@ pub(super) struct Owner {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct JobFolder {
     pub path: PathBuf,
-    owner: Owner,
+    pub owner: Owner,
 }
 
 impl JobFolder {
     /// Other users cannot guess the name and take it first. It is the same on all nodes, unless
     /// their agents share a machine, and so have different state folders.
-    pub fn new(parent: &Path, state_folder: &str, launch: &Launch, owner: Owner) -> Self {
-        let hash = blake3::hash(format!("{} {state_folder}", launch.secret).as_bytes()).to_hex();
-        Self {
+    pub fn new(state_folder: &Path, launch: &Launch, owner: Owner) -> io::Result<Self> {
+        let parent = std::path::absolute(std::env::temp_dir())?;
+        let seed = format!("{} {}", launch.secret, state_folder.display());
+        let hash = blake3::hash(seed.as_bytes()).to_hex();
+
+        Ok(Self {
             path: parent.join(format!("{JOB_FOLDER_PREFIX}{}", &hash[..16])),
             owner,
-        }
+        })
     }
 
     /// Whether a path is that of some job's folder.
@@ -83,8 +86,9 @@ impl Owner {
     /// other users' files.
     pub fn remove_folder(self, path: &Path) -> io::Result<()> {
         // Most are empty, and need no thread.
-        if fs::remove_dir(path).is_ok() {
-            return Ok(());
+        match fs::remove_dir(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {}
+            _ => return Ok(()),
         }
 
         let remove = || {

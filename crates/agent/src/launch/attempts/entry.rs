@@ -153,7 +153,7 @@ impl Entry {
             stop,
             share: self.kept.order.share.clone(),
         };
-        if *self.directives.borrow() != directive {
+        if !directive.is_close_to(&self.directives.borrow()) {
             self.directives.send_replace(directive);
         }
     }

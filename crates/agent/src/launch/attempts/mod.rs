@@ -120,9 +120,24 @@ impl Attempts {
     /// Takes over a step that an earlier agent has started.
     pub fn adopt(&mut self, attempt: Attempt, step: u64) -> Admission {
         // Without saved orders, the step stays paused until the gateway's next.
+        self.adopt_under(attempt, Action::Suspend).add_step(step)
+    }
+
+    /// Takes over the end of such a step. If its attempt has been forgotten, no epilog is due.
+    pub fn adopt_ended(&mut self, attempt: Attempt, step: u64, findings: Findings) {
+        let action = match findings.end {
+            Some(_) => Action::Stop(None),
+            None => Action::Suspend,
+        };
+        self.adopt_under(attempt, action).add_step(step);
+        self.hear_step(attempt, findings, true);
+    }
+
+    /// The action counts only for an attempt that has no saved orders.
+    fn adopt_under(&mut self, attempt: Attempt, action: Action) -> &mut Entry {
         let unknown = Order {
             attempt,
-            action: Action::Suspend,
+            action,
             time_limit: None,
             awaits_command: false,
             channels: Vec::new(),
@@ -135,7 +150,7 @@ impl Attempts {
         let entry = self.entry(unknown);
         entry.kept.prolog = HookState::Done;
         entry.direct(lease_end);
-        entry.add_step(step)
+        entry
     }
 
     /// Returns the attempts of which nothing is needed any more.
@@ -183,6 +198,12 @@ impl Attempts {
 
     pub fn has(&self, attempt: Attempt) -> bool {
         self.all.contains_key(&attempt)
+    }
+
+    /// Whether the attempt has had one step on this node, and can get no other.
+    pub fn has_had_one_step(&self, attempt: Attempt) -> bool {
+        let entry = self.all.get(&attempt);
+        entry.is_some_and(|entry| entry.is_ending() && entry.started_steps.len() == 1)
     }
 
     pub fn panel(&self) -> &Panel {

@@ -26,7 +26,7 @@ pub(in crate::launch) struct Cgroups {
     pub controllers: Controllers,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(in crate::launch) struct Cgroup(PathBuf);
 
 impl Cgroups {
@@ -55,24 +55,27 @@ impl Cgroups {
         self.named(&attempt.to_string())
     }
 
+    /// For the short scripts that one supervisor runs in turn, since a cgroup cannot be renamed.
+    pub fn of_scripts(&self, supervisor: &str) -> Cgroup {
+        self.named(&format!("scripts-{supervisor}"))
+    }
+
     fn named(&self, name: &str) -> Cgroup {
         Cgroup(self.parent.join(format!("{}{name}", self.prefix)))
     }
 
     /// Kills the jobs that an earlier agent has left, and that this one knows nothing of.
-    pub fn remove_all_but(&self, known: &[Attempt]) -> io::Result<()> {
-        let known: Vec<_> = known
-            .iter()
-            .map(|&attempt| self.of_job(attempt).0)
-            .collect();
+    pub fn remove_all_but(&self, known: &[Cgroup]) -> io::Result<()> {
         for entry in fs::read_dir(&self.parent)? {
             let entry = entry?;
             let is_own = entry
                 .file_name()
                 .to_string_lossy()
                 .starts_with(&self.prefix);
-            if is_own && !known.contains(&entry.path()) {
-                Cgroup(entry.path()).destroy()?;
+
+            let cgroup = Cgroup(entry.path());
+            if is_own && !known.contains(&cgroup) {
+                cgroup.destroy()?;
             }
         }
         Ok(())
@@ -152,6 +155,12 @@ impl Cgroup {
             counts.any(|count| count != "0")
         };
         has_happened("oom ") && has_happened("oom_kill ")
+    }
+
+    /// It counts the files in memory that its processes have written.
+    pub fn charged_bytes(&self) -> Option<u64> {
+        let text = fs::read_to_string(self.0.join("memory.current")).ok()?;
+        text.trim().parse().ok()
     }
 
     pub fn create(&self) -> io::Result<()> {

@@ -3,16 +3,15 @@
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
-    fs, io,
+    io,
     path::Path,
 };
 
 use wikigate_core::hostlist::sorted_names;
-use wikigate_host::files::replace_private;
-use wikigate_wire::launch::{Placement, Work};
+use wikigate_wire::launch::{JobAccess, Placement, Work};
 
-use super::{Options, Setup, login};
-use crate::launch::{root::JOB_ACCESS_VARIABLE, state::Workspace, user_folder::JobFolder};
+use super::{Options, Setup, folder, login};
+use crate::launch::{root::JOB_ACCESS_VARIABLE, user_folder::JobFolder, workspace::Workspace};
 
 #[derive(Clone)]
 pub(super) struct Environment(pub BTreeMap<OsString, OsString>);
@@ -137,9 +136,17 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
         .or_insert("/usr/local/bin:/usr/bin:/bin".into());
 
     let host_file = options.workspace.folder.join("hosts");
-    fs::write(&host_file, host_lines(&launch.allocation))?;
+    folder::provide(&host_file, host_lines(&launch.allocation).as_bytes(), 0o600)?;
+
+    let access = JobAccess {
+        gateways: options.gateways.clone(),
+        authority: options.authority.clone(),
+        attempt: launch.attempt,
+        secret: launch.secret.clone(),
+        capacity: launch.capacity.clone(),
+    };
     let access_file = options.workspace.folder.join("access.json");
-    replace_private(&access_file, &serde_json::to_vec(&setup.access)?)?;
+    folder::provide(&access_file, &serde_json::to_vec(&access)?, 0o600)?;
 
     environment.describe_job_as_slurm(options, setup);
     environment.limit_threads(launch.cpus_per_task);

@@ -53,7 +53,8 @@ pub(super) fn environment(
         let name = parts.next().filter(|name| *name != FILE_VARIABLE)?;
         Some((name.to_owned(), parts.next()?.to_owned()))
     };
-    let written = fs::read(path)?;
+    let written = fs::read(&path)?;
+    fs::remove_file(path)?;
     Ok(written
         .split(|&byte| byte == 0)
         .filter_map(variable)

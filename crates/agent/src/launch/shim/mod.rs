@@ -1,6 +1,7 @@
 //! The process that becomes the job's user, and starts a step's script or ranks on this node.
 
 mod environment;
+mod folder;
 mod login;
 mod ranks;
 mod script;
@@ -29,18 +30,23 @@ use tokio::{
 };
 use wikigate_core::hostlist::Name;
 use wikigate_wire::{
-    self as wire, Blame, Fault, Receiver, Sender,
-    launch::{Down, JobAccess, Launch, MAX_STEP_MESSAGE_BYTES, Ticket, Up, Work},
+    self as wire, Blame, Encoded, Fault, Receiver, Sender,
+    launch::{Down, Launch, MAX_STEP_MESSAGE_BYTES, Ticket, Up, Work},
 };
 
 pub(super) use self::ranks::OWN_VARIABLES;
-use super::{account::Account, container::Cgroup, fault_note, processes, state::Workspace};
+use self::folder::Listing;
+use super::{account::Account, container::Cgroup, fault_note, processes, user_folder::JobFolder, workspace::Workspace};
 
 /// By how much a script's memory may pass the shim's own, for the shim to run another.
 const SMALL_SCRIPT_MB: u64 = 8;
 
+/// What holds for all steps of a shim, but for the cgroup and the job's folder.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Options {
+    pub node: Name,
+    pub gateways: Vec<String>,
+    pub authority: String,
     pub workspace: Workspace,
     pub account: Account,
     pub open_files: u64,
@@ -48,15 +54,25 @@ pub(super) struct Options {
     pub processes: u64,
 }
 
-/// The supervisor's first message. It is read as the job's user.
+/// The supervisor's first message about a step. It is read as the job's user.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Setup {
-    pub node: Name,
-    pub launch: Launch,
+pub(super) struct Assignment {
+    pub launch: Encoded<Launch>,
     pub ticket: Ticket,
-    pub access: JobAccess,
     /// The kernel's numbers of the step's CPUs, with neighbours together.
     pub cpus: Vec<usize>,
+    pub cgroup: Option<Cgroup>,
+    pub job_folder: Option<JobFolder>,
+}
+
+/// The step that the shim is running.
+struct Setup {
+    node: Name,
+    launch: Launch,
+    ticket: Ticket,
+    cpus: Vec<usize>,
+    /// The shim has run a script before, which had the same folder.
+    is_reused: bool,
 }
 
 /// A program that could not be started, with the status that a shell would give for that.
@@ -74,69 +90,86 @@ struct Downlink {
     was_terminated: bool,
 }
 
-/// Each line of the standard input brings the [`Options`] of a step, and the standard output is a
-/// socket to the supervisor. All steps are of one user.
+/// The standard input brings the [`Options`], and the standard output is a socket to the supervisor.
 pub(super) fn main() -> Result<()> {
     let supervisor = getppid();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
 
-    for (earlier_steps, line) in io::stdin().lines().enumerate() {
-        let options: Options = serde_json::from_str(&line?)?;
-        let entered = match earlier_steps {
-            0 => enter(&options),
-            _ => Ok(()),
-        };
-
-        if !runtime.block_on(run_step(&options, entered, supervisor))? {
-            break;
-        }
-    }
-    Ok(())
+    let Some(line) = io::stdin().lines().next() else {
+        return Ok(());
+    };
+    let options: Options = serde_json::from_str(&line?)?;
+    let entered = enter(&options);
+    runtime.block_on(run_steps(options, entered, supervisor))
 }
 
-/// Returns whether it has offered to run another script.
-async fn run_step(options: &Options, entered: Result<()>, supervisor: Pid) -> Result<bool> {
+async fn run_steps(mut options: Options, entered: Result<()>, supervisor: Pid) -> Result<()> {
     let socket = std::os::unix::net::UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     socket.set_nonblocking(true)?;
-    let (mut sender, mut receiver) = wire::split(UnixStream::from_std(socket)?);
-
-    let setup: Setup = receiver.receive(MAX_STEP_MESSAGE_BYTES).await?;
+    let (mut sender, receiver) = wire::split(UnixStream::from_std(socket)?);
     let mut downlink = Downlink {
         receiver,
         supervisor,
         was_terminated: false,
     };
 
-    let working = async {
-        entered.map_err(|error| setup.fault(Blame::Node, error))?;
-        work(options, &setup, &mut sender, &mut downlink).await
-    };
-    let last_words = match working.await {
-        Ok(()) => vec![offer_to_go_on(&setup).unwrap_or(Up::Done)],
-        Err(error) => vec![failure(&setup.node, &error), Up::Done],
-    };
+    let mut entered = Some(entered.and_then(|()| ignore_signals()));
+    let mut untouched = None;
+    loop {
+        let assignment: Assignment = match downlink.receiver.receive(MAX_STEP_MESSAGE_BYTES).await {
+            Ok(assignment) => assignment,
+            Err(_) => return abandon(&options),
+        };
+        options.workspace.cgroup = assignment.cgroup;
+        options.workspace.job_folder = assignment.job_folder;
+        let setup = Setup {
+            node: options.node.clone(),
+            launch: assignment.launch.decode()?,
+            ticket: assignment.ticket,
+            cpus: assignment.cpus,
+            is_reused: entered.is_none(),
+        };
 
-    for message in &last_words {
-        // The supervisor has been killed, and there may be no agent to clean up after it.
-        if sender.send(message).await.is_err() {
-            options.workspace.remove_folders();
-            killpg(getpid(), Signal::SIGKILL)?;
+        let worked = match entered.take() {
+            Some(Err(error)) => Err(setup.fault(Blame::Node, error).into()),
+            _ => work(&options, &setup, &mut untouched, &mut sender, &mut downlink).await,
+        };
+        let last_word = match worked {
+            Ok(()) => offer_to_go_on(&options, untouched.as_ref()).unwrap_or(Up::Done),
+            Err(error) => {
+                sender.queue(&failure(&setup.node, &error))?;
+                Up::Done
+            }
+        };
+
+        if sender.send(&last_word).await.is_err() {
+            return abandon(&options);
+        }
+        if last_word == Up::Done {
+            return Ok(());
         }
     }
-    Ok(matches!(last_words[..], [Up::Waiting(_)]))
 }
 
-/// Ranks leave libraries and settings behind in this process. And the kernel keeps only one peak
-/// of memory for all children, so a large script's would count for the next one too.
-fn offer_to_go_on(setup: &Setup) -> Option<Up> {
+/// The supervisor has been killed, and there may be no agent to clean up after it.
+fn abandon(options: &Options) -> Result<()> {
+    options.workspace.remove_folders();
+    Ok(killpg(getpid(), Signal::SIGKILL)?)
+}
+
+/// Only a script has a listing, since ranks leave libraries and settings behind in this process.
+/// The kernel keeps one peak of memory for all children, so a large script's would count for the
+/// next one too.
+fn offer_to_go_on(options: &Options, untouched: Option<&Listing>) -> Option<Up> {
+    let is_untouched = *untouched? == Listing::of(&options.workspace.folder).ok()?;
+
     let own = processes::usage(UsageWho::RUSAGE_SELF)?;
     let children = processes::usage(UsageWho::RUSAGE_CHILDREN)?;
     let is_small = children.peak_memory_mb <= own.peak_memory_mb + SMALL_SCRIPT_MB;
 
-    let is_script = matches!(setup.launch.work, Work::Script(_));
-    let may_go_on = is_script && is_small && std::env::set_current_dir("/").is_ok();
+    let may_go_on = is_untouched && is_small && std::env::set_current_dir("/").is_ok();
     may_go_on.then(|| Up::Waiting(own.plus(children)))
 }
 
@@ -165,29 +198,34 @@ fn enter(options: &Options) -> Result<()> {
         .with_context(|| format!("cannot become {user}"))
 }
 
-async fn work(
-    options: &Options,
-    setup: &Setup,
-    sender: &mut Sender,
-    downlink: &mut Downlink,
-) -> Result<()> {
-    // The shim is in the job's process group, which a script may signal as a whole with `kill 0`.
-    let kinds = [
+/// The shim is in the job's process group, which a script may signal as a whole with `kill 0`.
+fn ignore_signals() -> Result<()> {
+    for kind in [
         SignalKind::hangup(),
         SignalKind::interrupt(),
         SignalKind::quit(),
         SignalKind::terminate(),
         SignalKind::user_defined1(),
         SignalKind::user_defined2(),
-    ];
-    let _ignored = kinds
-        .map(signal)
-        .into_iter()
-        .collect::<io::Result<Vec<_>>>()?;
+    ] {
+        // The handler stays for good. Unlike an ignored signal, it is not inherited.
+        drop(signal(kind)?);
+    }
+    Ok(())
+}
 
+/// `untouched` gets the listing of the folder as the first script finds it.
+async fn work(
+    options: &Options,
+    setup: &Setup,
+    untouched: &mut Option<Listing>,
+    sender: &mut Sender,
+    downlink: &mut Downlink,
+) -> Result<()> {
+    let folder = &options.workspace.folder;
     let environment = environment::for_step(options, setup).and_then(|mut environment| {
         ranks::forget_outer_step(&mut environment);
-        srun::put_on_path(&options.workspace.folder, &mut environment)?;
+        srun::put_on_path(folder, &mut environment)?;
         Ok(environment)
     });
     let environment = environment.map_err(|error| match error.kind() {
@@ -195,12 +233,22 @@ async fn work(
         io::ErrorKind::TimedOut => anyhow::Error::from(error),
         _ => setup.storage_fault(options, &error).into(),
     })?;
-    umask(Mode::from_bits_truncate(setup.launch.context.umask));
+
+    if let Work::Script(script) = &setup.launch.work {
+        let written = folder::provide(&script::path(options), &script.text, 0o700);
+        written.map_err(|error| setup.storage_fault(options, &error))?;
+        if !setup.is_reused {
+            *untouched = Listing::of(folder).ok();
+        }
+    }
+
+    // The next script's files must not be made under this one's mask.
+    let own_mask = umask(Mode::from_bits_truncate(setup.launch.context.umask));
     enter_directory(&options.account, setup)?;
 
     match &setup.launch.work {
         Work::Script(script) => {
-            script::run(options, setup, script, environment, sender, downlink).await
+            script::run(options, setup, script, environment, sender, downlink).await?
         }
         Work::Ranks(ranks, mapping) => {
             let step = ranks::Step {
@@ -210,9 +258,12 @@ async fn work(
                 mapping,
                 environment,
             };
-            step.run(sender, downlink).await
+            step.run(sender, downlink).await?
         }
     }
+
+    umask(own_mask);
+    Ok(())
 }
 
 fn enter_directory(account: &Account, setup: &Setup) -> Result<(), Fault> {
@@ -255,10 +306,12 @@ impl Setup {
         Fault::new(&self.node, blame, why)
     }
 
-    /// For a small file that cannot be written in the step's folder. A quota is the user's alone.
+    /// For a small file that cannot be written in the step's folder. A quota is the user's alone,
+    /// and so is what the user has done to an earlier script's folder.
     fn storage_fault(&self, options: &Options, error: &io::Error) -> Fault {
         let blame = match error.kind() {
             io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Blame::Unclear,
+            _ if self.is_reused => Blame::Unclear,
             _ => Blame::Node,
         };
         let folder = &options.workspace.folder;

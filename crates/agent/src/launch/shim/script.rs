@@ -2,11 +2,11 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File, OpenOptions},
+    fs::{File, OpenOptions},
     io::Write,
     mem::replace,
     os::unix::ffi::OsStrExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
@@ -16,7 +16,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use tokio::process::{Child, Command};
+use tokio::{process::{Child, Command}, time::{Instant, interval_at}};
 use wikigate_wire::{
     Blame, Sender,
     launch::{Down, OpenMode, Script, Up},
@@ -28,6 +28,12 @@ use crate::launch::{container::Cgroup, rlimits};
 
 /// A script that goes on after a node has failed one of its steps is stopped within this time.
 const FAULT_NOTED_WITHIN: Duration = Duration::from_secs(1);
+/// A script that ends sooner wakes its supervisor only once.
+const START_TOLD_WITHIN: Duration = Duration::from_millis(100);
+
+pub(super) fn path(options: &Options) -> PathBuf {
+    options.workspace.folder.join("script")
+}
 
 pub(super) async fn run(
     options: &Options,
@@ -37,9 +43,6 @@ pub(super) async fn run(
     sender: &mut Sender,
     downlink: &mut Downlink,
 ) -> Result<()> {
-    let path = options.workspace.folder.join("script");
-    fs::write(&path, &*script.text).map_err(|error| setup.storage_fault(options, &error))?;
-
     let is_restart = setup.launch.attempt.number > 0 && !setup.launch.is_first_run;
     let appends = script
         .open_mode
@@ -62,7 +65,7 @@ pub(super) async fn run(
     command
         .args(option)
         .args(super::srun::arguments_for_login_shell(interpreter, option));
-    command.arg(path).args(&script.arguments);
+    command.arg(path(options)).args(&script.arguments);
     command.env_clear().envs(environment.0);
     command
         .stdin(input.map_or_else(Stdio::null, Stdio::from))
@@ -75,9 +78,9 @@ pub(super) async fn run(
     })?;
     drop(rlimits);
 
-    sender.send(&Up::Started).await?;
+    sender.queue(&Up::Started)?;
 
-    let mut looks = tokio::time::interval(FAULT_NOTED_WITHIN);
+    let mut looks = interval_at(Instant::now() + START_TOLD_WITHIN, FAULT_NOTED_WITHIN);
     let mut has_fault = false;
     let mut has_told_of_memory = false;
     let status = loop {
@@ -100,8 +103,9 @@ pub(super) async fn run(
             _ = looks.tick(), if !has_fault => {
                 if let Some(fault) = setup.noted_fault(options) {
                     has_fault = true;
-                    sender.send(&fault).await?;
+                    sender.queue(&fault)?;
                 }
+                sender.flush().await?;
             }
         }
     };
@@ -121,7 +125,11 @@ pub(super) async fn run(
         status,
         was_terminated,
     });
-    sender.send(&end).await?;
+    sender.queue(&end)?;
+
+    if was_terminated {
+        sender.flush().await?;
+    }
     downlink.await_stragglers().await
 }
 

@@ -1,19 +1,19 @@
 //! The supervisor's connection to the agent, which comes and goes.
 
-use std::{cell::Cell, convert::Infallible, os::fd::OwnedFd, time::Duration};
+use std::{cell::{Cell, RefCell}, convert::Infallible, os::fd::OwnedFd, time::Duration};
 
 use anyhow::Result;
 use tokio::{
-    net::{UnixListener, UnixStream},
+    net::UnixListener,
     sync::{Mutex, mpsc, watch},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
+use wikigate_core::hostlist::Name;
 use wikigate_pmi::Rank;
 use wikigate_wire::{
-    self as wire, Blame, Fault,
+    self as wire, Blame, Fault, Receiver, Sender,
     launch::{Down, MAX_STEP_MESSAGE_BYTES, Up},
-    link::Findings,
 };
 
 use crate::launch::control::{Directive, FromSupervisor, Greeting, StepStatus, Task, ToSupervisor};
@@ -24,12 +24,15 @@ const ACCEPT_AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct AgentLink {
-    /// The last directive stays in force without an agent. Before the first, the step is paused.
+    /// The last directive stays in force without an agent.
     pub directives: watch::Sender<Directive>,
     pub downward: Mailbox<Down>,
     pub upward: Mailbox<Up>,
     status: watch::Sender<StepStatus>,
-    questions: Mailbox<Rank>,
+    greeting: RefCell<Option<Greeting>>,
+    /// `None` says that no more will come.
+    tasks: Mailbox<Option<Task>>,
+    outgoing: Mailbox<FromSupervisor>,
     /// `None` stands for an agent that went away instead of answering.
     answers: Mailbox<Option<bool>>,
     is_connected: Cell<bool>,
@@ -41,46 +44,61 @@ pub(super) struct AgentLink {
 pub(super) struct Mailbox<T>(mpsc::UnboundedSender<T>, Mutex<mpsc::UnboundedReceiver<T>>);
 
 impl AgentLink {
-    pub async fn serve(&self, listener: OwnedFd, task: &Task) -> Result<Infallible> {
+    /// The `first` connection is to the agent that has started this process.
+    pub async fn serve(
+        &self,
+        first: (Sender, Receiver),
+        listener: OwnedFd,
+        node: &Name,
+    ) -> Result<Infallible> {
         let listener = std::os::unix::net::UnixListener::from(listener);
         listener.set_nonblocking(true)?;
         let listener = UnixListener::from_std(listener)?;
 
+        let mut connection = first;
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(ACCEPT_AGAIN).await;
-                continue;
-            };
-
             self.is_connected.set(true);
-            let Err(_agent_is_gone) = self.follow(stream, task).await;
+            let Err(_agent_is_gone) = self.follow(connection).await;
             self.is_connected.set(false);
 
             // The channel's messages and rounds were in that agent's memory.
             if self.uses_channel.take() {
                 let why = "its agent stopped, which carried the ranks' messages";
                 self.upward
-                    .put(Up::fault(Fault::new(&task.node, Blame::Interruption, why)));
+                    .put(Up::fault(Fault::new(node, Blame::Interruption, why)));
             }
             self.answers.put(None);
+            self.tasks.put(None);
+
+            connection = self.accept(&listener).await?;
         }
     }
 
-    async fn follow(&self, stream: UnixStream, task: &Task) -> wire::Result<Infallible> {
-        let (mut sender, mut receiver) = wire::split(stream);
-        let greeting = Greeting {
-            launch: task.start.launch.clone(),
-            position: task.ticket.position,
+    /// A later agent is first told all that it has missed.
+    async fn accept(&self, listener: &UnixListener) -> Result<(Sender, Receiver)> {
+        let (mut sender, receiver) = loop {
+            match listener.accept().await {
+                Ok((stream, _)) => break wire::split(stream),
+                Err(_) => sleep(ACCEPT_AGAIN).await,
+            }
         };
-        sender.send(&greeting).await?;
 
+        if let Some(greeting) = &*self.greeting.borrow() {
+            sender.queue(greeting)?;
+        }
+        sender.queue(&FromSupervisor::Status(self.status.borrow().clone()))?;
+        Ok((sender, receiver))
+    }
+
+    async fn follow(&self, (mut sender, mut receiver): (Sender, Receiver)) -> wire::Result<Infallible> {
         let mut status = self.status.subscribe();
-        status.mark_changed();
         let sending = async {
+            sender.flush().await?;
             loop {
                 let message = tokio::select! {
+                    biased;
                     _ = status.changed() => FromSupervisor::Status(status.borrow_and_update().clone()),
-                    rank = self.questions.take() => FromSupervisor::RankEnded(rank),
+                    message = self.outgoing.take() => message,
                 };
                 sender.send(&message).await?;
             }
@@ -91,13 +109,16 @@ impl AgentLink {
             }
         };
         tokio::select! {
-            failed = sending => failed,
+            // What the agent has sent before it ended still counts.
+            biased;
             failed = receiving => failed,
+            failed = sending => failed,
         }
     }
 
     fn obey(&self, message: ToSupervisor) {
         match message {
+            ToSupervisor::Task(task) => self.begin(*task),
             ToSupervisor::Directive(directive) => drop(self.directives.send_replace(directive)),
             ToSupervisor::Down(message) => self.downward.put(message),
             ToSupervisor::Up(message) => {
@@ -105,16 +126,43 @@ impl AgentLink {
                 self.upward.put(message);
             }
             ToSupervisor::HasFinalized(answer) => self.answers.put(Some(answer)),
-            ToSupervisor::Received => self.received.cancel(),
+            ToSupervisor::Received => {
+                self.received.cancel();
+                self.tasks.put(None);
+            }
         }
+    }
+
+    /// Drops all that was about the last script. The agent need not be told of that.
+    fn begin(&self, task: Task) {
+        while self.downward.take_waiting().is_some() {}
+        self.status.send_if_modified(|status| {
+            *status = StepStatus::default();
+            false
+        });
+
+        self.directives.send_replace(task.directive.clone());
+        self.greeting.replace(Some(Greeting {
+            launch: task.start.launch.clone(),
+            position: task.ticket.position,
+        }));
+        self.tasks.put(Some(task));
+    }
+
+    /// Cancel-safe.
+    pub async fn next_task(&self) -> Option<Task> {
+        self.tasks.take().await
+    }
+
+    pub fn withdraw_offer(&self) {
+        self.outgoing.put(FromSupervisor::ShimGone);
     }
 
     pub fn is_stopping(&self) -> bool {
         self.directives.borrow().stop.is_some()
     }
 
-    pub fn publish(&self, findings: Findings, is_over: bool) {
-        let status = StepStatus { findings, is_over };
+    pub fn publish(&self, status: StepStatus) {
         if *self.status.borrow() != status {
             self.status.send_replace(status);
         }
@@ -132,7 +180,7 @@ impl AgentLink {
         }
 
         while self.answers.take_waiting().is_some() {}
-        self.questions.put(rank);
+        self.outgoing.put(FromSupervisor::RankEnded(rank));
         loop {
             match timeout(ANSWER_WITHIN, self.answers.take()).await {
                 Ok(answer) => return answer.unwrap_or(false),

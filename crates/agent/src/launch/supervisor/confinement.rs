@@ -11,8 +11,11 @@ use wikigate_wire::link::NodeShare;
 
 use crate::launch::{
     container::{self, Cgroup, Container, Limits, Machine, Subreaper},
-    control::Task,
+    control::{Config, Task},
 };
+
+/// What a shim and the files of its folder may be charged with.
+const IDLE_BYTES: u64 = 8 << 20;
 
 pub(super) struct Confinement {
     machine: Machine,
@@ -24,10 +27,11 @@ pub(super) struct Confinement {
 }
 
 impl Confinement {
-    pub fn new(task: &Task) -> Self {
+    pub fn new(config: &Config, task: &Task) -> Self {
+        let cgroup = task.record.workspace.cgroup.as_ref();
         Self {
-            machine: task.machine.clone(),
-            job_cgroup: task.workspace.cgroup.as_ref().map(Cgroup::of_its_job),
+            machine: config.machine.clone(),
+            job_cgroup: cgroup.map(Cgroup::of_its_job),
             step_cpus: task.ticket.cpus.clone(),
             applied: RefCell::default(),
             is_out_of_memory: Cell::default(),
@@ -68,9 +72,15 @@ impl Confinement {
     /// Whether the kernel has killed a process for going over the job's limit, or
     /// [`Self::measure`] has found the job over it.
     pub fn is_out_of_memory(&self) -> bool {
-        let is_enforced = self.machine.controllers.memory && self.memory_limit().is_some();
-        let cgroup = self.job_cgroup.as_ref().filter(|_| is_enforced);
+        let cgroup = self.cgroup_with_memory_limit();
         self.is_out_of_memory.get() || cgroup.is_some_and(Cgroup::has_oom_kill)
+    }
+
+    /// Whether a next job in the same cgroup would have its whole limit. Files that were left in
+    /// `/dev/shm` stay charged to it.
+    pub fn has_given_memory_back(&self) -> bool {
+        let is_idle = |cgroup: &Cgroup| cgroup.charged_bytes().is_some_and(|it| it <= IDLE_BYTES);
+        !self.is_out_of_memory() && self.cgroup_with_memory_limit().is_none_or(is_idle)
     }
 
     /// Takes the place of the kernel's limit. Without any cgroup, it sees only this step.
@@ -89,6 +99,11 @@ impl Confinement {
         if container::resident_bytes(job) > limit && container::unreclaimable_bytes(job) > limit {
             self.is_out_of_memory.set(true);
         }
+    }
+
+    fn cgroup_with_memory_limit(&self) -> Option<&Cgroup> {
+        let is_enforced = self.machine.controllers.memory && self.memory_limit().is_some();
+        self.job_cgroup.as_ref().filter(|_| is_enforced)
     }
 
     fn memory_limit(&self) -> Option<u64> {

@@ -10,15 +10,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use wikigate_wire::{
-    self as wire, Blame, Fault, Receiver, Sender,
-    launch::{Down, JobAccess, MAX_STEP_MESSAGE_BYTES, Up, Work},
+    Blame, Fault, Receiver, Sender,
+    launch::{Down, MAX_STEP_MESSAGE_BYTES, Up},
     link::{End, KILLED_STATUS, OUT_OF_MEMORY, Usage},
 };
 
-use super::{
-    Step,
-    shim_process::{Shim, remove_with_its_job},
-};
+use super::{Step, shim_process::Shim};
 use crate::launch::{
     clock::uptime,
     container::{self, Cgroup, Container, Subreaper},
@@ -43,8 +40,7 @@ pub(super) async fn run(
     mut branch: Branch,
     abandoned: impl Future<Output = ()>,
 ) {
-    let last_cgroup = shim.begin_work();
-    let workspace = &step.task.workspace;
+    let workspace = step.workspace();
     let container: &dyn Container = match &workspace.cgroup {
         Some(cgroup) => cgroup,
         None => &Subreaper,
@@ -56,12 +52,12 @@ pub(super) async fn run(
         // At a shutdown the script gets the same signal, and must not seem to have ended by itself.
         biased;
         Err(error) = watch(step, container, &peak_bytes) => Err(error),
-        followed = follow(step, shim, last_cgroup.as_ref(), container, &mut branch) => followed,
+        followed = follow(step, shim, container, &mut branch) => followed,
         () = abandoned => Ok(()),
     };
 
     if followed.is_ok() && keep_shim(step, shim) {
-        workspace.remove_folders();
+        workspace.remove_job_folder();
         return branch.upward.send(Up::Done).await;
     }
 
@@ -71,14 +67,14 @@ pub(super) async fn run(
             step.end_with(End::OutOfMemory);
             let failure = Up::Failed {
                 status: KILLED_STATUS,
-                message: format!("{}: {}", step.task.node, stop_notice(step, OUT_OF_MEMORY)),
+                message: format!("{}: {}", step.config.node, stop_notice(step, OUT_OF_MEMORY)),
                 fault: None,
             };
             pass_up(step, &branch.upward, failure).await;
         } else if let Err(error) = followed {
             let failure = match error.downcast() {
                 Ok(fault) => Up::fault(fault),
-                Err(error) => Up::failed(format!("{}: {error:#}", step.task.node)),
+                Err(error) => Up::failed(format!("{}: {error:#}", step.config.node)),
             };
             pass_up(step, &branch.upward, failure).await;
         }
@@ -94,24 +90,43 @@ pub(super) async fn run(
         }
     };
     if let ((), Err(why)) = tokio::join!(telling, killing) {
-        step.findings.borrow_mut().node_fault = Some(Fault::new(&step.task.node, Blame::Node, why));
+        step.findings.borrow_mut().node_fault = Some(Fault::new(&step.config.node, Blame::Node, why));
     }
 
     step.findings.borrow_mut().usage = usage(step, peak_bytes.get());
-    last_cgroup.iter().for_each(remove_with_its_job);
+    remove_workspace(step);
+    branch.upward.send(Up::Done).await;
+}
+
+pub(super) fn remove_workspace(step: &Step) {
+    let workspace = step.workspace();
     workspace.remove_folders();
     if let Some(cgroup) = &workspace.cgroup {
         // It stays while a process is in it, which has been reported.
         let _ = cgroup.remove();
     }
-    branch.upward.send(Up::Done).await;
+    remove_last_cgroup(step);
+}
+
+/// The agent leaves the cgroup of a script to the supervisor, if the shim has stayed in it.
+fn remove_last_cgroup(step: &Step) {
+    if let Some(cgroup) = cgroup_to_leave(step) {
+        // It is gone if this has been done before.
+        let _ = cgroup.of_its_job().remove();
+    }
+}
+
+fn cgroup_to_leave(step: &Step) -> Option<&Cgroup> {
+    let last = step.earlier.as_ref()?.cgroup.as_ref();
+    last.filter(|_| last != step.workspace().cgroup.as_ref())
 }
 
 /// Whether a shim that offers to take another script may do so.
 fn keep_shim(step: &Step, shim: &Shim) -> bool {
     let is_undisturbed = !step.has_told_shim.get()
         && !step.agent.is_stopping()
-        && !step.confinement.is_out_of_memory();
+        && !step.was_paused.get()
+        && step.confinement.has_given_memory_back();
     let total = step.shims_offer.take();
     let Some(total) = total.filter(|_| is_undisturbed && shim.is_alone()) else {
         return false;
@@ -126,33 +141,43 @@ fn keep_shim(step: &Step, shim: &Shim) -> bool {
 async fn follow(
     step: &Step,
     shim: &Shim,
-    last_cgroup: Option<&Cgroup>,
     container: &dyn Container,
     branch: &mut Branch,
 ) -> Result<()> {
-    prepare(step, shim).map_err(|error| Fault::new(&step.task.node, Blame::Node, error))?;
-    last_cgroup.into_iter().for_each(remove_with_its_job);
-    let (sender, receiver) = wire::split(shim.socket()?);
+    let node = &step.config.node;
+    if shim.emptied.is_cancelled() {
+        bail!(Fault::new(node, Blame::Interruption, "the job's shim was killed"));
+    }
+    let has_job_folder = prepare(step, shim).map_err(|error| Fault::new(node, Blame::Node, error))?;
 
     // A step that starts while its job is suspended, or while the lease is over, must wait.
     let mut directives = step.agent.directives.subscribe();
     let may_start = directives.wait_for(|it| it.run_until > uptime() || it.stop.is_some());
     let directive = may_start.await?.clone();
     if directive.stop.is_some() {
-        bail!(Fault::new(
-            &step.task.node,
-            Blame::Interruption,
-            "the job has ended"
-        ));
+        bail!(Fault::new(node, Blame::Interruption, "the job has ended"));
     }
 
     // The shim starts nothing before its first message.
     confine(step, &directive, || vec![shim.pid])?;
 
+    let assignment = shim::Assignment {
+        launch: step.task.start.launch.clone(),
+        ticket: step.task.ticket.clone(),
+        cpus: step.confinement.cpus(&directive.share),
+        cgroup: step.workspace().cgroup.clone(),
+        job_folder: step.workspace().job_folder.clone().filter(|_| has_job_folder),
+    };
+    let (sender, receiver) = &mut *shim.socket.lock().await;
     tokio::select! {
+        biased;
+        never = tell_shim(step, sender, assignment, &mut branch.downward) => match never {},
         done = hear_shim(step, receiver, &branch.upward) => done,
-        Err(error) = obey(step, container, &branch.upward) => Err(error),
-        never = tell_shim(step, sender, &mut branch.downward) => match never {},
+        Err(error) = obey(step, container, &branch.upward) => {
+            // The shim says only after a moment that it has started a script.
+            step.findings.borrow_mut().has_started |= step.task.tree.is_none();
+            Err(error)
+        }
     }
 }
 
@@ -162,54 +187,66 @@ fn confine(
     processes: impl FnOnce() -> Vec<Pid>,
 ) -> Result<(), Fault> {
     let applied = step.confinement.apply(&directive.share, processes);
-    applied.map_err(|error| Fault::new(&step.task.node, Blame::Node, error))
+    applied.map_err(|error| Fault::new(&step.config.node, Blame::Node, error))
 }
 
-fn prepare(step: &Step, shim: &Shim) -> Result<()> {
-    let task = &step.task;
-    let make_folder = |path| task.workspace.owner.make_folder(path);
+/// Returns whether the job has its temporary folder.
+fn prepare(step: &Step, shim: &Shim) -> Result<bool> {
+    let workspace = step.workspace();
+    let in_tmp = || {
+        let parent = workspace.folder.parent().unwrap_or(&workspace.folder);
+        format!("cannot make a folder in {}", parent.display())
+    };
+    let mut job_folders = workspace.job_folder.iter();
+    let made = job_folders.try_for_each(|folder| folder.make_or_find());
 
-    let mut workspace = task.workspace.clone();
-    let parent = workspace
-        .folder
-        .parent()
-        .unwrap_or(&workspace.folder)
-        .display();
-    make_folder(&workspace.folder).with_context(|| format!("cannot make a folder in {parent}"))?;
-    // Without /dev/shm, files that ranks share work just as well in the other folder.
-    if make_folder(&workspace.shared_memory).is_err() {
-        workspace.shared_memory = workspace.folder.clone();
+    if step.earlier.is_none() {
+        let made_own = workspace.owner.make_folder(&workspace.folder);
+        made_own.with_context(in_tmp)?;
+        prepare_new_shim(step, shim)?;
+        return Ok(made.is_ok());
     }
-    workspace
-        .job_folder
-        .take_if(|folder| folder.make_or_find().is_err());
+
+    made.with_context(in_tmp)?;
+    if let (Some(_), Some(cgroup)) = (cgroup_to_leave(step), &workspace.cgroup) {
+        // Only a shim that is still root can go there by itself.
+        let moved = cgroup.create().and_then(|()| cgroup.take_in(shim.pid));
+        moved.context("cannot move the shim to the step's cgroup")?;
+        remove_last_cgroup(step);
+    }
+    Ok(true)
+}
+
+fn prepare_new_shim(step: &Step, shim: &Shim) -> Result<()> {
+    let config = &step.config;
+    let mut workspace = step.workspace().clone();
+
+    // Without /dev/shm, files that ranks share work just as well in the other folder.
+    let owner = workspace.owner;
+    let shared_memory = &mut workspace.shared_memory;
+    shared_memory.take_if(|folder| owner.make_folder(folder).is_err());
     if let Some(cgroup) = &workspace.cgroup {
         cgroup.create().context("cannot make a cgroup")?;
-
-        // Only a shim that is still root can go there by itself.
-        if step.earlier_cpu_time.is_some() {
-            cgroup
-                .take_in(shim.pid)
-                .context("cannot move the shim to the step's cgroup")?;
-        }
     }
 
-    let options = shim::Options {
+    shim.send_options(&shim::Options {
+        node: config.node.clone(),
+        gateways: config.gateways.clone(),
+        authority: config.own_credentials.authority.clone(),
         workspace,
-        account: task.account.clone(),
-        open_files: task.open_files,
-        processes: task.machine.tasks_of_one_user(),
-    };
-    shim.send_options(&options)
+        account: config.account.clone(),
+        open_files: config.open_files,
+        processes: config.machine.tasks_of_one_user(),
+    })
 }
 
-async fn hear_shim(step: &Step, mut receiver: Receiver, upward: &Upward) -> Result<()> {
+async fn hear_shim(step: &Step, receiver: &mut Receiver, upward: &Upward) -> Result<()> {
     loop {
         let message = receiver.receive(MAX_STEP_MESSAGE_BYTES).await;
         match message.map_err(|_| anyhow!("the step's shim was killed"))? {
             Up::Done => return Ok(()),
             Up::Waiting(total) => {
-                let is_script = matches!(step.launch.work, Work::Script(_));
+                let is_script = step.task.tree.is_none();
                 step.shims_offer.set(is_script.then_some(total));
                 return Ok(());
             }
@@ -234,25 +271,13 @@ async fn pass_up(step: &Step, upward: &Upward, message: Up) {
 /// Never returns: what a shim has said last is still to be read once it takes no more.
 async fn tell_shim(
     step: &Step,
-    mut sender: Sender,
+    sender: &mut Sender,
+    assignment: shim::Assignment,
     from_root: &mut mpsc::Receiver<Down>,
 ) -> Infallible {
-    let task = &step.task;
-    let setup = shim::Setup {
-        node: task.node.clone(),
-        access: JobAccess {
-            gateways: task.gateways.clone(),
-            authority: task.own_credentials.authority.clone(),
-            attempt: step.launch.attempt,
-            secret: step.launch.secret.clone(),
-            capacity: step.launch.capacity.clone(),
-        },
-        launch: step.launch.clone(),
-        ticket: task.ticket.clone(),
-        cpus: step.confinement.cpus(&step.agent.directives.borrow().share),
-    };
+    let mut sent = sender.send(&assignment).await;
+    drop(assignment);
 
-    let mut sent = sender.send(&setup).await;
     while sent.is_ok() {
         let message = tokio::select! {
             message = step.agent.downward.take() => message,
@@ -267,7 +292,7 @@ async fn tell_shim(
 
 /// Pauses and stops the step as the directives say. To return kills it.
 async fn obey(step: &Step, container: &dyn Container, upward: &Upward) -> Result<Infallible> {
-    let node = &step.task.node;
+    let node = &step.config.node;
     let mut directives = step.agent.directives.subscribe();
     let mut is_paused = false;
     let mut kill_at = None;
@@ -295,6 +320,7 @@ async fn obey(step: &Step, container: &dyn Container, upward: &Upward) -> Result
         let time_left = directive.run_until.saturating_sub(uptime());
         if is_paused != time_left.is_zero() {
             is_paused = time_left.is_zero();
+            step.was_paused.set(true);
             let paused = container
                 .set_paused(is_paused)
                 .context("cannot pause or resume it");
@@ -314,8 +340,8 @@ fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
             .put(Down::Notice(stop_notice(step, &why)));
 
         // The script's node may hear of the stop only after these ranks have died of it.
-        if matches!(step.launch.work, Work::Ranks(..)) {
-            let news = Up::Interrupted(Fault::new(&step.task.node, Blame::Interruption, why));
+        if step.task.tree.is_some() {
+            let news = Up::Interrupted(Fault::new(&step.config.node, Blame::Interruption, why));
             let upward = upward.clone();
             tokio::spawn(async move { upward.send(news).await });
         }
@@ -324,7 +350,7 @@ fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
 }
 
 fn stop_notice(step: &Step, why: &str) -> String {
-    format!("job {} is stopped: {why}", step.launch.attempt.job_id())
+    format!("job {} is stopped: {why}", step.task.record.attempt.job_id())
 }
 
 /// There is no time of grace, in which the job would go on taking memory.
@@ -342,7 +368,7 @@ async fn watch(
     container: &dyn Container,
     peak_bytes: &Cell<u64>,
 ) -> Result<Infallible> {
-    let interrupted = |why| Fault::new(&step.task.node, Blame::Interruption, why);
+    let interrupted = |why| Fault::new(&step.config.node, Blame::Interruption, why);
     let mut terminated = signal(SignalKind::terminate())?;
     let mut ticks = 0;
 
@@ -351,7 +377,7 @@ async fn watch(
             _ = terminated.recv() => bail!(interrupted("its supervisor was told to end, as at a shutdown")),
             () = sleep(TICK) => ticks += 1,
         }
-        if step.task.files.is_forgotten() {
+        if step.config.files.is_forgotten() {
             bail!(interrupted("its agent has lost its state folder"));
         }
 

@@ -20,28 +20,35 @@ mod shim_process;
 
 use std::{
     cell::{Cell, RefCell},
-    fs::File,
-    os::fd::OwnedFd,
-    sync::mpsc,
-    thread,
-    time::{Duration, Instant},
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    rc::Rc,
+    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::{sys::prctl, unistd::setsid};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::sleep,
+};
 use wikigate_host::now_micros;
 use wikigate_wire::{
-    Connector, EndReport, Fault, GatewayRequest, RefusalKind,
-    launch::{Launch, Up, Work},
+    self as wire, Connector, EndReport, Fault, GatewayRequest, RefusalKind,
+    launch::{MAX_STEP_MESSAGE_BYTES, Up},
     link::{End, Findings, Usage},
 };
 
 use self::{agent::AgentLink, confinement::Confinement, shim_process::Shim};
 use super::{
-    control::{self, Task},
-    state::StepFiles,
+    container::Cgroup,
+    control::{self, Config, StepStatus, Task},
+    state::StepRecord,
     tree::{Builder, Inbox},
+    workspace::Workspace,
 };
 use crate::membership::open_to_any;
 
@@ -53,26 +60,26 @@ const SYNC_AFTER: Duration = Duration::from_millis(30);
 
 /// What the parts of a supervisor share.
 struct Step {
+    config: Rc<Config>,
+    agent: Rc<AgentLink>,
     task: Task,
-    launch: Launch,
-    agent: AgentLink,
-    confinement: Confinement,
+    confinement: Rc<Confinement>,
     findings: RefCell<Findings>,
-    /// What the shim has used for earlier scripts, if it has run any.
-    earlier_cpu_time: Option<Duration>,
+    earlier: Option<EarlierScripts>,
     /// The shim may have a message that it has not read.
     has_told_shim: Cell<bool>,
+    was_paused: Cell<bool>,
     /// All that the shim has used, if it has offered to take another script.
     shims_offer: Cell<Option<Usage>>,
-    /// The next step's `earlier_cpu_time`, if the shim is kept.
+    /// All the CPU time that the shim has used, if it is kept.
     kept_after: Cell<Option<Duration>>,
-    unsynced_ends: mpsc::Sender<UnsyncedEnd>,
 }
 
-struct UnsyncedEnd {
-    files: StepFiles,
-    file: File,
-    due: Instant,
+/// What a shim that was kept brings to its next script.
+struct EarlierScripts {
+    cpu_time: Duration,
+    /// The shim is still in it.
+    cgroup: Option<Cgroup>,
 }
 
 pub(super) fn main() -> Result<()> {
@@ -80,85 +87,57 @@ pub(super) fn main() -> Result<()> {
     setsid()?;
     prctl::set_child_subreaper(true)?;
 
-    let shim = Shim::start()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-
-    let (unsynced_ends, to_sync) = mpsc::channel();
-    let syncing = thread::spawn(move || to_sync.into_iter().for_each(sync));
-
-    let mut earlier_cpu_time = None;
-    while let Some((task, sockets)) = control::receive_task()? {
-        let cgroup = task.workspace.cgroup.clone();
-        let supervising = supervise(
-            task,
-            sockets,
-            &shim,
-            earlier_cpu_time,
-            unsynced_ends.clone(),
-        );
-        earlier_cpu_time = runtime.block_on(supervising)?;
-
-        let is_kept = earlier_cpu_time.is_some() && shim.begin_waiting(cgroup);
-        if !is_kept || control::ask_for_task().is_err() {
-            break;
-        }
-    }
-
-    drop(unsynced_ends);
-    // A panic there has been reported already.
-    let _ = syncing.join();
-    // A shim in a wait that no signal ends must not keep this process too.
-    let _ = runtime.block_on(async { timeout(LONGEST_RETRY, shim.retire()).await });
-    Ok(())
+    runtime.block_on(async {
+        let shim = Shim::start()?;
+        let served = serve(&shim).await;
+        shim.retire().await;
+        served
+    })
 }
 
-fn sync(end: UnsyncedEnd) {
-    thread::sleep(end.due.saturating_duration_since(Instant::now()));
-    if !end.files.is_forgotten() {
-        // This fails if the gateway has stored the end meanwhile, and the files are gone.
-        let _ = end.files.sync(&end.file);
-    }
-}
-
-/// Returns the CPU time that the shim has used in all, if it is kept for another script.
-async fn supervise(
-    task: Task,
-    sockets: Vec<OwnedFd>,
-    shim: &Shim,
-    earlier_cpu_time: Option<Duration>,
-    unsynced_ends: mpsc::Sender<UnsyncedEnd>,
-) -> Result<Option<Duration>> {
-    let mut sockets = sockets.into_iter();
-    let listener = sockets.next().context("the task came without a listener")?;
-    let step = Step {
-        launch: task.start.launch.decode()?,
-        agent: AgentLink::default(),
-        confinement: Confinement::new(&task),
-        findings: RefCell::default(),
-        earlier_cpu_time,
-        has_told_shim: Cell::default(),
-        shims_offer: Cell::default(),
-        kept_after: Cell::default(),
-        unsynced_ends,
-        task,
+async fn serve(shim: &Shim) -> Result<()> {
+    let mut sockets = control::receive_sockets()?.into_iter();
+    let Some(listener) = sockets.next() else {
+        return Ok(());
     };
+    shim.begin_work();
 
-    let working = async {
-        match (&step.launch.work, sockets.next()) {
-            (Work::Ranks(_, mapping), Some(parent)) => {
-                relay::run(&step, mapping, parent, shim).await?
-            }
-            _ => run_script(&step, shim).await,
-        }
-        step.finish().await;
-        Ok(step.kept_after.get())
-    };
+    let input = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    input.set_nonblocking(true)?;
+    let (sender, mut receiver) = wire::split(tokio::net::UnixStream::from_std(input)?);
+    let config: Rc<Config> = Rc::new(receiver.receive(MAX_STEP_MESSAGE_BYTES).await?);
+
+    let agent = Rc::new(AgentLink::default());
     tokio::select! {
-        done = working => done,
-        Err(error) = step.agent.serve(listener, &step.task) => Err(error),
+        biased;
+        Err(error) = agent.serve((sender, receiver), listener, &config.node) => Err(error),
+        done = supervise(&config, &agent, shim, sockets.next()) => done,
     }
+}
+
+/// Sees the first step through, and any scripts that follow it.
+async fn supervise(
+    config: &Rc<Config>,
+    agent: &Rc<AgentLink>,
+    shim: &Shim,
+    mut parent: Option<OwnedFd>,
+) -> Result<()> {
+    let mut last: Option<Step> = None;
+    let mut next_task = agent.next_task().await;
+
+    while let Some(task) = next_task {
+        let step = Step::new(config, agent, task, last.take());
+        let step = last.insert(step);
+        match (&step.task.tree, parent.take()) {
+            (Some(place), Some(parent)) => relay::run(step, place, parent, shim).await?,
+            _ => run_script(step, shim).await,
+        }
+        next_task = step.finish(shim).await;
+    }
+    Ok(())
 }
 
 async fn run_script(step: &Step, shim: &Shim) {
@@ -194,11 +173,42 @@ async fn follow_script(step: &Step, inbox: &mut Inbox) {
 }
 
 impl Step {
+    fn new(config: &Rc<Config>, agent: &Rc<AgentLink>, task: Task, last: Option<Self>) -> Self {
+        let earlier = last.as_ref().map(|last| EarlierScripts {
+            cpu_time: last.kept_after.get().unwrap_or_default(),
+            cgroup: last.workspace().cgroup.clone(),
+        });
+
+        // Limits that are in force need not be set again.
+        let cgroup = &task.record.workspace.cgroup;
+        let confinement = match last.filter(|last| last.workspace().cgroup == *cgroup) {
+            Some(last) => last.confinement,
+            None => Rc::new(Confinement::new(config, &task)),
+        };
+
+        Self {
+            config: config.clone(),
+            agent: agent.clone(),
+            task,
+            confinement,
+            findings: RefCell::default(),
+            earlier,
+            has_told_shim: Cell::default(),
+            was_paused: Cell::default(),
+            shims_offer: Cell::default(),
+            kept_after: Cell::default(),
+        }
+    }
+
+    fn workspace(&self) -> &Workspace {
+        &self.task.record.workspace
+    }
+
     /// Takes the earlier scripts off what the shim has used. They were too small to matter for the peak.
     fn own_part_of(&self, total: Usage) -> Usage {
-        let earlier = self.earlier_cpu_time.unwrap_or_default();
+        let earlier = self.earlier.as_ref().map(|earlier| earlier.cpu_time);
         Usage {
-            cpu_time: total.cpu_time.saturating_sub(earlier),
+            cpu_time: total.cpu_time.saturating_sub(earlier.unwrap_or_default()),
             ..total
         }
     }
@@ -223,46 +233,108 @@ impl Step {
             usage: None,
             ..self.findings.borrow().clone()
         };
-        self.agent.publish(findings, false);
+        self.agent.publish(StepStatus {
+            findings,
+            ..StepStatus::default()
+        });
     }
 
-    /// Makes sure that the findings are not lost with this process.
-    async fn finish(&self) {
+    /// Makes sure that the findings are not lost with this process. Returns the next script, if
+    /// one comes.
+    async fn finish(&self, shim: &Shim) -> Option<Task> {
         let mut findings = self.findings.take();
         findings.ended_at.get_or_insert_with(now_micros);
 
-        let files = &self.task.files;
-        let written = files.end(&findings);
-        self.agent.publish(findings.clone(), true);
-        let is_taken = timeout(AGENT_TAKES_WITHIN, self.agent.received())
-            .await
-            .is_ok();
+        let files = &self.config.files;
+        let record = StepRecord {
+            findings: Some(findings.clone()),
+            ..self.task.record.clone()
+        };
+        let is_written = !files.is_forgotten() && files.write(&record).is_ok();
 
-        let ends_job = findings.end.is_some();
-        let is_written = written.is_ok();
-        if let Some(file) = written.ok().filter(|_| ends_job) {
-            let files = files.clone();
-            let due = Instant::now() + SYNC_AFTER;
-            // The thread that receives it outlives every step.
-            let _ = self.unsynced_ends.send(UnsyncedEnd { files, file, due });
+        let takes_script = self.kept_after.get().is_some();
+        self.agent.publish(StepStatus {
+            findings: findings.clone(),
+            is_over: true,
+            takes_script,
+        });
+
+        let ending = async {
+            tokio::join!(self.sync(&findings), self.deliver(&findings, is_written));
+        };
+        if !takes_script {
+            ending.await;
+            return None;
         }
-        if is_taken || (is_written && !ends_job) {
+
+        // A next script means that the gateway has stored this one's end.
+        let waiting = self.await_script(shim);
+        tokio::pin!(ending, waiting);
+        tokio::select! {
+            biased;
+            task = &mut waiting => match task {
+                Some(task) => Some(task),
+                None => {
+                    ending.await;
+                    None
+                }
+            },
+            () = &mut ending => waiting.await,
+        }
+    }
+
+    /// If none comes, this removes what was kept for it.
+    async fn await_script(&self, shim: &Shim) -> Option<Task> {
+        let task = tokio::select! {
+            biased;
+            task = self.agent.next_task() => task,
+            () = shim.emptied.cancelled() => {
+                self.agent.withdraw_offer();
+                self.agent.next_task().await
+            }
+        };
+
+        if task.is_none() {
+            shim.retire().await;
+            local::remove_workspace(self);
+        }
+        task
+    }
+
+    async fn sync(&self, findings: &Findings) {
+        if findings.end.is_none() {
             return;
         }
 
-        let delivering = async {
+        sleep(SYNC_AFTER).await;
+        let files = &self.config.files;
+        if !files.is_forgotten() {
+            let files = files.clone();
+            // This fails if the gateway has stored the end meanwhile, and the file is gone.
+            let _ = spawn_blocking(move || files.sync()).await;
+        }
+    }
+
+    /// Returns once an agent has the findings, or is sure to get them.
+    async fn deliver(&self, findings: &Findings, is_written: bool) {
+        let ends_job = findings.end.is_some();
+        let without_agent = async {
             let mut pause = AGENT_TAKES_WITHIN;
-            while !files.is_forgotten() {
-                if ends_job && self.tell_gateway(&findings).await && is_written {
+            sleep(pause).await;
+
+            while !self.config.files.is_forgotten() {
+                let is_told = !ends_job || self.tell_gateway(findings).await;
+                if is_told && is_written {
                     return;
                 }
                 sleep(pause).await;
                 pause = (pause * 2).min(LONGEST_RETRY);
             }
         };
+
         tokio::select! {
             () = self.agent.received() => {}
-            () = delivering => {}
+            () = without_agent => {}
         }
     }
 
@@ -270,16 +342,16 @@ impl Step {
     /// Returns whether there is no need to try again.
     async fn tell_gateway(&self, findings: &Findings) -> bool {
         let request = GatewayRequest::JobEnded(Box::new(EndReport {
-            node: self.task.node.clone(),
-            attempt: self.launch.attempt,
+            node: self.config.node.clone(),
+            attempt: self.task.record.attempt,
             findings: findings.clone(),
             clock: now_micros(),
         }));
-        let Ok(connector) = Connector::new(&self.task.own_credentials) else {
+        let Ok(connector) = Connector::new(&self.config.own_credentials) else {
             return true;
         };
 
-        match open_to_any::<()>(&self.task.gateways, &connector, &request).await {
+        match open_to_any::<()>(&self.config.gateways, &connector, &request).await {
             Ok(_) => true,
             Err(error) => error.is_refusal(RefusalKind::Denied),
         }

@@ -6,7 +6,6 @@ use std::{mem::replace, os::fd::OwnedFd, time::Duration};
 use anyhow::Result;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::sync::CancellationToken;
-use wikigate_pmi::Mapping;
 use wikigate_wire::{
     self as wire, Acceptor, Connection, Connector, Receiver, Refusal, Role, Sender,
     launch::{Down, MAX_STEP_MESSAGE_BYTES, Up},
@@ -20,6 +19,7 @@ use super::{
     shim_process::Shim,
 };
 use crate::launch::{
+    control::TreePlace,
     step::LAST_WORDS_WITHIN,
     tree::{Builder, Inbox, Outbox},
 };
@@ -28,14 +28,14 @@ const HANDSHAKE_WITHIN: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(
     step: &Step,
-    mapping: &Mapping,
+    place: &TreePlace,
     parent: OwnedFd,
     shim: &Shim,
 ) -> Result<()> {
     let task = &step.task;
     let mut tree = Builder::new();
-    let branch = tree.add(mapping.ranks_on(task.ticket.position).start);
-    if let Some(credentials) = &task.member_credentials {
+    let branch = tree.add(place.mapping.ranks_on(task.ticket.position).start);
+    if let Some(credentials) = &place.member_credentials {
         let connector = Connector::new(credentials)?;
         tree.add_nodes(
             &task.start.launch,
@@ -56,7 +56,7 @@ pub(super) async fn run(
         abandoned.cancel();
 
         match last_word {
-            _ if !task.workspace.ends_job || step.agent.is_stopping() => {}
+            _ if !step.workspace().ends_job || step.agent.is_stopping() => {}
             Some(Down::JobEnded(status)) => step.end_with(End::Exited(status)),
             Some(Down::JobFailed(fault)) => step.fail_with(fault),
             _ => step.end_with(End::Failed("its `wikigate run` went away".into())),
@@ -99,7 +99,8 @@ async fn relay(step: &Step, parent: OwnedFd, inbox: Inbox, outbox: Outbox) -> Op
 
 /// Only the caller that the agent has admitted may go on.
 async fn meet(step: &Step, socket: OwnedFd) -> wire::Result<(Sender, Receiver)> {
-    let Some(expected) = &step.task.parent_role else {
+    let place = step.task.tree.as_ref();
+    let Some(expected) = place.and_then(|place| place.parent_role.as_ref()) else {
         return Ok(wire::split(UnixStream::from_std(socket.into())?));
     };
 
@@ -107,7 +108,7 @@ async fn meet(step: &Step, socket: OwnedFd) -> wire::Result<(Sender, Receiver)> 
         true => Ok(()),
         false => Err(Refusal::denied("this is not the step's caller")),
     };
-    let acceptor = Acceptor::new(&step.task.own_credentials)?;
+    let acceptor = Acceptor::new(&step.config.own_credentials)?;
     let connection =
         Connection::accept(&acceptor, TcpStream::from_std(socket.into())?, admit).await?;
     Ok((connection.sender, connection.receiver))

@@ -1,11 +1,15 @@
 //! The supervisor's shim, which may outlast a script and take the same user's next one.
 
 use std::{
-    fs,
+    fs::File,
     io::Write,
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::OwnedFd,
+        unix::{fs::FileExt, net::UnixStream},
+    },
     process::{ChildStdin, Stdio},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -17,24 +21,25 @@ use nix::{
     },
     unistd::{Pid, getpid},
 };
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use wikigate_host::lock;
+use wikigate_wire::{self as wire, Receiver, Sender};
 
-use crate::launch::{Role, container::Cgroup, shim};
+use crate::launch::{Role, shim};
+
+/// A shim in a wait that no signal ends must not keep the supervisor too.
+const RETIRED_WITHIN: Duration = Duration::from_secs(8);
 
 pub(super) struct Shim {
     pub pid: Pid,
     /// The supervisor has no child left.
     pub emptied: CancellationToken,
+    pub socket: tokio::sync::Mutex<(Sender, Receiver)>,
     input: ChildStdin,
-    socket: UnixStream,
-    state: Arc<Mutex<State>>,
-}
-
-enum State {
-    /// After a script, it is still in that one's cgroup.
-    Waiting(Option<Cgroup>),
-    Working,
+    has_work: Arc<Mutex<bool>>,
+    /// The kernel's lists of the supervisor's children and of the shim's, if it keeps any.
+    children: Option<(File, File)>,
 }
 
 impl Shim {
@@ -46,39 +51,38 @@ impl Shim {
         command.envs(shim::OWN_VARIABLES);
 
         let child = command.spawn()?;
+        let pid = Pid::from_raw(child.id().try_into()?);
+        let children_of = |pid| File::open(format!("/proc/{pid}/task/{pid}/children")).ok();
         let shim = Self {
-            pid: Pid::from_raw(child.id().try_into()?),
+            pid,
             emptied: CancellationToken::new(),
+            socket: wire::split(tokio::net::UnixStream::from_std(socket)?).into(),
             input: child.stdin.context("the shim has no input")?,
-            socket,
-            state: Arc::new(Mutex::new(State::Waiting(None))),
+            has_work: Arc::default(),
+            children: children_of(getpid()).zip(children_of(pid)),
         };
 
-        let state = shim.state.clone();
+        let has_work = shim.has_work.clone();
         let emptied = shim.emptied.clone();
         std::thread::spawn(move || {
             while nix::sys::wait::wait() != Err(Errno::ECHILD) {}
 
             // A supervisor without a shim must not be given a step.
-            let state = lock(&state);
+            let has_work = lock(&has_work);
             emptied.cancel();
-            if let State::Waiting(cgroup) = &*state {
-                cgroup.iter().for_each(remove_with_its_job);
+            if !*has_work {
                 std::process::exit(1);
             }
         });
         Ok(shim)
     }
 
-    /// Returns the cgroup that its last script has left it in.
-    pub fn begin_work(&self) -> Option<Cgroup> {
-        match std::mem::replace(&mut *lock(&self.state), State::Working) {
-            State::Waiting(cgroup) => cgroup,
-            State::Working => None,
-        }
+    /// From now on the supervisor does not end with the shim.
+    pub fn begin_work(&self) {
+        *lock(&self.has_work) = true;
     }
 
-    /// The shim starts nothing before its first message on [`Self::socket`].
+    /// The shim starts nothing before its first message on the socket.
     pub fn send_options(&self, options: &shim::Options) -> Result<()> {
         let mut line = serde_json::to_vec(options)?;
         line.push(b'\n');
@@ -88,52 +92,30 @@ impl Shim {
         Ok(())
     }
 
-    pub fn socket(&self) -> Result<tokio::net::UnixStream> {
-        Ok(tokio::net::UnixStream::from_std(self.socket.try_clone()?)?)
-    }
-
     /// Whether nothing of the job is left but the shim, and the job has had no orphan, whose use
     /// the shim would not know.
     pub fn is_alone(&self) -> bool {
-        let children = |pid: Pid| fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
-        let has_only_shim = children(getpid()).is_ok_and(|it| it.trim() == self.pid.to_string());
+        let Some((own, of_shim)) = &self.children else {
+            return false;
+        };
+        let lists = |file: &File, expected: &str| {
+            let mut start = [0; 32];
+            let length = file.read_at(&mut start, 0);
+            length.is_ok_and(|length| start[..length].trim_ascii() == expected.as_bytes())
+        };
 
         // This comes last, since a list may miss a process while another one ends.
         let has_reaped_none =
             || getrusage(UsageWho::RUSAGE_CHILDREN).is_ok_and(|it| it.max_rss() == 0);
-        has_only_shim && children(self.pid).is_ok_and(|it| it.is_empty()) && has_reaped_none()
-    }
-
-    /// From now on the supervisor ends with the shim. Returns false if that has died already.
-    pub fn begin_waiting(&self, cgroup: Option<Cgroup>) -> bool {
-        let mut state = lock(&self.state);
-        if self.emptied.is_cancelled() {
-            cgroup.iter().for_each(remove_with_its_job);
-            return false;
-        }
-
-        // The job may have been paused just after its end.
-        let _ = kill(self.pid, Signal::SIGCONT);
-        *state = State::Waiting(cgroup);
-        true
+        lists(own, &self.pid.to_string()) && lists(of_shim, "") && has_reaped_none()
     }
 
     /// Ends a shim that waits for a step which will not come.
     pub async fn retire(&self) {
-        let cgroup = self.begin_work();
+        self.begin_work();
         if !self.emptied.is_cancelled() {
             let _ = kill(self.pid, Signal::SIGKILL);
         }
-
-        self.emptied.cancelled().await;
-        cgroup.iter().for_each(remove_with_its_job);
+        let _timed_out = timeout(RETIRED_WITHIN, self.emptied.cancelled()).await;
     }
-}
-
-/// The agent could not remove the job's cgroup while the shim was in it.
-pub(super) fn remove_with_its_job(cgroup: &Cgroup) {
-    // Another step of the job may still be there. The agent then removes what is left.
-    let _ = cgroup
-        .remove_empty()
-        .and_then(|()| cgroup.of_its_job().remove_empty());
 }

@@ -64,7 +64,8 @@ impl<'a> Starter<'a> {
         mut environment: Environment,
     ) -> Result<Self> {
         let mpi = ranks.options.mpi;
-        let folder = &shim.workspace.shared_memory;
+        let workspace = &shim.workspace;
+        let folder = workspace.shared_memory.as_ref().unwrap_or(&workspace.folder);
         variables::describe_step(&mut environment, setup, ranks, &world.mapping);
         variables::name_open_mpi_folders(&mut environment, folder);
         if mpi != Mpi::None {

@@ -1,0 +1,77 @@
+//! What a step has on the node besides its processes.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use wikigate_host::random_hex;
+use wikigate_wire::launch::{Launch, Work};
+
+use super::{
+    container::Cgroup,
+    user_folder::{JobFolder, Owner},
+};
+
+/// Its JSON form is a store format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Workspace {
+    /// A folder of the user's. It lasts as long as the shim.
+    pub folder: PathBuf,
+    /// For ranks, another such folder, in memory.
+    pub shared_memory: Option<PathBuf>,
+    pub cgroup: Option<Cgroup>,
+    /// The job ends with this step.
+    pub ends_job: bool,
+    pub owner: Owner,
+    pub job_folder: Option<JobFolder>,
+}
+
+impl Workspace {
+    pub fn new(
+        launch: &Launch,
+        job_folder: JobFolder,
+        cgroup: Option<Cgroup>,
+        ends_job: bool,
+    ) -> io::Result<Self> {
+        let name = format!("wikigate-job-{}", random_hex(12)?);
+        let has_ranks = matches!(launch.work, Work::Ranks(..));
+
+        Ok(Self {
+            folder: job_folder.path.with_file_name(&name),
+            shared_memory: has_ranks.then(|| Path::new("/dev/shm").join(name)),
+            cgroup,
+            ends_job,
+            owner: job_folder.owner,
+            job_folder: Some(job_folder),
+        })
+    }
+
+    pub fn remove_folders(&self) {
+        self.remove(&self.folder);
+        self.shared_memory.iter().for_each(|it| self.remove(it));
+        self.remove_job_folder();
+    }
+
+    /// It stays unless the job ends with this step.
+    pub fn remove_job_folder(&self) {
+        if let Some(folder) = self.job_folder.as_ref().filter(|_| self.ends_job) {
+            self.remove(&folder.path);
+        }
+    }
+
+    /// Does what a supervisor that was killed has left undone. It may take seconds, and fails if
+    /// a process cannot be killed.
+    pub fn destroy(&self) -> io::Result<()> {
+        let killed = self.cgroup.as_ref().map_or(Ok(()), Cgroup::destroy);
+        self.remove_folders();
+        killed
+    }
+
+    fn remove(&self, folder: &Path) {
+        if let Err(error) = self.owner.remove_folder(folder) {
+            eprintln!("wikigate: cannot remove {}: {error}", folder.display());
+        }
+    }
+}
