@@ -18,7 +18,6 @@ use wikigate_wire::{
 
 use super::error::RequestError;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 const ANSWER_WITHIN: Duration = Duration::from_secs(90);
 
 /// The job that this command runs in, if any.
@@ -39,9 +38,10 @@ pub(super) fn execute(job: &JobAccess, request: &Request) -> Result<Response> {
         .build()?;
 
     runtime.block_on(async {
-        let (server, mut connection) = connect(job).await?;
+        let mut connection = connect(job).await?;
         let exchanged = wire::within(ANSWER_WITHIN, exchange(&mut connection, request)).await;
         let (head, body) = exchanged.map_err(|error| {
+            let server = job.gateways.join(" or ");
             let cause = error.to_string();
             match request.method().is_safe() {
                 true => RequestError::Unreachable { server, cause },
@@ -58,29 +58,22 @@ pub(super) fn execute(job: &JobAccess, request: &Request) -> Result<Response> {
 }
 
 /// Finds the gateway that has the job.
-async fn connect(job: &JobAccess) -> Result<(String, Connection)> {
+async fn connect(job: &JobAccess) -> Result<Connection> {
     let connector = Connector::anonymous(&job.authority)?;
     let introduction = GatewayRequest::JobApi {
         attempt: job.attempt,
         secret: job.secret.clone(),
     };
 
-    let mut cause = String::new();
-    for gateway in &job.gateways {
-        let opening = async {
-            let mut connection = Connection::to_gateway(&connector, gateway).await?;
-            connection.call::<()>(&introduction).await?;
-            Ok(connection)
-        };
-        match wire::within(CONNECT_WITHIN, opening).await {
-            Ok(connection) => return Ok((gateway.clone(), connection)),
-            Err(error) if error.is_refusal(RefusalKind::Denied) => return Err(error.into()),
-            Err(error) => cause = error.to_string(),
+    match Connection::to_any_gateway(&connector, &job.gateways, &introduction).await {
+        Ok((connection, ())) => Ok(connection),
+        Err(error) if error.is_refusal(RefusalKind::Denied) => Err(error.into()),
+        Err(error) => {
+            let server = job.gateways.join(" or ");
+            let cause = error.to_string();
+            Err(RequestError::Unreachable { server, cause }.into())
         }
     }
-
-    let server = job.gateways.join(" or ");
-    Err(RequestError::Unreachable { server, cause }.into())
 }
 
 async fn exchange(

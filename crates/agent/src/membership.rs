@@ -14,16 +14,14 @@ use tracing::debug;
 use wikigate_core::hostlist::Name;
 use wikigate_host::{files, lock, now_micros};
 use wikigate_wire::{
-    Connection, Connector, Credentials, Endpoint, Error, GatewayRequest, Generation, NodeKey,
-    Refusal, RefusalKind, Result, Role,
+    Connection, Connector, Credentials, Endpoint, GatewayRequest, Generation, NodeKey, Refusal,
+    RefusalKind, Result, Role,
     enrolment::{Assignment, CheckIn},
     report::{Epoch, Sequence},
-    within,
 };
 
 use crate::{Enrolment, Options};
 
-const GATEWAY_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 /// How long a connection waits for the first check-in of an agent that has just started.
 const FIRST_CHECK_IN_WITHIN: Duration = Duration::from_secs(3);
 
@@ -257,37 +255,10 @@ impl Membership {
         answer.map(|(_, answer)| answer)
     }
 
-    /// Sends a request to each replica in turn, until the active one answers it. The connection is
-    /// returned for requests that go on after the answer.
     pub async fn open_to_gateway<T: DeserializeOwned>(
         &self,
         request: &GatewayRequest,
     ) -> Result<(Connection, T)> {
-        open_to_any(&self.gateways, &self.gateway_connector, request).await
+        Connection::to_any_gateway(&self.gateway_connector, &self.gateways, request).await
     }
-}
-
-/// As [`Membership::open_to_gateway`], for a process that has only the certificate.
-pub(crate) async fn open_to_any<T: DeserializeOwned>(
-    gateways: &[String],
-    connector: &Connector,
-    request: &GatewayRequest,
-) -> Result<(Connection, T)> {
-    let mut failures = Vec::new();
-
-    for gateway in gateways {
-        let call = async {
-            let mut connection = Connection::to_gateway(connector, gateway).await?;
-            let answer = connection.call(request).await?;
-            Ok((connection, answer))
-        };
-
-        match within(GATEWAY_ANSWERS_WITHIN, call).await {
-            Ok(opened) => return Ok(opened),
-            Err(error) if error.is_refusal(RefusalKind::Denied) => return Err(error),
-            Err(error) => failures.push(format!("{gateway}: {error}")),
-        }
-    }
-
-    Err(Error::Io(io::Error::other(failures.join("; "))))
 }

@@ -1,14 +1,16 @@
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::{
-    Acceptor, Connector, Endpoint, Error, MAX_REQUEST_BYTES, Receiver, Refusal, Result, Role,
-    SMALL_MESSAGE_BYTES, Sender, Version, encoding::decode, frames, tls, version::PROTOCOL,
+    Acceptor, Connector, Endpoint, Error, GatewayRequest, MAX_REQUEST_BYTES, Receiver, Refusal,
+    RefusalKind, Result, Role, SMALL_MESSAGE_BYTES, Sender, Version, encoding::decode, frames, tls,
+    version::PROTOCOL,
 };
 
 const VERSION_BYTES: usize = 1024;
+const GATEWAY_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 
 /// A connection whose ends have proved who they are, and speak the same protocol.
 pub struct Connection {
@@ -29,6 +31,32 @@ impl Connection {
     pub async fn to_gateway(connector: &Connector, address: impl ToSocketAddrs) -> Result<Self> {
         let stream = TcpStream::connect(address).await?;
         Self::open(connector, stream, &Role::Gateway).await
+    }
+
+    /// Sends a request to each replica in turn, until the active one answers it. The connection is
+    /// returned for requests that go on after the answer.
+    pub async fn to_any_gateway<T: DeserializeOwned>(
+        connector: &Connector,
+        gateways: &[String],
+        request: &GatewayRequest,
+    ) -> Result<(Self, T)> {
+        let mut failures = Vec::new();
+
+        for gateway in gateways {
+            let call = async {
+                let mut connection = Self::to_gateway(connector, gateway).await?;
+                let answer = connection.call(request).await?;
+                Ok((connection, answer))
+            };
+
+            match within(GATEWAY_ANSWERS_WITHIN, call).await {
+                Ok(opened) => return Ok(opened),
+                Err(error) if error.is_refusal(RefusalKind::Denied) => return Err(error),
+                Err(error) => failures.push(format!("{gateway}: {error}")),
+            }
+        }
+
+        Err(Error::Io(io::Error::other(failures.join("; "))))
     }
 
     pub async fn to_agent(connector: &Connector, agent: &Endpoint) -> Result<Self> {

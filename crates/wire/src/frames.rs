@@ -22,6 +22,7 @@ pub const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 
 const LENGTH_BYTES: usize = 4;
+const MAX_BATCH_BYTES: usize = 16 << 10;
 /// The buffer grows with the frames. Most links never carry a larger one than this.
 const FIRST_BUFFER_BYTES: usize = 1024;
 
@@ -68,19 +69,27 @@ impl Sender {
 
     /// Keeps a message for the next send or flush, so that the peer wakes once for all of them.
     pub fn queue(&mut self, message: &impl Serialize) -> Result<()> {
-        let bytes = encode(message)?;
-        self.queued.extend(header_for(&bytes)?);
-        self.queued.extend(bytes);
-        Ok(())
+        self.queue_frame(&encode(message)?)
     }
 
-    pub fn queued_bytes(&self) -> usize {
-        self.queued.len()
+    /// Sends a message, or only queues it if it is small and another is sure to follow at once.
+    pub async fn send_batched(&mut self, message: &impl Serialize, has_next: bool) -> Result<()> {
+        let bytes = encode(message)?;
+        if has_next && self.queued.len() + bytes.len() <= MAX_BATCH_BYTES {
+            return self.queue_frame(&bytes);
+        }
+        self.send_frame(&bytes).await
     }
 
     pub async fn flush(&mut self) -> Result<()> {
         let queued = std::mem::take(&mut self.queued);
         self.write(&queued[..]).await
+    }
+
+    fn queue_frame(&mut self, bytes: &[u8]) -> Result<()> {
+        self.queued.extend(header_for(bytes)?);
+        self.queued.extend_from_slice(bytes);
+        Ok(())
     }
 
     async fn write(&mut self, mut frames: impl Buf) -> Result<()> {

@@ -27,7 +27,6 @@ use crate::service::{Error, Result, fleet::JobCall};
 /// Messages that may wait for one agent: enough for a script and orders for each CPU of a large
 /// node.
 const LINK_QUEUE: usize = 4096;
-const BATCH_BYTES: usize = 64 << 10;
 /// During a checkpoint, a status holds a hash for each rank.
 const MAX_STATUS_BYTES: usize = 8 << 20;
 const MAX_STEP_REQUEST_BYTES: usize = 4 << 20;
@@ -120,11 +119,8 @@ async fn serve_link(
     // The messages end when the session drops the link, or when a newer one replaces it.
     let sending = async {
         while let Some(message) = outgoing.recv().await {
-            // Scripts follow their orders, and the agent wakes once for all of them.
-            connection.sender.queue(&message)?;
-            if outgoing.is_empty() || connection.sender.queued_bytes() > BATCH_BYTES {
-                connection.sender.flush().await?;
-            }
+            let has_next = !outgoing.is_empty();
+            connection.sender.send_batched(&message, has_next).await?;
         }
         Ok(())
     };

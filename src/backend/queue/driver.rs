@@ -30,6 +30,8 @@ const TICK: Duration = Duration::from_millis(500);
 const TRY_AGAIN: Duration = Duration::from_millis(100);
 /// Without a scheduler, nodes' use is written no more often than this, since it is only for show.
 const SHOW_USAGE_EVERY: Duration = Duration::from_millis(100);
+/// Nor is it written sooner than this after a change, so that it does not hold up a launch.
+const SHOW_USAGE_AFTER: Duration = Duration::from_millis(25);
 
 struct Driver<'a> {
     backend: &'a QueueBackend,
@@ -39,7 +41,7 @@ struct Driver<'a> {
     /// Those that have been received and not yet applied.
     requests: Vec<Request>,
     ticked_at: Instant,
-    usage_shown_at: Instant,
+    usage_due_at: Instant,
     unshown_usage: BTreeSet<Name>,
     /// The scripts that could not be read from the database when they were due.
     unsent_scripts: BTreeSet<JobId>,
@@ -134,7 +136,7 @@ impl<'a> Driver<'a> {
             term,
             requests: Vec::new(),
             ticked_at: Instant::now(),
-            usage_shown_at: Instant::now(),
+            usage_due_at: Instant::now(),
             unshown_usage: BTreeSet::new(),
             unsent_scripts: BTreeSet::new(),
             is_refused: false,
@@ -157,7 +159,7 @@ impl<'a> Driver<'a> {
 
             let wait = match self.session.queue.has_work() {
                 true if is_stored => Duration::ZERO,
-                _ if is_stored && !self.unshown_usage.is_empty() => SHOW_USAGE_EVERY / 4,
+                _ if is_stored && !self.unshown_usage.is_empty() => SHOW_USAGE_AFTER,
                 _ => TICK,
             };
             let _no_request = timeout(wait, inbox.recv_many(&mut self.requests, BATCH)).await;
@@ -368,9 +370,12 @@ impl<'a> Driver<'a> {
         let queue = &self.session.queue;
         let handles = &self.backend.handles;
 
+        if self.unshown_usage.is_empty() {
+            self.usage_due_at = self.usage_due_at.max(Instant::now() + SHOW_USAGE_AFTER);
+        }
         self.unshown_usage.extend(effects.usage);
-        let is_due =
-            self.backend.has_scheduler || self.usage_shown_at.elapsed() >= SHOW_USAGE_EVERY;
+
+        let is_due = self.backend.has_scheduler || Instant::now() >= self.usage_due_at;
         if is_due && !self.unshown_usage.is_empty() {
             let usage = self
                 .unshown_usage
@@ -380,7 +385,7 @@ impl<'a> Driver<'a> {
                 Ok(()) => self.unshown_usage.clear(),
                 Err(error) => debug!("the nodes' use is not shown yet: {error}"),
             }
-            self.usage_shown_at = Instant::now();
+            self.usage_due_at = Instant::now() + SHOW_USAGE_EVERY;
         }
 
         let mut jobs = Vec::new();

@@ -93,11 +93,16 @@ pub(super) fn mail_types(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Ranks are always numbered node by node.
+/// Ranks are always numbered node by node. What follows a colon is about sockets and cores, which
+/// are not told apart.
 pub(super) fn distribution(text: &str) -> Result<String, &'static str> {
-    match text {
-        "block" | "block:block" | "block:cyclic" | "block:block:block" => Ok(text.to_owned()),
-        _ => Err("ranks are placed only as block"),
+    let mut levels = text.split(':');
+    let is_block = matches!(levels.next(), Some("block" | "*"));
+    let is_method = |level| ["block", "cyclic", "fcyclic", "*"].contains(&level);
+
+    match is_block && levels.all(is_method) {
+        true => Ok(text.to_owned()),
+        false => Err("ranks are placed only as block"),
     }
 }
 

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use reqwest::StatusCode;
-use wikigate_core::job::{JobId, JobState};
+use wikigate_core::job::{JobId, JobOutcome, JobState};
 
 use super::{array, checkpoint, duration, time_limit};
 use crate::{
@@ -90,16 +90,18 @@ fn has_status(error: &anyhow::Error, wanted: StatusCode) -> bool {
 
 fn verdict(timed: &TimedJob) -> String {
     let job = &timed.job;
-    let nodes = job
-        .nodes
-        .as_ref()
-        .map(|nodes| format!(" on {nodes}"))
-        .unwrap_or_default();
-    let reason = job
-        .reason
-        .as_ref()
-        .map(|reason| format!(": {reason}"))
-        .unwrap_or_default();
+    let nodes = job.nodes.as_deref().unwrap_or_default();
+    let place = match nodes {
+        "" => String::new(),
+        nodes => format!(" on {nodes}"),
+    };
+
+    // A reason may name the job's only node again, or say no more than its outcome.
+    let reason = job.reason.as_deref().unwrap_or_default();
+    let reason = match reason.strip_prefix(&format!("{nodes}: ")).unwrap_or(reason) {
+        "" | "it was cancelled" => String::new(),
+        reason => format!(": {reason}"),
+    };
 
     let state = match job.state {
         JobState::Hold if job.held_by.is_none() => "is blocked",
@@ -108,9 +110,10 @@ fn verdict(timed: &TimedJob) -> String {
         JobState::Suspended => "is suspended",
         JobState::Completed if job.exit_code > Some(0) => "has failed",
         JobState::Completed => "has completed",
-        JobState::Removed => "was cancelled or cut off",
+        JobState::Removed if job.outcome == Some(JobOutcome::Cancelled) => "was cancelled",
+        JobState::Removed => "was cut off",
     };
-    format!("{state}{nodes}{reason}")
+    format!("{state}{place}{reason}")
 }
 
 fn facts(timed: &TimedJob) -> [(&'static str, Option<String>); 22] {

@@ -14,6 +14,7 @@ mod run;
 mod sbatch;
 mod scheduler;
 mod secrets;
+mod short_scripts;
 mod submit;
 mod trust;
 mod upgrade;

@@ -56,6 +56,8 @@ pub(super) struct Task {
     pub start: Start,
     pub ticket: Ticket,
     pub directive: Directive,
+    /// The shim may stay for another script.
+    pub may_keep_shim: bool,
     /// A script has none.
     pub tree: Option<TreePlace>,
 }

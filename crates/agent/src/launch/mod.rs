@@ -58,10 +58,7 @@ use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 use wikigate_host::{lock, now_micros};
-use wikigate_wire::{
-    launch::Incarnation,
-    link::Progress,
-};
+use wikigate_wire::{launch::Incarnation, link::Progress};
 
 pub use self::account::is_member;
 use self::{

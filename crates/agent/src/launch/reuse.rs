@@ -28,6 +28,7 @@ const WAITS_FOR: Duration = Duration::from_millis(100);
 pub(super) struct WaitingSupervisors {
     all: Mutex<Vec<(Instant, Supervised)>>,
     has_any: Notify,
+    last_script_at: Mutex<Option<Instant>>,
 }
 
 /// Which scripts a supervisor may take after its first.
@@ -67,6 +68,13 @@ impl Terms {
 }
 
 impl WaitingSupervisors {
+    /// Notes that a script has come, and says whether another is likely to follow it. A job that
+    /// comes alone keeps nothing on the node past its end.
+    pub fn note_script(&self, attempt: Attempt) -> bool {
+        let last = lock(&self.last_script_at).replace(Instant::now());
+        attempt.task.is_some() || last.is_some_and(|last| last.elapsed() < WAITS_FOR)
+    }
+
     pub fn add(&self, supervised: Supervised) {
         lock(&self.all).push((Instant::now(), supervised));
         self.has_any.notify_one();

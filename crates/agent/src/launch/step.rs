@@ -183,9 +183,14 @@ impl Launcher {
             let tree = tree.await?;
 
             let share = admission.directives.borrow().share.clone();
-            let mut step = match self.reuse_supervisor(&launch, &share) {
+            let reused = self.reuse_supervisor(&launch, &share);
+            let has_taken_spare = reused.is_none();
+            let mut step = match reused {
                 Some(step) => step,
-                None => self.new_supervisor(&launch, share, ends_job, parent).await?,
+                None => {
+                    self.new_supervisor(&launch, share, ends_job, parent)
+                        .await?
+                }
             };
 
             let task = ToSupervisor::Task(Box::new(Task {
@@ -193,19 +198,25 @@ impl Launcher {
                 start,
                 ticket,
                 directive: admission.directives.borrow_and_update().clone(),
+                may_keep_shim: tree.is_none() && self.waiting.note_script(launch.attempt),
                 tree,
             }));
             // A supervisor that has died is noticed when it is listened to.
             let _ = step.sender.send(&task).await;
-            Ok(step)
+            Ok((step, has_taken_spare))
         };
         let started = starting.await;
-        let step = started.map_err(|error| self.fail(&launch, ends_job, error))?;
+        let (step, has_taken_spare) =
+            started.map_err(|error| self.fail(&launch, ends_job, error))?;
 
         let launcher = self.clone();
         tokio::spawn(async move {
             launcher.follow(step, admission, channel).await;
             drop(grant);
+
+            if has_taken_spare {
+                launcher.replace_spare().await;
+            }
         });
         Ok(())
     }
@@ -236,7 +247,11 @@ impl Launcher {
     }
 
     /// Whatever goes wrong here is left to a new supervisor, which tells whose fault it is.
-    fn reuse_supervisor(self: &Arc<Self>, launch: &Launch, share: &NodeShare) -> Option<Supervised> {
+    fn reuse_supervisor(
+        self: &Arc<Self>,
+        launch: &Launch,
+        share: &NodeShare,
+    ) -> Option<Supervised> {
         if !matches!(launch.work, Work::Script(_)) {
             return None;
         }

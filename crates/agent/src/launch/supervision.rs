@@ -4,7 +4,11 @@ use std::{io, os::unix::net::UnixStream, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use futures_util::{FutureExt, future::OptionFuture};
-use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::mpsc,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::DropGuard;
 use wikigate_host::{lock, now_micros};
 use wikigate_wire::{
@@ -24,6 +28,8 @@ use super::{
 
 /// How long a supervisor that gets no further script has to clean up by itself.
 const LEAVES_WITHIN: Duration = Duration::from_secs(10);
+/// To start the next supervisor at once would slow the last moments of the step's `wikigate run`.
+const SPARE_AFTER: Duration = Duration::from_millis(8);
 
 /// A step, and the connection to its supervisor.
 pub(super) struct Supervised {
@@ -150,6 +156,10 @@ impl Launcher {
             }
             Err(_) => self.end_without_supervisor(&step.files, step.record).await,
         }
+    }
+
+    pub(super) async fn replace_spare(&self) {
+        sleep(SPARE_AFTER).await;
         self.spare.prepare();
     }
 

@@ -112,6 +112,7 @@ impl fmt::Display for Modification {
             Self::Nodes(count) => write!(f, "nodes={count}"),
             Self::Partition(partition) => write!(f, "partition={partition}"),
             Self::Features(features) => write!(f, "features={features}"),
+            Self::TimeLimit { seconds: 0 } => f.write_str("time_limit=UNLIMITED"),
             Self::TimeLimit { seconds } => write!(f, "time_limit={}", Elapsed(*seconds)),
             Self::Wckey(wckey) => write!(f, "wckey={wckey}"),
         }

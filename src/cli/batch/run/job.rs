@@ -93,18 +93,14 @@ async fn ask_as_job(access: &JobAccess, request: &StepRequest) -> Result<Result<
         secret: access.secret.clone(),
     };
 
-    let mut problem = String::new();
-    for gateway in &access.gateways {
-        let asking = async {
-            let mut connection = Connection::to_gateway(&connector, gateway).await?;
-            connection.call::<()>(&introduction).await?;
-            connection.call(request).await
-        };
-        match wire::within(ANSWER_WITHIN, asking).await {
-            Ok(permit) => return Ok(Ok(permit)),
-            Err(error) if error.is_refusal(RefusalKind::Denied) => return Err(error.into()),
-            Err(error) => problem = format!("waiting for the gateway at {gateway}: {error}"),
-        }
+    let asking = async {
+        let opening = Connection::to_any_gateway(&connector, &access.gateways, &introduction);
+        let (mut connection, ()) = opening.await?;
+        wire::within(ANSWER_WITHIN, connection.call(request)).await
+    };
+    match asking.await {
+        Ok(permit) => Ok(Ok(permit)),
+        Err(error) if error.is_refusal(RefusalKind::Denied) => Err(error.into()),
+        Err(error) => Ok(Err(format!("waiting for the gateway: {error}"))),
     }
-    Ok(Err(problem))
 }

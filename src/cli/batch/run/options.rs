@@ -8,6 +8,8 @@ use wikigate_agent::launch::root::{self, Redirections};
 use wikigate_core::byte_string::ByteString;
 use wikigate_wire::launch::{Mpi, RankOptions, Readers};
 
+use crate::cli::batch::values::distribution;
+
 /// The name that the command was called by. The two differ only in their defaults.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) enum Dialect {
@@ -33,7 +35,7 @@ pub(super) struct StepOptions {
     pub relative: Option<usize>,
     /// Only block is supported: ranks are numbered node by node
     #[arg(short = 'm', long, value_name = "METHOD", value_parser = distribution, hide = true)]
-    distribution: Option<()>,
+    distribution: Option<String>,
     /// With cores, threads or rank, give each rank its own part of the step's CPUs [default: none]
     #[arg(long, alias = "cpu_bind", value_name = "KIND", value_parser = binds_ranks)]
     cpu_bind: Option<bool>,
@@ -247,14 +249,6 @@ pub(super) fn or_variable<T, Problem: ToString>(
         *option = Some(value.with_context(|| format!("{name} is {text:?}"))?);
     }
     Ok(())
-}
-
-/// What follows a colon is about sockets and cores, which are not told apart.
-fn distribution(text: &str) -> Result<(), &'static str> {
-    match text.split(':').next() {
-        Some("block" | "*") => Ok(()),
-        _ => Err("only block is supported"),
-    }
 }
 
 fn binds_ranks(text: &str) -> Result<bool, &'static str> {

@@ -34,9 +34,12 @@ use wikigate_wire::{
     launch::{Down, Launch, MAX_STEP_MESSAGE_BYTES, Ticket, Up, Work},
 };
 
-pub(super) use self::ranks::OWN_VARIABLES;
 use self::folder::Listing;
-use super::{account::Account, container::Cgroup, fault_note, processes, user_folder::JobFolder, workspace::Workspace};
+pub(super) use self::ranks::OWN_VARIABLES;
+use super::{
+    account::Account, container::Cgroup, fault_note, processes, user_folder::JobFolder,
+    workspace::Workspace,
+};
 
 /// By how much a script's memory may pass the shim's own, for the shim to run another.
 const SMALL_SCRIPT_MB: u64 = 8;

@@ -16,7 +16,10 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use tokio::{process::{Child, Command}, time::{Instant, interval_at}};
+use tokio::{
+    process::{Child, Command},
+    time::{Instant, interval_at},
+};
 use wikigate_wire::{
     Blame, Sender,
     launch::{Down, OpenMode, Script, Up},

@@ -1,6 +1,11 @@
 //! The supervisor's connection to the agent, which comes and goes.
 
-use std::{cell::{Cell, RefCell}, convert::Infallible, os::fd::OwnedFd, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    convert::Infallible,
+    os::fd::OwnedFd,
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::{
@@ -90,7 +95,10 @@ impl AgentLink {
         Ok((sender, receiver))
     }
 
-    async fn follow(&self, (mut sender, mut receiver): (Sender, Receiver)) -> wire::Result<Infallible> {
+    async fn follow(
+        &self,
+        (mut sender, mut receiver): (Sender, Receiver),
+    ) -> wire::Result<Infallible> {
         let mut status = self.status.subscribe();
         let sending = async {
             sender.flush().await?;

@@ -90,7 +90,8 @@ pub(super) async fn run(
         }
     };
     if let ((), Err(why)) = tokio::join!(telling, killing) {
-        step.findings.borrow_mut().node_fault = Some(Fault::new(&step.config.node, Blame::Node, why));
+        step.findings.borrow_mut().node_fault =
+            Some(Fault::new(&step.config.node, Blame::Node, why));
     }
 
     step.findings.borrow_mut().usage = usage(step, peak_bytes.get());
@@ -146,9 +147,14 @@ async fn follow(
 ) -> Result<()> {
     let node = &step.config.node;
     if shim.emptied.is_cancelled() {
-        bail!(Fault::new(node, Blame::Interruption, "the job's shim was killed"));
+        bail!(Fault::new(
+            node,
+            Blame::Interruption,
+            "the job's shim was killed"
+        ));
     }
-    let has_job_folder = prepare(step, shim).map_err(|error| Fault::new(node, Blame::Node, error))?;
+    let has_job_folder =
+        prepare(step, shim).map_err(|error| Fault::new(node, Blame::Node, error))?;
 
     // A step that starts while its job is suspended, or while the lease is over, must wait.
     let mut directives = step.agent.directives.subscribe();
@@ -166,7 +172,11 @@ async fn follow(
         ticket: step.task.ticket.clone(),
         cpus: step.confinement.cpus(&directive.share),
         cgroup: step.workspace().cgroup.clone(),
-        job_folder: step.workspace().job_folder.clone().filter(|_| has_job_folder),
+        job_folder: step
+            .workspace()
+            .job_folder
+            .clone()
+            .filter(|_| has_job_folder),
     };
     let (sender, receiver) = &mut *shim.socket.lock().await;
     tokio::select! {
@@ -246,8 +256,8 @@ async fn hear_shim(step: &Step, receiver: &mut Receiver, upward: &Upward) -> Res
         match message.map_err(|_| anyhow!("the step's shim was killed"))? {
             Up::Done => return Ok(()),
             Up::Waiting(total) => {
-                let is_script = step.task.tree.is_none();
-                step.shims_offer.set(is_script.then_some(total));
+                step.shims_offer
+                    .set(step.task.may_keep_shim.then_some(total));
                 return Ok(());
             }
             Up::Started => step.findings.borrow_mut().has_started = true,
@@ -350,7 +360,10 @@ fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
 }
 
 fn stop_notice(step: &Step, why: &str) -> String {
-    format!("job {} is stopped: {why}", step.task.record.attempt.job_id())
+    format!(
+        "job {} is stopped: {why}",
+        step.task.record.attempt.job_id()
+    )
 }
 
 /// There is no time of grace, in which the job would go on taking memory.

@@ -31,13 +31,10 @@ use std::{
 
 use anyhow::Result;
 use nix::{sys::prctl, unistd::setsid};
-use tokio::{
-    task::spawn_blocking,
-    time::sleep,
-};
+use tokio::{task::spawn_blocking, time::sleep};
 use wikigate_host::now_micros;
 use wikigate_wire::{
-    self as wire, Connector, EndReport, Fault, GatewayRequest, RefusalKind,
+    self as wire, Connection, Connector, EndReport, Fault, GatewayRequest, RefusalKind,
     launch::{MAX_STEP_MESSAGE_BYTES, Up},
     link::{End, Findings, Usage},
 };
@@ -50,7 +47,6 @@ use super::{
     tree::{Builder, Inbox},
     workspace::Workspace,
 };
-use crate::membership::open_to_any;
 
 /// How long an agent gets to take a job's end, before and between calls to the gateway.
 const AGENT_TAKES_WITHIN: Duration = Duration::from_secs(2);
@@ -351,7 +347,7 @@ impl Step {
             return true;
         };
 
-        match open_to_any::<()>(&self.config.gateways, &connector, &request).await {
+        match Connection::to_any_gateway::<()>(&connector, &self.config.gateways, &request).await {
             Ok(_) => true,
             Err(error) => error.is_refusal(RefusalKind::Denied),
         }

@@ -60,7 +60,7 @@ impl Hub {
         // After a failure the queue is still emptied, so that no reader waits for room for ever.
         while let Some((message, _permit)) = queued.recv().await {
             if sent.is_ok() {
-                sent = sender.send(&message).await;
+                sent = sender.send_batched(&message, !queued.is_empty()).await;
             }
         }
         Ok(sent?)

@@ -65,7 +65,10 @@ impl<'a> Starter<'a> {
     ) -> Result<Self> {
         let mpi = ranks.options.mpi;
         let workspace = &shim.workspace;
-        let folder = workspace.shared_memory.as_ref().unwrap_or(&workspace.folder);
+        let folder = workspace
+            .shared_memory
+            .as_ref()
+            .unwrap_or(&workspace.folder);
         variables::describe_step(&mut environment, setup, ranks, &world.mapping);
         variables::name_open_mpi_folders(&mut environment, folder);
         if mpi != Mpi::None {
