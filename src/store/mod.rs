@@ -43,6 +43,7 @@ pub use leases::LeaseRow;
 pub use open::OpenError;
 use pool::{Pool, Session};
 pub use samples::SampleRing;
+use sqlx::AssertSqlSafe;
 use tokio::time::timeout;
 use transaction::Transaction;
 
@@ -89,6 +90,8 @@ macro_rules! head_columns {
     };
 }
 
+const MAX_DEFERRED_BYTES: usize = 16 << 10;
+
 static LATEST_MIGRATION: LazyLock<Option<i64>> = LazyLock::new(|| {
     sqlx::migrate!()
         .iter()
@@ -100,6 +103,8 @@ static LATEST_MIGRATION: LazyLock<Option<i64>> = LazyLock::new(|| {
 pub struct Writing {
     transaction: Transaction,
     dialect: Dialect,
+    /// Statements that have not run yet, each with a semicolon.
+    deferred: String,
     pub head: Head,
 }
 
@@ -131,6 +136,7 @@ impl Store {
         Ok(Writing {
             transaction,
             dialect,
+            deferred: String::new(),
             head: row.try_into()?,
         })
     }
@@ -174,13 +180,36 @@ impl Writing {
         Ok(())
     }
 
-    /// Fails, and changes nothing, if the request that asked for the write has timed out.
-    pub async fn commit(self) -> Result<()> {
-        CommitGate::current().pass()?;
-
-        if self.dialect == Dialect::Sqlite {
-            return self.transaction.commit("COMMIT").await;
+    /// Runs a statement at the latest with the commit, so that several share one round trip. Its
+    /// only values must be numbers, and no later statement may depend on it.
+    async fn defer(&mut self, statement: String) -> Result<()> {
+        self.deferred.extend([&statement, ";"]);
+        if self.deferred.len() > MAX_DEFERRED_BYTES {
+            self.run_deferred().await?;
         }
+        Ok(())
+    }
+
+    async fn run_deferred(&mut self) -> Result<()> {
+        if !self.deferred.is_empty() {
+            let statements = AssertSqlSafe(std::mem::take(&mut self.deferred));
+            sqlx::raw_sql(statements)
+                .execute(&mut *self.transaction)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Fails, and changes nothing, if the request that asked for the write has timed out.
+    pub async fn commit(mut self) -> Result<()> {
+        if self.dialect == Dialect::Sqlite {
+            CommitGate::current().pass()?;
+            let statements = AssertSqlSafe(self.deferred + "COMMIT");
+            return self.transaction.commit(statements).await;
+        }
+
+        self.run_deferred().await?;
+        CommitGate::current().pass()?;
 
         // PostgreSQL may have committed, and only its answer have been lost.
         let committed = self

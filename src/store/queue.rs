@@ -150,12 +150,9 @@ impl Writing {
 
     pub async fn remove_job(&mut self, id: JobId) -> Result<()> {
         let (number, task) = key(id);
-        sqlx::query("DELETE FROM queue_tasks WHERE number = $1 AND task = $2")
-            .bind(number)
-            .bind(task)
-            .execute(&mut *self.transaction)
-            .await?;
-        Ok(())
+        let statement =
+            format!("DELETE FROM queue_tasks WHERE number = {number} AND task = {task}");
+        self.defer(statement).await
     }
 
     pub async fn put_payload(&mut self, number: u32, payload: &Payload) -> Result<()> {
@@ -168,10 +165,7 @@ impl Writing {
     }
 
     pub async fn remove_payload(&mut self, number: u32) -> Result<()> {
-        sqlx::query("DELETE FROM queue_payloads WHERE id = $1")
-            .bind(i64::from(number))
-            .execute(&mut *self.transaction)
-            .await?;
-        Ok(())
+        let statement = format!("DELETE FROM queue_payloads WHERE id = {number}");
+        self.defer(statement).await
     }
 }

@@ -3,6 +3,7 @@ use std::{
     time::Duration,
 };
 
+use sqlx::SqlSafeStr;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::debug;
 
@@ -36,7 +37,7 @@ impl Transaction {
         })
     }
 
-    pub async fn commit(mut self, statement: &'static str) -> Result<()> {
+    pub async fn commit(mut self, statement: impl SqlSafeStr) -> Result<()> {
         sqlx::raw_sql(statement).execute(&mut self.session).await?;
         self.is_open = false;
         Ok(())

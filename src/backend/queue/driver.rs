@@ -32,6 +32,9 @@ const TRY_AGAIN: Duration = Duration::from_millis(100);
 const SHOW_USAGE_EVERY: Duration = Duration::from_millis(100);
 /// Nor is it written sooner than this after a change, so that it does not hold up a launch.
 const SHOW_USAGE_AFTER: Duration = Duration::from_millis(25);
+/// A client that submits job after job would wait for two commits each time, if the ends of its
+/// earlier jobs did not share the next submission's.
+const NEXT_SUBMISSION_WITHIN: Duration = Duration::from_millis(1);
 
 struct Driver<'a> {
     backend: &'a QueueBackend,
@@ -153,6 +156,7 @@ impl<'a> Driver<'a> {
     async fn serve(&mut self, inbox: &mut mpsc::Receiver<Request>) -> Result<Infallible> {
         loop {
             let began = Instant::now();
+            let has_submission = self.requests.iter().any(Request::is_submission);
             self.apply_requests().await?;
             let is_stored = self.carry_out().await?;
             lock(&self.backend.health).note("the queue", began, &Ok(()));
@@ -162,7 +166,21 @@ impl<'a> Driver<'a> {
                 _ if is_stored && !self.unshown_usage.is_empty() => SHOW_USAGE_AFTER,
                 _ => TICK,
             };
-            let _no_request = timeout(wait, inbox.recv_many(&mut self.requests, BATCH)).await;
+            if has_submission && !wait.is_zero() {
+                let _none_came = timeout(NEXT_SUBMISSION_WITHIN, self.gather_statuses(inbox)).await;
+            }
+            if self.requests.is_empty() {
+                let _no_request = timeout(wait, inbox.recv_many(&mut self.requests, BATCH)).await;
+            }
+        }
+    }
+
+    /// Receives requests until there is one that somebody waits for.
+    async fn gather_statuses(&mut self, inbox: &mut mpsc::Receiver<Request>) {
+        while self.requests.len() < BATCH && self.requests.iter().all(Request::is_status) {
+            if inbox.recv_many(&mut self.requests, BATCH).await == 0 {
+                return;
+            }
         }
     }
 

@@ -88,6 +88,22 @@ pub(super) struct Requests {
     journal: Journal,
 }
 
+impl Request {
+    pub fn is_submission(&self) -> bool {
+        matches!(self, Self::Submit { .. })
+    }
+
+    pub fn is_status(&self) -> bool {
+        matches!(
+            self,
+            Self::FromLink {
+                input: Input::Status(..),
+                ..
+            }
+        )
+    }
+}
+
 impl Requests {
     pub fn new(journal: Journal) -> (Self, mpsc::Receiver<Request>) {
         let (sender, inbox) = mpsc::channel(BATCH);

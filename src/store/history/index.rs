@@ -99,6 +99,7 @@ impl Writing {
         }
 
         self.index_history(&rows).await?;
+        self.run_deferred().await?;
         Ok(!rows.is_empty())
     }
 
@@ -108,24 +109,23 @@ impl Writing {
             let statement = format!(
                 "INSERT INTO history_nodes (node_key, id) VALUES {values} ON CONFLICT DO NOTHING"
             );
-            sqlx::raw_sql(AssertSqlSafe(statement))
-                .execute(&mut *self.transaction)
-                .await?;
+            self.defer(statement).await?;
         }
 
         for (number, block) in blocks(rows) {
-            sqlx::query(
+            let Block {
+                earliest,
+                latest,
+                last_id,
+            } = block;
+            let statement = format!(
                 "INSERT INTO history_blocks AS old (block, earliest, latest, last_id) \
-                 VALUES ($1, $2, $3, $4) ON CONFLICT (block) DO UPDATE SET last_id = $4, \
-                 earliest = CASE WHEN $2 < old.earliest THEN $2 ELSE old.earliest END, \
-                 latest = CASE WHEN $3 > old.latest THEN $3 ELSE old.latest END",
-            )
-            .bind(number)
-            .bind(block.earliest)
-            .bind(block.latest)
-            .bind(block.last_id)
-            .execute(&mut *self.transaction)
-            .await?;
+                 VALUES ({number}, {earliest}, {latest}, {last_id}) \
+                 ON CONFLICT (block) DO UPDATE SET last_id = {last_id}, \
+                 earliest = CASE WHEN {earliest} < old.earliest THEN {earliest} ELSE old.earliest END, \
+                 latest = CASE WHEN {latest} > old.latest THEN {latest} ELSE old.latest END"
+            );
+            self.defer(statement).await?;
         }
         Ok(())
     }

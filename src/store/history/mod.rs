@@ -58,9 +58,8 @@ impl Writing {
         }
 
         if !index_rows.is_empty() {
-            sqlx::query("UPDATE head SET history_id = $1")
-                .bind(self.head.history_id)
-                .execute(&mut *self.transaction)
+            let last_id = self.head.history_id;
+            self.defer(format!("UPDATE head SET history_id = {last_id}"))
                 .await?;
         }
         self.index_history(&index_rows).await
