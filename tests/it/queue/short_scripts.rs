@@ -2,11 +2,13 @@
 
 use std::{collections::HashSet, fs, process::Command};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::{
     Setup,
     gateway::BINARY,
     queue::{RUNS_JOBS, Site, is_alive, sorted_lines},
-    run, wait_until,
+    wait_until,
 };
 
 /// One node, which has a folder of its own for temporary files.
@@ -72,8 +74,10 @@ fn nothing_that_a_task_does_to_its_own_files_reaches_the_next() {
         [ "$(ls $own | xargs)" = "access.json hosts script wikigate-bin" ]
         [ "$(cat $WIKIGATE_JOB_HOSTFILE)" = n1 ]
         [ "$(command -v srun)" = $own/wikigate-bin/srun ]
+        [ "$(ls $own/wikigate-bin)" = srun ]
+        [ "$(readlink $own/wikigate-bin/srun)" = $W ]
         [ "$(stat -c %a $own $0 | xargs)" = "700 700" ]
-        case $((task % 8)) in
+        case $((task % 10)) in
             0) rm $0 ;;
             1) echo 'exit 9' >>$0 ;;
             2) chmod 500 $own ;;
@@ -82,11 +86,13 @@ fn nothing_that_a_task_does_to_its_own_files_reaches_the_next() {
             5) echo n9 >>$WIKIGATE_JOB_HOSTFILE ;;
             6) touch $own/other ;;
             7) rm -r $own ;;
+            8) ln -sf /bin/false $own/wikigate-bin/srun ;;
+            9) touch $own/wikigate-bin/python ;;
         esac
         exit
     "#;
 
-    run_array(&site, "1-24%1", script);
+    run_array(&site, "1-30%1", script);
     assert_eq!(site.gateway.node("n1")["reason"], serde_json::Value::Null);
     await_clean_node(&site);
 }
@@ -142,15 +148,28 @@ fn each_task_runs_once_however_often_the_agent_is_killed() {
 }
 
 #[test]
-fn an_epilog_that_kills_the_users_processes_costs_no_task() {
+fn an_epilog_finds_no_process_of_the_user() {
     let mut site = site_with(&[]);
-    let epilog = site.program(
-        "epilog",
-        "shim=$(cat shim) || exit 0; kill -9 $shim; while [ -e /proc/$shim ]; do sleep 0.01; done",
-    );
+    let epilog = site.program("epilog", "[ ! -e /proc/$(cat shim) ] && echo >>clean");
     start_agent(&mut site, &["--epilog", &epilog]);
 
-    run_array(&site, "1-12%1", "echo $PPID >shim; echo $task >>ran");
-    assert_eq!(site.read("ran"), run(Command::new("seq").arg("12")));
+    run_array(&site, "1-12%1", "echo $PPID >shim");
+    assert_eq!(site.read("clean").lines().count(), 12);
+}
+
+#[test]
+fn a_user_who_kills_shims_at_any_moment_drains_no_node() {
+    let site = site_with(&[]);
+    let id = site.submit(&["-o/dev/null", "-a1-100%1"], "echo $PPID >shim");
+
+    wait_until("the array's end", || {
+        let shim = site.read("shim").trim().parse().ok();
+        if let Some(shim) = shim.filter(|&shim| is_alive(shim)) {
+            // It may have ended since.
+            let _ = kill_process(Pid::from_raw(shim.cast_signed()).unwrap(), Signal::KILL);
+        }
+        !site.job(&format!("{id}_100"))["ended_at"].is_null()
+    });
+    assert_eq!(site.gateway.node("n1")["reason"], serde_json::Value::Null);
     await_clean_node(&site);
 }

@@ -18,7 +18,7 @@ pub(super) struct Leftovers(Mutex<HashMap<Attempt, OfAttempt>>);
 #[derive(Default)]
 struct OfAttempt {
     job_cgroup: Option<Cgroup>,
-    /// It is set if a step has used the folder that does not remove it.
+    /// The job's `TMPDIR`, if some step would leave it behind.
     job_folder: Option<JobFolder>,
     files: Vec<StepFiles>,
 }

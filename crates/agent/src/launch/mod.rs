@@ -134,11 +134,11 @@ impl Launcher {
         let (incarnation, is_same_boot) = folder.incarnation()?;
         let hooks = hooks::programs(options);
         let kinds = hooks.iter().map(|(hook, _)| *hook).collect();
-        let attempts = Attempts::load(folder.load(), is_same_boot, kinds);
+        let attempts = Attempts::load(folder.load()?, is_same_boot, kinds);
 
         let found = folder.steps()?;
-        let of_steps = found.iter().flat_map(|(_, it)| &it.workspace.cgroup);
-        let known = Vec::from_iter(of_steps.map(Cgroup::of_its_job));
+        let of_steps = found.iter().flat_map(|(_, it)| it.workspace.job_cgroups());
+        let known = Vec::from_iter(of_steps);
         let cgroups = spawn_blocking(move || find_cgroups(&state_dir, &known)).await?;
         let controllers = cgroups.as_ref().map(|cgroups| cgroups.controllers);
         let machine = Machine::read(controllers.unwrap_or_default())?;

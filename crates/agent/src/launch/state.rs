@@ -7,7 +7,8 @@
 //! jobs/NAME.socket        where that supervisor listens
 //! ```
 //!
-//! A step's file stays until the gateway has stored the job's end. Their JSON is a store format.
+//! A step's file stays until the gateway has stored the job's end. The JSON of these files is a
+//! store format.
 
 use std::{
     fs::{self, File},
@@ -20,6 +21,8 @@ use std::{
         },
     },
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -31,6 +34,8 @@ use wikigate_wire::{
 };
 
 use super::{attempts::Saved, workspace::Workspace};
+
+const READ_AGAIN_AFTER: Duration = Duration::from_millis(20);
 
 pub(super) struct JobsFolder(PathBuf);
 
@@ -67,7 +72,7 @@ impl JobsFolder {
     pub fn incarnation(&self) -> Result<(Incarnation, bool)> {
         let path = self.0.join("incarnation.json");
         let id = procfs::sys::kernel::random::boot_id()?;
-        if let Some(boot) = read::<Boot>(&path).filter(|boot| boot.id == id) {
+        if let Some(boot) = read::<Boot>(&path)?.filter(|boot| boot.id == id) {
             return Ok((boot.incarnation, true));
         }
 
@@ -77,8 +82,8 @@ impl JobsFolder {
         Ok((incarnation, false))
     }
 
-    pub fn load(&self) -> Saved {
-        read(&self.0.join("attempts.json")).unwrap_or_default()
+    pub fn load(&self) -> io::Result<Saved> {
+        Ok(read(&self.0.join("attempts.json"))?.unwrap_or_default())
     }
 
     pub fn save(&self, saved: &Saved) -> io::Result<()> {
@@ -95,7 +100,7 @@ impl JobsFolder {
             };
 
             let files = self.files_named(name.to_owned());
-            match files.read() {
+            match files.read()? {
                 Some(record) => steps.push((files, record)),
                 None => files.remove()?,
             }
@@ -115,7 +120,7 @@ impl JobsFolder {
 }
 
 impl StepFiles {
-    pub fn read(&self) -> Option<StepRecord> {
+    pub fn read(&self) -> io::Result<Option<StepRecord>> {
         read(&self.path("step"))
     }
 
@@ -171,9 +176,23 @@ impl StepFiles {
     }
 }
 
-/// A loss of power may have left the file empty or cut short, which is the same as none.
-fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
+/// A loss of power may have left the file empty or cut short, which is the same as none. One that a
+/// supervisor is overwriting looks so too, but only for a moment.
+fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    let mut last_content = None;
+    loop {
+        let content = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            content => content?,
+        };
+
+        let value = serde_json::from_slice(&content).ok();
+        if value.is_some() || last_content.as_ref() == Some(&content) {
+            return Ok(value);
+        }
+        last_content = Some(content);
+        thread::sleep(READ_AGAIN_AFTER);
+    }
 }
 
 /// Overwrites the file in one call, with blanks over what is left of its old content. To replace

@@ -21,7 +21,7 @@ use wikigate_wire::{
 use super::{
     Launcher,
     account::Account,
-    attempts::{Admission, NotAdmitted},
+    attempts::{Admission, Hook, NotAdmitted},
     budgets::StepGrant,
     container::Cgroup,
     control::{self, Config, Task, ToSupervisor, TreePlace},
@@ -183,7 +183,7 @@ impl Launcher {
             let tree = tree.await?;
 
             let share = admission.directives.borrow().share.clone();
-            let reused = self.reuse_supervisor(&launch, &share);
+            let reused = self.reuse_supervisor(&launch, &share)?;
             let has_taken_spare = reused.is_none();
             let mut step = match reused {
                 Some(step) => step,
@@ -198,7 +198,7 @@ impl Launcher {
                 start,
                 ticket,
                 directive: admission.directives.borrow_and_update().clone(),
-                may_keep_shim: tree.is_none() && self.waiting.note_script(launch.attempt),
+                may_keep_shim: self.may_keep_shim(&launch),
                 tree,
             }));
             // A supervisor that has died is noticed when it is listened to.
@@ -246,29 +246,30 @@ impl Launcher {
         }))
     }
 
-    /// Whatever goes wrong here is left to a new supervisor, which tells whose fault it is.
     fn reuse_supervisor(
         self: &Arc<Self>,
         launch: &Launch,
         share: &NodeShare,
-    ) -> Option<Supervised> {
+    ) -> Result<Option<Supervised>> {
         if !matches!(launch.work, Work::Script(_)) {
-            return None;
+            return Ok(None);
         }
 
         let attempts = lock(&self.attempts);
-        let mut step = self.waiting.take(launch, share, |it| attempts.has(it))?;
+        let Some(mut step) = self.waiting.take(launch, share, |it| attempts.has(it)) else {
+            return Ok(None);
+        };
         drop(attempts);
 
         match self.next_record(&step, launch) {
             Ok(record) => {
                 step.record = record;
                 self.leftovers.add(&step.files, &step.record);
-                Some(step)
+                Ok(Some(step))
             }
-            Err(_) => {
+            Err(error) => {
                 tokio::spawn(self.clone().dismiss(step));
-                None
+                Err(error)
             }
         }
     }
@@ -276,21 +277,25 @@ impl Launcher {
     /// From its second script on, a supervisor keeps one cgroup, which is named after no job.
     fn next_record(&self, last: &Supervised, launch: &Launch) -> Result<StepRecord> {
         let workspace = &last.record.workspace;
+        let job_folder = JobFolder::new(&self.state_dir, launch, workspace.owner)?;
         let cgroups = self.cgroups.as_ref();
         let job_cgroup = cgroups.map(|cgroups| cgroups.of_scripts(&last.files.name));
 
         let record = StepRecord {
             attempt: launch.attempt,
             step: launch.step,
-            workspace: Workspace {
-                cgroup: self.step_cgroup(launch, job_cgroup),
-                job_folder: Some(JobFolder::new(&self.state_dir, launch, workspace.owner)?),
-                ..workspace.clone()
-            },
+            workspace: workspace.next(job_folder, self.step_cgroup(launch, job_cgroup)),
             findings: None,
         };
         last.files.write(&record)?;
         Ok(record)
+    }
+
+    /// An epilog expects none of the user's processes, and may kill any that it finds.
+    fn may_keep_shim(&self, launch: &Launch) -> bool {
+        let has_epilog = self.hooks.iter().any(|(hook, _)| *hook == Hook::Epilog);
+        let is_script = matches!(launch.work, Work::Script(_));
+        is_script && !has_epilog && self.waiting.note_script(launch.attempt)
     }
 
     async fn new_supervisor(

@@ -226,7 +226,7 @@ impl Launcher {
         // Inside the change, the attempt can neither get another step nor be forgotten.
         self.change(|attempts| {
             attempts.hear_step(attempt, findings, true);
-            match attempts.has_had_one_step(attempt) {
+            match attempts.has_ended_with_one_step(attempt) {
                 true => self.leftovers.disown(attempt),
                 false => step.terms = None,
             }
@@ -249,7 +249,7 @@ impl Launcher {
         let leaving = async { while receiver.receive_frame(1 << 20).await.is_ok() {} };
         let _timed_out = timeout(LEAVES_WITHIN, leaving).await;
 
-        // The supervisor may have been killed. Its shim is nothing that would keep a job from the node.
+        // The supervisor may have been killed. A shim that cannot be is no reason to drain the node.
         let workspace = step.record.workspace.clone();
         let _ = spawn_blocking(move || workspace.destroy()).await;
 
@@ -266,7 +266,8 @@ impl Launcher {
         let workspace = record.workspace.clone();
         let destroyed = spawn_blocking(move || workspace.destroy()).await;
 
-        let written = files.read().filter(|written| written.attempt == attempt);
+        let written = files.read().ok().flatten();
+        let written = written.filter(|written| written.attempt == attempt);
         if let Some(findings) = written.and_then(|written| written.findings) {
             return self.end(&record, findings);
         }

@@ -22,6 +22,8 @@ pub(super) struct Workspace {
     /// For ranks, another such folder, in memory.
     pub shared_memory: Option<PathBuf>,
     pub cgroup: Option<Cgroup>,
+    /// The cgroup of the job that the shim has run before, if it must move from there.
+    pub last_cgroup: Option<Cgroup>,
     /// The job ends with this step.
     pub ends_job: bool,
     pub owner: Owner,
@@ -42,10 +44,28 @@ impl Workspace {
             folder: job_folder.path.with_file_name(&name),
             shared_memory: has_ranks.then(|| Path::new("/dev/shm").join(name)),
             cgroup,
+            last_cgroup: None,
             ends_job,
             owner: job_folder.owner,
             job_folder: Some(job_folder),
         })
+    }
+
+    /// For the next script of the same shim.
+    pub fn next(&self, job_folder: JobFolder, cgroup: Option<Cgroup>) -> Self {
+        let last_cgroup = self.cgroup.as_ref().filter(|_| self.cgroup != cgroup);
+        Self {
+            last_cgroup: last_cgroup.map(Cgroup::of_its_job),
+            cgroup,
+            job_folder: Some(job_folder),
+            ..self.clone()
+        }
+    }
+
+    /// Those in which the step may have a process.
+    pub fn job_cgroups(&self) -> impl Iterator<Item = Cgroup> {
+        let own = self.cgroup.as_ref().map(Cgroup::of_its_job);
+        own.into_iter().chain(self.last_cgroup.clone())
     }
 
     pub fn remove_folders(&self) {
@@ -64,7 +84,11 @@ impl Workspace {
     /// Does what a supervisor that was killed has left undone. It may take seconds, and fails if
     /// a process cannot be killed.
     pub fn destroy(&self) -> io::Result<()> {
-        let killed = self.cgroup.as_ref().map_or(Ok(()), Cgroup::destroy);
+        let killed = self
+            .cgroup
+            .iter()
+            .chain(&self.last_cgroup)
+            .try_for_each(Cgroup::destroy);
         self.remove_folders();
         killed
     }

@@ -200,8 +200,7 @@ impl Attempts {
         self.all.contains_key(&attempt)
     }
 
-    /// Whether the attempt has had one step on this node, and can get no other.
-    pub fn has_had_one_step(&self, attempt: Attempt) -> bool {
+    pub fn has_ended_with_one_step(&self, attempt: Attempt) -> bool {
         let entry = self.all.get(&attempt);
         entry.is_some_and(|entry| entry.is_ending() && entry.started_steps.len() == 1)
     }

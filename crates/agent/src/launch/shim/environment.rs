@@ -112,7 +112,7 @@ pub(super) fn for_step(options: &Options, setup: &Setup) -> io::Result<Environme
             .collect(),
     );
 
-    if matches!(&launch.work, Work::Script(script) if script.wants_login_environment) {
+    if setup.wants_login_environment() {
         for (name, value) in login::environment(&options.account, &options.workspace.folder)? {
             environment.0.entry(name).or_insert(value);
         }

@@ -8,9 +8,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The folder's own entry and those inside it: the inode, the mode, and the number of names.
+/// The folder's own entry, and all that are inside it.
 #[derive(PartialEq)]
-pub(super) struct Listing(BTreeMap<PathBuf, (u64, u32, u64)>);
+pub(super) struct Listing(BTreeMap<PathBuf, Entry>);
+
+#[derive(PartialEq)]
+struct Entry {
+    inode: u64,
+    mode: u32,
+    names: u64,
+    /// Only a symbolic link has one.
+    target: Option<PathBuf>,
+}
+
+/// A shim's own files are fewer, so the rest of a job's need not be read.
+const MAX_ENTRIES: usize = 16;
 
 /// Gives a file this content, if it has any other. `mode` is for a new one.
 pub(super) fn provide(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
@@ -35,12 +47,24 @@ pub(super) fn provide(path: &Path, content: &[u8], mode: u32) -> io::Result<()> 
 impl Listing {
     /// It changes if a job adds, removes, replaces or links a file, or changes who may use one.
     pub fn of(folder: &Path) -> io::Result<Self> {
-        let facts = |found: fs::Metadata| (found.ino(), found.mode(), found.nlink());
+        let mut listing = BTreeMap::new();
+        let mut unvisited = vec![folder.to_owned()];
 
-        let mut listing = BTreeMap::from([(PathBuf::new(), facts(folder.symlink_metadata()?))]);
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            listing.insert(entry.file_name().into(), facts(entry.metadata()?));
+        while let Some(path) = unvisited.pop().filter(|_| listing.len() < MAX_ENTRIES) {
+            let found = path.symlink_metadata()?;
+            if found.is_dir() {
+                for entry in fs::read_dir(&path)?.take(MAX_ENTRIES) {
+                    unvisited.push(entry?.path());
+                }
+            }
+
+            let entry = Entry {
+                inode: found.ino(),
+                mode: found.mode(),
+                names: found.nlink(),
+                target: found.is_symlink().then(|| path.read_link()).transpose()?,
+            };
+            listing.insert(path, entry);
         }
         Ok(Self(listing))
     }

@@ -228,6 +228,9 @@ async fn work(
     let folder = &options.workspace.folder;
     let environment = environment::for_step(options, setup).and_then(|mut environment| {
         ranks::forget_outer_step(&mut environment);
+        if !setup.is_reused {
+            srun::make_link(folder)?;
+        }
         srun::put_on_path(folder, &mut environment)?;
         Ok(environment)
     });
@@ -310,16 +313,21 @@ impl Setup {
     }
 
     /// For a small file that cannot be written in the step's folder. A quota is the user's alone,
-    /// and so is what the user has done to an earlier script's folder.
+    /// and so is what an earlier script or a login profile has done to the folder.
     fn storage_fault(&self, options: &Options, error: &io::Error) -> Fault {
+        let has_run_users_code = self.is_reused || self.wants_login_environment();
         let blame = match error.kind() {
             io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Blame::Unclear,
-            _ if self.is_reused => Blame::Unclear,
+            _ if has_run_users_code => Blame::Unclear,
             _ => Blame::Node,
         };
         let folder = &options.workspace.folder;
         let parent = folder.parent().unwrap_or(folder).display();
         self.fault(blame, format!("cannot write in {parent}: {error}"))
+    }
+
+    fn wants_login_environment(&self) -> bool {
+        matches!(&self.launch.work, Work::Script(script) if script.wants_login_environment)
     }
 
     /// What a `wikigate run` in this step has said of its own step.

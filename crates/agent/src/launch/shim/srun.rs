@@ -49,10 +49,6 @@ pub(super) fn arguments_for_login_shell(
 /// of the one that another step has put there.
 pub(super) fn put_on_path(step_folder: &Path, environment: &mut Environment) -> io::Result<()> {
     let folder = step_folder.join(FOLDER);
-    if folder.join("srun").symlink_metadata().is_err() {
-        make_link(&folder)?;
-    }
-
     let inherited = env::split_paths(environment.get("PATH").unwrap_or_default());
     let others = inherited.filter(|other| !other.ends_with(FOLDER));
     let path = env::join_paths([folder].into_iter().chain(others)).map_err(io::Error::other)?;
@@ -60,12 +56,13 @@ pub(super) fn put_on_path(step_folder: &Path, environment: &mut Environment) -> 
     Ok(())
 }
 
-fn make_link(folder: &Path) -> io::Result<()> {
+pub(super) fn make_link(step_folder: &Path) -> io::Result<()> {
     // After an upgrade the kernel marks the old path, at which the new release now is.
     let program = env::current_exe()?;
     let program = program.as_os_str().as_bytes();
     let program = program.strip_suffix(b" (deleted)").unwrap_or(program);
 
-    fs::create_dir_all(folder)?;
+    let folder = step_folder.join(FOLDER);
+    fs::create_dir(&folder)?;
     symlink(OsStr::from_bytes(program), folder.join("srun"))
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, convert::Infallible, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::{sys::resource::UsageWho, unistd::Pid};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -18,7 +18,7 @@ use wikigate_wire::{
 use super::{Step, shim_process::Shim};
 use crate::launch::{
     clock::uptime,
-    container::{self, Cgroup, Container, Subreaper},
+    container::{self, Container, Subreaper},
     control::{Directive, Stop},
     processes, shim,
     tree::{Branch, Upward},
@@ -102,24 +102,10 @@ pub(super) async fn run(
 pub(super) fn remove_workspace(step: &Step) {
     let workspace = step.workspace();
     workspace.remove_folders();
-    if let Some(cgroup) = &workspace.cgroup {
+    for cgroup in workspace.cgroup.iter().chain(&workspace.last_cgroup) {
         // It stays while a process is in it, which has been reported.
         let _ = cgroup.remove();
     }
-    remove_last_cgroup(step);
-}
-
-/// The agent leaves the cgroup of a script to the supervisor, if the shim has stayed in it.
-fn remove_last_cgroup(step: &Step) {
-    if let Some(cgroup) = cgroup_to_leave(step) {
-        // It is gone if this has been done before.
-        let _ = cgroup.of_its_job().remove();
-    }
-}
-
-fn cgroup_to_leave(step: &Step) -> Option<&Cgroup> {
-    let last = step.earlier.as_ref()?.cgroup.as_ref();
-    last.filter(|_| last != step.workspace().cgroup.as_ref())
 }
 
 /// Whether a shim that offers to take another script may do so.
@@ -146,15 +132,12 @@ async fn follow(
     branch: &mut Branch,
 ) -> Result<()> {
     let node = &step.config.node;
-    if shim.emptied.is_cancelled() {
-        bail!(Fault::new(
-            node,
-            Blame::Interruption,
-            "the job's shim was killed"
-        ));
-    }
     let has_job_folder =
         prepare(step, shim).map_err(|error| Fault::new(node, Blame::Node, error))?;
+
+    // A user can kill a shim that waits, which is no fault of the node's.
+    let moved = move_shim(step, shim);
+    moved.map_err(|error| Fault::new(node, Blame::Interruption, error))?;
 
     // A step that starts while its job is suspended, or while the lease is over, must wait.
     let mut directives = step.agent.directives.subscribe();
@@ -210,21 +193,30 @@ fn prepare(step: &Step, shim: &Shim) -> Result<bool> {
     let mut job_folders = workspace.job_folder.iter();
     let made = job_folders.try_for_each(|folder| folder.make_or_find());
 
-    if step.earlier.is_none() {
-        let made_own = workspace.owner.make_folder(&workspace.folder);
-        made_own.with_context(in_tmp)?;
-        prepare_new_shim(step, shim)?;
-        return Ok(made.is_ok());
+    if step.earlier_cpu_time.is_some() {
+        made.with_context(in_tmp)?;
+        return Ok(true);
     }
 
-    made.with_context(in_tmp)?;
-    if let (Some(_), Some(cgroup)) = (cgroup_to_leave(step), &workspace.cgroup) {
-        // Only a shim that is still root can go there by itself.
+    let made_own = workspace.owner.make_folder(&workspace.folder);
+    made_own.with_context(in_tmp)?;
+    prepare_new_shim(step, shim)?;
+    Ok(made.is_ok())
+}
+
+/// Only a shim that is still root can go to the step's cgroup by itself.
+fn move_shim(step: &Step, shim: &Shim) -> Result<()> {
+    ensure!(!shim.emptied.is_cancelled(), "the job's shim was killed");
+
+    let workspace = step.workspace();
+    if let (Some(last), Some(cgroup)) = (&workspace.last_cgroup, &workspace.cgroup) {
         let moved = cgroup.create().and_then(|()| cgroup.take_in(shim.pid));
         moved.context("cannot move the shim to the step's cgroup")?;
-        remove_last_cgroup(step);
+
+        // The end of the step tries again.
+        let _ = last.remove();
     }
-    Ok(true)
+    Ok(())
 }
 
 fn prepare_new_shim(step: &Step, shim: &Shim) -> Result<()> {

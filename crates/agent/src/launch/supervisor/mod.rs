@@ -1,4 +1,4 @@
-//! The process that sees one step through on this node, with or without an agent.
+//! The process that sees a step through on this node, with or without an agent.
 //!
 //! It keeps the agent's user, so a job cannot signal it. It pauses the step when the lease runs
 //! out, even if the agent hangs or is gone. It starts its shim at once, and both wait for a task.
@@ -41,7 +41,6 @@ use wikigate_wire::{
 
 use self::{agent::AgentLink, confinement::Confinement, shim_process::Shim};
 use super::{
-    container::Cgroup,
     control::{self, Config, StepStatus, Task},
     state::StepRecord,
     tree::{Builder, Inbox},
@@ -61,7 +60,8 @@ struct Step {
     task: Task,
     confinement: Rc<Confinement>,
     findings: RefCell<Findings>,
-    earlier: Option<EarlierScripts>,
+    /// What the shim has used for earlier scripts, if it has run any.
+    earlier_cpu_time: Option<Duration>,
     /// The shim may have a message that it has not read.
     has_told_shim: Cell<bool>,
     was_paused: Cell<bool>,
@@ -69,13 +69,6 @@ struct Step {
     shims_offer: Cell<Option<Usage>>,
     /// All the CPU time that the shim has used, if it is kept.
     kept_after: Cell<Option<Duration>>,
-}
-
-/// What a shim that was kept brings to its next script.
-struct EarlierScripts {
-    cpu_time: Duration,
-    /// The shim is still in it.
-    cgroup: Option<Cgroup>,
 }
 
 pub(super) fn main() -> Result<()> {
@@ -170,10 +163,7 @@ async fn follow_script(step: &Step, inbox: &mut Inbox) {
 
 impl Step {
     fn new(config: &Rc<Config>, agent: &Rc<AgentLink>, task: Task, last: Option<Self>) -> Self {
-        let earlier = last.as_ref().map(|last| EarlierScripts {
-            cpu_time: last.kept_after.get().unwrap_or_default(),
-            cgroup: last.workspace().cgroup.clone(),
-        });
+        let earlier_cpu_time = last.as_ref().and_then(|last| last.kept_after.get());
 
         // Limits that are in force need not be set again.
         let cgroup = &task.record.workspace.cgroup;
@@ -188,7 +178,7 @@ impl Step {
             task,
             confinement,
             findings: RefCell::default(),
-            earlier,
+            earlier_cpu_time,
             has_told_shim: Cell::default(),
             was_paused: Cell::default(),
             shims_offer: Cell::default(),
@@ -202,9 +192,9 @@ impl Step {
 
     /// Takes the earlier scripts off what the shim has used. They were too small to matter for the peak.
     fn own_part_of(&self, total: Usage) -> Usage {
-        let earlier = self.earlier.as_ref().map(|earlier| earlier.cpu_time);
+        let earlier = self.earlier_cpu_time.unwrap_or_default();
         Usage {
-            cpu_time: total.cpu_time.saturating_sub(earlier.unwrap_or_default()),
+            cpu_time: total.cpu_time.saturating_sub(earlier),
             ..total
         }
     }
