@@ -208,7 +208,7 @@ pub(crate) fn end(parts: &mut Parts, id: JobId, now: UnixSeconds) {
         }
     }
 
-    parts.effects.events.push(Event {
+    parts.effects.note(Event {
         action: if is_requeued { "return-job" } else { "end-job" },
         job: id,
         nodes: run.allocation.hostlist(),

@@ -47,6 +47,14 @@ pub struct Event {
 }
 
 impl Effects {
+    /// That a task of an array has started or succeeded is left to its record, since one array
+    /// would otherwise fill the history.
+    pub(crate) fn note(&mut self, event: Event) {
+        if event.job.task.is_none() || event.reason.is_some() {
+            self.events.push(event);
+        }
+    }
+
     /// Adds what is to be sent and published of effects that have been stored after these.
     pub fn extend(&mut self, later: Self) {
         self.jobs.extend(later.jobs);

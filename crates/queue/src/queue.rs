@@ -438,7 +438,7 @@ impl Parts {
             }
 
             let nodes = self.jobs.run(id).map(|run| run.allocation.hostlist());
-            self.effects.events.push(Event {
+            self.effects.note(Event {
                 action: "start-job",
                 job: id,
                 nodes: nodes.unwrap_or_default(),

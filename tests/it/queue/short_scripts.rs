@@ -50,8 +50,9 @@ fn distinct_lines(site: &Site, file: &str) -> usize {
 #[test]
 fn tasks_that_share_a_shim_have_their_own_folders_secrets_and_statuses() {
     let site = site_with(&[]);
-    let script = "echo $PPID >>shims; echo $TMPDIR >>folders; ls -A $TMPDIR >>found; \
-                  touch $TMPDIR/left; cat $WIKIGATE_JOB_ACCESS >>secrets; echo >>secrets; \
+    let script = "echo $PPID >>shims; echo $TMPDIR >>folders; find $TMPDIR ! -perm 700 >>found; \
+                  case $SLURM_ARRAY_TASK_ID in *0) touch $TMPDIR/left ;; *5) chmod 777 $TMPDIR ;; esac; \
+                  cat $WIKIGATE_JOB_ACCESS >>secrets; echo >>secrets; \
                   exit $((SLURM_ARRAY_TASK_ID % 3))";
     let id = site.submit(&["-o/dev/null", "-a1-60%1"], script);
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::unistd::{geteuid, setfsgid, setfsuid};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 use wikigate_wire::launch::Launch;
 
@@ -17,6 +18,7 @@ use super::account::Account;
 /// The removal recurses once for each level of folders, as deep as there are descriptors for.
 const STACK_BYTES: usize = 256 << 20;
 const JOB_FOLDER_PREFIX: &str = "wikigate-tmp-";
+const PRIVATE: u32 = 0o700;
 
 /// Its JSON form is a store format.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -64,6 +66,22 @@ impl JobFolder {
         })
     }
 
+    /// Whether it is as it was made. To rename it then costs far less than to make another.
+    pub fn is_unused(&self) -> bool {
+        let is_as_made = |found: fs::Metadata| {
+            found.is_dir() && found.uid() == self.owner.uid && found.mode() & 0o7777 == PRIVATE
+        };
+        let is_empty = |mut entries: fs::ReadDir| entries.next().is_none();
+        self.path.symlink_metadata().is_ok_and(is_as_made)
+            && fs::read_dir(&self.path).is_ok_and(is_empty)
+    }
+
+    /// Gives the folder to another job of its user, or removes it if that job has one.
+    pub fn pass_on(&self, next: &Self) -> io::Result<()> {
+        let renamed = renameat_with(CWD, &self.path, CWD, &next.path, RenameFlags::NOREPLACE);
+        renamed.or_else(|_| self.remove())
+    }
+
     pub fn remove(&self) -> io::Result<()> {
         self.owner.remove_folder(&self.path)
     }
@@ -78,7 +96,7 @@ impl Owner {
     }
 
     pub fn make_folder(self, path: &Path) -> io::Result<()> {
-        DirBuilder::new().mode(0o700).create(path)?;
+        DirBuilder::new().mode(PRIVATE).create(path)?;
         chown(path, Some(self.uid), None)
     }
 
@@ -139,7 +157,7 @@ fn make_writable(top: &Path) {
         }
 
         // Another user's folder stays as it is, and the removal then says so.
-        let _ = fs::set_permissions(&path, PermissionsExt::from_mode(0o700));
+        let _ = fs::set_permissions(&path, PermissionsExt::from_mode(PRIVATE));
         let entries = fs::read_dir(&path).into_iter().flatten().flatten();
         unvisited.extend(entries.map(|entry| entry.path()));
     }

@@ -28,6 +28,8 @@ pub(super) struct Workspace {
     pub ends_job: bool,
     pub owner: Owner,
     pub job_folder: Option<JobFolder>,
+    /// That of the shim's last script, which may have left it unused.
+    pub last_job_folder: Option<JobFolder>,
 }
 
 impl Workspace {
@@ -48,6 +50,7 @@ impl Workspace {
             ends_job,
             owner: job_folder.owner,
             job_folder: Some(job_folder),
+            last_job_folder: None,
         })
     }
 
@@ -58,6 +61,7 @@ impl Workspace {
             last_cgroup: last_cgroup.map(Cgroup::of_its_job),
             cgroup,
             job_folder: Some(job_folder),
+            last_job_folder: self.job_folder.clone(),
             ..self.clone()
         }
     }
@@ -71,12 +75,15 @@ impl Workspace {
     pub fn remove_folders(&self) {
         self.remove(&self.folder);
         self.shared_memory.iter().for_each(|it| self.remove(it));
-        self.remove_job_folder();
+        if self.ends_job {
+            let job_folders = self.job_folder.iter().chain(&self.last_job_folder);
+            job_folders.for_each(|it| self.remove(&it.path));
+        }
     }
 
-    /// It stays unless the job ends with this step.
-    pub fn remove_job_folder(&self) {
-        if let Some(folder) = self.job_folder.as_ref().filter(|_| self.ends_job) {
+    /// Removes all but what the shim's next script can use.
+    pub fn remove_used_job_folder(&self) {
+        if let Some(folder) = self.job_folder.as_ref().filter(|it| !it.is_unused()) {
             self.remove(&folder.path);
         }
     }

@@ -1,6 +1,6 @@
 //! The branch of a step that runs on this node: the shim, and the processes below it.
 
-use std::{cell::Cell, convert::Infallible, time::Duration};
+use std::{cell::Cell, convert::Infallible, io::ErrorKind, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::{sys::resource::UsageWho, unistd::Pid};
@@ -57,7 +57,7 @@ pub(super) async fn run(
     };
 
     if followed.is_ok() && keep_shim(step, shim) {
-        workspace.remove_job_folder();
+        workspace.remove_used_job_folder();
         return branch.upward.send(Up::Done).await;
     }
 
@@ -190,18 +190,22 @@ fn prepare(step: &Step, shim: &Shim) -> Result<bool> {
         let parent = workspace.folder.parent().unwrap_or(&workspace.folder);
         format!("cannot make a folder in {}", parent.display())
     };
-    let mut job_folders = workspace.job_folder.iter();
-    let made = job_folders.try_for_each(|folder| folder.make_or_find());
+    if let (Some(last), Some(next)) = (&workspace.last_job_folder, &workspace.job_folder) {
+        // The end of the step tries again.
+        let _ = last.pass_on(next);
 
-    if step.earlier_cpu_time.is_some() {
-        made.with_context(in_tmp)?;
-        return Ok(true);
+        return match next.make_or_find() {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            made => made.map(|()| true).with_context(in_tmp),
+        };
     }
 
     let made_own = workspace.owner.make_folder(&workspace.folder);
     made_own.with_context(in_tmp)?;
     prepare_new_shim(step, shim)?;
-    Ok(made.is_ok())
+
+    let job_folder = workspace.job_folder.as_ref();
+    Ok(job_folder.is_some_and(|folder| folder.make_or_find().is_ok()))
 }
 
 /// Only a shim that is still root can go to the step's cgroup by itself.
