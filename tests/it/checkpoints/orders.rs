@@ -33,6 +33,35 @@ fn a_job_that_is_saved_and_stopped_resumes_where_it_was(setup: Setup) {
 }
 
 #[test]
+fn tasks_of_an_array_on_the_same_nodes_resume_from_their_own_checkpoints() {
+    let site = Site::start(Setup::new(), 2);
+
+    // The ring refuses a state of another size than its own.
+    let script = format!("RING_BYTES=$SLURM_ARRAY_TASK_ID {}", run_command("ring"));
+    let array = site.submit(&["-N2", "-a1-2"], &script);
+    let tasks = [1, 2].map(|index| format!("{array}_{index}"));
+
+    for task in &tasks {
+        await_starts(&site, task, 1);
+        save(&site, task);
+    }
+    for task in &tasks {
+        site.cli(&["checkpoint", task, "--stop"]);
+        assert!(await_starts(&site, task, 2)[1] > 0);
+    }
+
+    // One task's end removes only its own checkpoints.
+    site.cli(&["cancel", &tasks[0]]);
+    wait_until("the removal of the first task's checkpoints", || {
+        let names = stored_on(&site, "n1");
+        !names.is_empty() && names.iter().all(|name| name.starts_with(&tasks[1]))
+    });
+
+    assert_eq!(result_of(&site, &tasks[1]), ring_result(2, STEPS));
+    await_no_checkpoints(&site);
+}
+
+#[test]
 fn a_drain_moves_a_job_of_one_node_to_another_and_a_cancel_removes_its_checkpoints() {
     let (site, id) = site_with_ring(3, &["-n2"]);
     site.await_file("under-way");
