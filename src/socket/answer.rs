@@ -84,7 +84,7 @@ impl Socket {
                     self.metrics.scheduler_polled();
                 }
                 self.require_fresh()?;
-                self.get_nodes(&asker, since, nodes).await
+                self.get_nodes(asker, since, nodes).await
             }
             Request::GetJobs { since, jobs } => {
                 if self.jobs.has_backend() {

@@ -6,7 +6,7 @@ use tokio::{task::block_in_place, time::timeout};
 use wikigate_core::{
     actor::Actor,
     job::{
-        Command, JobId, Modification, Phase,
+        Command, JobId, Modification, Phase, TaskList,
         placement::{Forecast, Question},
     },
     wiki::{Dialect, Refusal, moab},
@@ -36,8 +36,12 @@ impl Socket {
         let mut words = success_words(&command);
 
         match command {
-            Command::Start { .. } if asker.dialect == Dialect::Maui && is_scheduler => {
-                if !self.start_for_maui(asker, actor, id, command).await? {
+            Command::Start { ref tasks, .. } if asker.dialect == Dialect::Maui && is_scheduler => {
+                let tasks = tasks.clone();
+                if !self
+                    .start_for_maui(asker, actor, id, &tasks, command)
+                    .await?
+                {
                     words = "accepted";
                 }
             }
@@ -66,6 +70,7 @@ impl Socket {
         asker: Asker,
         actor: Actor,
         id: JobId,
+        tasks: &TaskList,
         start: Command,
     ) -> Result<bool, Refusal> {
         let ledger = asker.known.ledger;
@@ -83,7 +88,8 @@ impl Socket {
             };
 
         self.jobs.schedulers.update(&asker.client, |known| {
-            Arc::make_mut(&mut known.ledger).note_start(id)
+            Arc::make_mut(&mut known.ledger).note_start(id);
+            Arc::make_mut(&mut known.occupancy).note_start(id, tasks);
         });
         Ok(is_started)
     }

@@ -184,6 +184,7 @@ impl Socket {
         if let Some((client, earlier)) = if_lost.filter(|_| is_refusal || written.is_err()) {
             self.jobs.schedulers.update(&client, |known| {
                 known.ledger = earlier.ledger;
+                known.occupancy = earlier.occupancy;
                 known.knowledge = earlier.knowledge;
             });
         }

@@ -87,7 +87,12 @@ impl Socket {
 
     /// Notes what a reply tells a scheduler. This cannot wait until the reply is written, since the scheduler's next
     /// command may come first.
-    fn remember(&self, asker: Asker, mut reply: Reply, told: impl FnOnce(&mut Scheduler)) -> Reply {
+    pub(super) fn remember(
+        &self,
+        asker: Asker,
+        mut reply: Reply,
+        told: impl FnOnce(&mut Scheduler),
+    ) -> Reply {
         if asker.client.is_scheduler() && self.jobs.has_backend() {
             self.jobs.schedulers.update(&asker.client, told);
             reply.if_lost = Some((asker.client, asker.known));

@@ -19,7 +19,7 @@ use wikigate_core::{
     wiki::{
         Dialect, HostFormat, Refusal,
         checksum::Crc,
-        maui::{self, Limits},
+        maui::{self, Limits, Occupancy},
         nodes::{Level, Style},
     },
 };
@@ -65,7 +65,7 @@ impl From<Records> for Reply {
 impl Socket {
     pub(super) async fn get_nodes(
         &self,
-        asker: &Asker,
+        asker: Asker,
         since: UnixSeconds,
         nodes: Option<Hostlist>,
     ) -> Result<Reply, Refusal> {
@@ -92,10 +92,13 @@ impl Socket {
 
         let is_maui = asker.dialect == Dialect::Maui && asker.client.is_scheduler();
         if is_maui && self.jobs.has_backend() {
-            return Ok(block_in_place(|| {
-                self.nodes_with_starts(snapshot, &jobs, filter.nodes.as_ref(), level)
-            })
-            .into());
+            return Ok(block_in_place(|| match &filter.nodes {
+                None => self.poll_by_maui(asker, snapshot, &jobs, level),
+                Some(named) => {
+                    let view = self.maui_view(snapshot);
+                    self.records(&view, Some(named), level, Some(&jobs)).into()
+                }
+            }));
         }
 
         let fold = self.settings.wiki_fold;
@@ -200,18 +203,29 @@ impl Socket {
         )
     }
 
-    fn nodes_with_starts(
+    /// All nodes, with the starts that the inventory does not show yet.
+    fn poll_by_maui(
         &self,
+        asker: Asker,
         snapshot: &Arc<Snapshot>,
         jobs: &Arc<JobList>,
-        named: Option<&Hostlist>,
         level: Level,
-    ) -> Records {
-        let render = || self.records(&self.maui_view(snapshot), named, level, Some(jobs));
-        if named.is_some() || level != Level::Full {
-            return render();
-        }
+    ) -> Reply {
+        let known = &asker.known;
+        let vacated = known.occupancy.vacated_nodes(jobs, &known.ledger);
+        let occupancy = Arc::new(Occupancy::of(jobs, &known.ledger));
 
+        let records = if vacated.is_empty() && level == Level::Full {
+            self.cached_records(snapshot, jobs)
+        } else {
+            let view = self.maui_view(snapshot).with_vacated(vacated);
+            self.records(&view, None, level, Some(jobs))
+        };
+        self.remember(asker, records.into(), |known| known.occupancy = occupancy)
+    }
+
+    fn cached_records(&self, snapshot: &Arc<Snapshot>, jobs: &Arc<JobList>) -> Records {
+        let render = || self.records(&self.maui_view(snapshot), None, Level::Full, Some(jobs));
         let sources = (Arc::downgrade(snapshot), Arc::downgrade(jobs));
         let mut cache = lock(&self.maui_nodes);
         cache.reply.take_if(|(snapshot, jobs, _)| {

@@ -13,7 +13,7 @@ use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
-use wikigate_core::wiki::{HostFormat, Ledger, moab::Knowledge};
+use wikigate_core::wiki::{HostFormat, Ledger, maui::Occupancy, moab::Knowledge};
 use wikigate_host::lock;
 
 use crate::service::{Error, Result, database::Database};
@@ -59,6 +59,8 @@ pub struct Scheduler {
     pub event_port: Option<u16>,
     /// What it has been told as Maui.
     pub ledger: Arc<Ledger>,
+    /// Where, as Maui, it takes jobs to be running.
+    pub occupancy: Arc<Occupancy>,
     /// What it has been told as Moab.
     pub knowledge: Arc<Knowledge>,
 }

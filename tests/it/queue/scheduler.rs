@@ -1,5 +1,7 @@
 //! Every Wiki command, on the queue's jobs.
 
+use rustix::process::Signal;
+
 use super::{TICKER, await_paused, await_ticking};
 use crate::support::{
     Setup, assert_has,
@@ -93,4 +95,48 @@ fn a_running_job_is_suspended_signalled_notified_requeued_and_cancelled() {
     assert!(!is_alive(second_rank));
     assert_has(site.output_of(&id), "it was requeued");
     assert_has(succeed(&site, "CMD=GETNODES ARG=0:n2"), "STATE=Idle");
+}
+
+#[test]
+fn maui_is_told_once_that_a_requeued_jobs_node_is_no_longer_full_even_after_a_restart() {
+    let mut site = Site::start(Setup::new().with_key(), 2);
+    let [requeued, neighbour] = [(); 2].map(|()| site.submit(&[], "sleep 600"));
+
+    // The states in each record of n1.
+    let poll = |site: &Site| {
+        let nodes = site.gateway.ask("CMD=GETNODES ARG=0:ALL");
+        site.gateway.ask("CMD=GETJOBS ARG=0:ALL");
+
+        let (head, records) = nodes.split_once('#').unwrap();
+        assert_eq!(head, format!("SC=0 ARG={}", records.split('#').count()));
+        let states = |record: &str| {
+            let fields = record.split(';');
+            let states = fields.filter_map(|field| field.strip_prefix("STATE="));
+            states.collect::<Vec<_>>().join(" ")
+        };
+        let of_n1 = records.split('#').filter_map(|it| it.strip_prefix("n1:"));
+        of_n1.map(states).collect::<Vec<_>>()
+    };
+
+    assert_eq!(poll(&site), ["Idle"]);
+    for id in [&requeued, &neighbour] {
+        let reply = site
+            .gateway
+            .ask(&format!("CMD=STARTJOB ARG={id} TASKLIST=n1"));
+        assert_has(reply, "started successfully");
+    }
+    wait_until("a full node", || poll(&site) == ["Busy"]);
+
+    site.cli(&["requeue", &requeued]);
+    site.await_state(&requeued, "idle");
+    site.gateway.process.signal(Signal::TERM);
+    wait_until("the gateway's end", || site.gateway.process.has_ended());
+    site.gateway.restart();
+    site.await_state(&neighbour, "running");
+    wait_until("the node's new state", || {
+        site.gateway.get("/v1/nodes/n1").json()["state"] == "running"
+    });
+
+    assert_eq!(poll(&site), ["Running Draining", "Running Running"]);
+    assert_eq!(poll(&site), ["Running"]);
 }

@@ -7,6 +7,7 @@ mod active;
 mod caps;
 mod jobs;
 mod limits;
+mod occupancy;
 mod offer;
 mod places;
 mod record;
@@ -14,20 +15,21 @@ mod shapes;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use caps::CpuCaps;
 pub use jobs::JobReply;
 pub use limits::{Excess, Limits};
 pub(super) use limits::{Vocabulary, short_word};
+pub use occupancy::Occupancy;
 
 use super::{
     Dialect,
     nodes::{Free, Level, Printer, Style},
 };
 use crate::{
-    hostlist::Hostlist,
-    inventory::{Memo, Node},
+    hostlist::{Hostlist, Name},
+    inventory::{Memo, Node, State},
     job::{JobList, placement::FreeResources},
 };
 
@@ -42,6 +44,7 @@ pub struct View<'a> {
     vocabulary: Vocabulary,
     hidden_partitions: &'a [String],
     limits: Limits,
+    vacated: BTreeSet<Name>,
     /// How much of each sort does not fit, which is mostly none.
     pub left_out: Vec<(Excess, usize)>,
 }
@@ -81,8 +84,14 @@ impl<'a> View<'a> {
             vocabulary,
             hidden_partitions,
             limits,
+            vacated: BTreeSet::new(),
             left_out,
         }
+    }
+
+    /// Maui must give up what it expects of these nodes. See [`Occupancy`].
+    pub fn with_vacated(self, vacated: BTreeSet<Name>) -> Self {
+        Self { vacated, ..self }
     }
 
     /// The records of all nodes, or of the named ones. `jobs` is `None` where the gateway has no back end.
@@ -120,6 +129,7 @@ impl<'a> View<'a> {
             count: 0,
             left_out: self.left_out.clone(),
         };
+        let mut unlisted = nodes.len();
         let mut fields_by_use = foldhash::HashMap::default();
         for node in &nodes {
             let mut free = Free::of(&node.info);
@@ -137,18 +147,38 @@ impl<'a> View<'a> {
                 .or_insert_with(|| printer.limited_fields(&node.info, &free, &self.vocabulary));
 
             let length = reply.records.len();
-            printer.record(&mut reply.records, &node.name, fields, node.gauges.load);
+            let mut count = 0;
+            let mut add_record = |fields: &str| {
+                printer.record(&mut reply.records, &node.name, fields, node.gauges.load);
+                count += 1;
+            };
+            if self.needs_reset(node, &free) {
+                // Maui expects the first state that it reads after Draining, and takes on a record's last.
+                add_record(&format!("{fields}STATE=Draining;"));
+                add_record(&format!("STATE=Running;{fields}"));
+            } else {
+                add_record(fields);
+            }
+
             if reply.records.len() > self.limits.reply_bytes() {
                 reply.records.truncate(length);
                 break;
             }
-            reply.count += 1;
+            reply.count += count;
+            unlisted -= 1;
         }
 
+        reply.left_out.push((Excess::NodeBytes, unlisted));
         reply
-            .left_out
-            .push((Excess::NodeBytes, nodes.len() - reply.count));
-        reply
+    }
+
+    /// Maui resets by itself a node that is empty, or that comes back into service.
+    fn needs_reset(&self, node: &Node, free: &Free) -> bool {
+        self.vacated.contains(&node.name)
+            && match node.info.state() {
+                State::Idle => free.has_jobs,
+                state => matches!(state, State::Running | State::Busy),
+            }
     }
 }
 

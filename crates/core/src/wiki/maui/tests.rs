@@ -1,10 +1,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Excess, JobReply, Limits, View};
+use super::{Excess, JobReply, Limits, Occupancy, View};
 use crate::{
     inventory::Snapshot,
     job::{
         Constraint, Job, JobList, Memory, Omission, Partition, PendingReason, Phase, Request, Site,
+        TaskList,
         examples::{NOW, gres, job, list, nodes, running, threaded_nodes},
     },
     wiki::{JobQuery, Ledger, nodes::Level},
@@ -208,6 +209,44 @@ fn maui_is_not_made_to_forget_a_job_that_is_waiting_again_or_was_held_back() {
         ["1 SystemHold", "1 Idle", "1 Idle"]
     );
     assert_eq!(then_idle(held(PendingReason::Owner)), ["1 Idle", "1 Idle"]);
+}
+
+#[test]
+fn a_node_counts_as_vacated_unless_maui_sees_the_job_end() {
+    let nodes = nodes(SMALL);
+    let waiting = job(1, |_| ());
+    let started = running(waiting.clone(), "n1", &nodes);
+    let in_phase = |phase| Job {
+        phase,
+        ..started.clone()
+    };
+    let ledger = reply(&nodes, &list([started.clone()]), &Ledger::default()).ledger;
+    let vacated = |occupancy: &Occupancy, jobs: JobList| {
+        let names = occupancy.vacated_nodes(&jobs, &ledger);
+        names
+            .iter()
+            .map(|name| name.to_string())
+            .collect::<Vec<_>>()
+    };
+
+    let occupancy = Occupancy::of(&list([started.clone()]), &ledger);
+    for job in [waiting.clone(), in_phase(Phase::Suspended)] {
+        assert_eq!(vacated(&occupancy, list([job])), ["n1"]);
+    }
+    for job in [started.clone(), in_phase(Phase::Completed)] {
+        assert!(vacated(&occupancy, list([job])).is_empty());
+    }
+
+    // A start that fails has never shown in the list of jobs.
+    let mut occupancy = Occupancy::default();
+    let tasks = TaskList::new(vec![("n2".parse().unwrap(), 1)]);
+    occupancy.note_start(waiting.id, &tasks);
+    assert_eq!(vacated(&occupancy, list([waiting])), ["n2"]);
+
+    // Maui knows nothing of this job, as with one in a hidden partition.
+    let hidden = running(job(2, |_| ()), "n3", &nodes);
+    let occupancy = Occupancy::of(&list([hidden]), &ledger);
+    assert_eq!(vacated(&occupancy, JobList::default()), ["n3"]);
 }
 
 #[test]
