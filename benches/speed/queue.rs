@@ -24,7 +24,8 @@ pub fn ranks() {
     run(Command::new("cc").args(["-O2", source, "-o", &program]));
 
     let layout = ["-N4", "-n128", "--overcommit"];
-    let mut ours = site.command(&[&["run"], &layout[..], &[&program]].concat());
+    // The others bind no rank. Without `--exclusive`, all of ours would be bound to the machine's first CPU.
+    let mut ours = site.command(&[&["run", "--exclusive"], &layout[..], &[&program]].concat());
     let mut srun = Command::new("srun");
     srun.env("SLURM_CONF", slurm.path("slurm.conf"))
         .args(layout)
