@@ -33,6 +33,8 @@ pub struct NodeClass<'a> {
     pub threads_per_core: u64,
     /// In natural order.
     pub free_resources: Vec<Room<'a>>,
+    /// The positions there of the nodes that have a free CPU, which on a busy cluster are few.
+    not_full: Vec<usize>,
     /// For each resource, the most that any of the nodes has. What does not fit here fits none of them.
     pub best: Room<'a>,
     /// When the first reservation that takes any of the nodes begins.
@@ -119,6 +121,7 @@ impl<'a> FreeResources<'a> {
                     sockets: info.sockets.unwrap_or(1).max(1),
                     threads_per_core: info.threads_per_core.unwrap_or(1).max(1),
                     free_resources: Vec::new(),
+                    not_full: Vec::new(),
                     first_reserved: room.reserved_from,
                     best: Room {
                         capped_use: Vec::new(),
@@ -126,9 +129,7 @@ impl<'a> FreeResources<'a> {
                     },
                 });
             }
-            kinds[index].best.grow_to(&room);
-            kinds[index].first_reserved = room.reserved_from.min(kinds[index].first_reserved);
-            kinds[index].free_resources.push(room);
+            kinds[index].add(room);
         }
         Self { jobs, kinds }
     }
@@ -300,7 +301,27 @@ fn answers(configured: &Gres, wanted: &Gres) -> bool {
     configured.name == wanted.name && (wanted.kind.is_none() || wanted.kind == configured.kind)
 }
 
-impl NodeClass<'_> {
+impl<'a> NodeClass<'a> {
+    fn add(&mut self, room: Room<'a>) {
+        self.best.grow_to(&room);
+        self.first_reserved = room.reserved_from.min(self.first_reserved);
+        if room.free_cpus > 0 {
+            self.not_full.push(self.free_resources.len());
+        }
+        self.free_resources.push(room);
+    }
+
+    /// The nodes that a job's part fits, in natural order.
+    pub(super) fn fitting(&self, fit: Fit<'_>, when: When) -> impl Iterator<Item = &Room<'a>> {
+        let (all, not_full) = match when {
+            When::Now if fit.resources.cpus > 0 => (&[][..], &self.not_full[..]),
+            _ => (&self.free_resources[..], &[][..]),
+        };
+        let not_full = not_full.iter().map(|&at| &self.free_resources[at]);
+        let candidates = all.iter().chain(not_full);
+        candidates.filter(move |room| fit.fits(room, when))
+    }
+
     pub fn gpus(&self) -> u64 {
         Gres::total(&self.info.gres, Gres::GPU, None)
     }

@@ -111,9 +111,8 @@ impl<'a> FreeResources<'a> {
 
         let kinds = self.kinds.iter().filter(|kind| demand.admits(kind));
         kinds.filter_map(with_fit).flat_map(move |(kind, fit)| {
-            let free_resources = kind.free_resources.iter();
-            free_resources
-                .filter(move |room| fit.fits(room, when) && !demand.excludes(room))
+            kind.fitting(fit, when)
+                .filter(move |room| !demand.excludes(room))
                 .map(move |room| (kind, room))
         })
     }
