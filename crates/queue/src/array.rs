@@ -37,6 +37,12 @@ pub enum BadArray {
     HighIndex,
 }
 
+impl ArraySpec {
+    pub fn indexes(&self) -> impl Iterator<Item = u32> {
+        self.indexes.iter().copied()
+    }
+}
+
 impl FromStr for ArraySpec {
     type Err = BadArray;
 

@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
 use wikigate_core::job::{JobId, JobState};
 
-use super::control::send_to_each;
+use super::{control::send_to_each, ids::JobIds};
 use crate::{
     api::{JobPage, Role, Status},
     cli::Remote,
@@ -10,9 +10,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Cancel {
-    /// Ids such as 4182, or 4183_7 for one task of an array; on the queue, 4183 is all its tasks
-    #[arg(value_name = "JOB", value_delimiter = ',', required_unless_present_any = ["user", "name"], conflicts_with_all = ["user", "name"])]
-    jobs: Vec<JobId>,
+    /// Ids such as 4182, or 4183_7 and 4183_[7-9] for tasks of an array; on the queue, 4183 is all its tasks
+    #[arg(value_name = "JOB", value_parser = JobIds::parse, required_unless_present_any = ["user", "name"], conflicts_with_all = ["user", "name"])]
+    jobs: Vec<JobIds>,
     /// All unfinished jobs of this user
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
@@ -24,13 +24,15 @@ pub struct Cancel {
 }
 
 impl Cancel {
-    pub fn run(mut self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
         let client = self.remote.client()?;
-        if self.jobs.is_empty() {
-            self.jobs = self.find(&client)?;
-            ensure!(!self.jobs.is_empty(), "there is no such unfinished job");
-        }
-        send_to_each(&client, &self.jobs, "cancel", "cancelled")
+        let jobs = match self.jobs.is_empty() {
+            true => self.find(&client)?,
+            false => JobIds::all(self.jobs),
+        };
+
+        ensure!(!jobs.is_empty(), "there is no such unfinished job");
+        send_to_each(&client, &jobs, "cancel", "cancelled")
     }
 
     fn find(&self, client: &Client) -> Result<Vec<JobId>> {

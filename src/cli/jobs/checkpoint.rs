@@ -18,6 +18,7 @@ const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(2);
 /// The job's program must use the rank channel. If the checkpoint fails, the job runs on.
 #[derive(clap::Args)]
 pub struct Checkpoint {
+    #[arg(value_parser = super::ids::one)]
     job: JobId,
     /// Then stop the job, and put it back in the queue
     #[arg(long)]

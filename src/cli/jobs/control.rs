@@ -2,6 +2,7 @@ use anyhow::{Result, ensure};
 use reqwest::{Method, StatusCode};
 use wikigate_core::job::JobId;
 
+use super::ids::JobIds;
 use crate::{
     api::Job,
     cli::{Remote, output},
@@ -10,16 +11,16 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Control {
-    /// Ids such as 4182, or 4183_7 for one task of an array
-    #[arg(required = true, value_name = "JOB", value_delimiter = ',')]
-    jobs: Vec<JobId>,
+    /// Ids such as 4182, or 4183_7 and 4183_[7-9] for tasks of an array
+    #[arg(required = true, value_name = "JOB", value_parser = JobIds::parse)]
+    jobs: Vec<JobIds>,
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Control {
     pub fn run(self, route: &str, done: &str) -> Result<()> {
-        send_to_each(&self.remote.client()?, &self.jobs, route, done)
+        send_to_each(&self.remote.client()?, &JobIds::all(self.jobs), route, done)
     }
 }
 

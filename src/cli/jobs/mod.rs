@@ -4,6 +4,7 @@ mod array;
 mod cancel;
 mod checkpoint;
 mod control;
+mod ids;
 mod list;
 mod report;
 mod update;

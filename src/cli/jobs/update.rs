@@ -11,6 +11,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Update {
     /// An id such as 4182, or 4183_7 for one task of an array; on the queue, 4183 is all its tasks
+    #[arg(value_parser = super::ids::one)]
     job: JobId,
     /// The new time limit, as for submit; only an operator may raise it
     #[arg(short, long)]

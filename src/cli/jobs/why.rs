@@ -17,6 +17,7 @@ const HISTORY_ENTRIES: &str = "20";
 #[derive(clap::Args)]
 pub struct Why {
     /// An id such as 4182, 4183 for a whole array, or 4183_7 for one of its tasks
+    #[arg(value_parser = super::ids::one)]
     job: JobId,
     #[arg(short, long, default_value = "table")]
     output: TableOrJson,

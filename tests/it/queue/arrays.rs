@@ -57,6 +57,23 @@ fn a_whole_array_is_explained_changed_and_cancelled_by_its_number() {
 }
 
 #[test]
+fn a_task_cancels_itself_by_its_own_number_and_a_user_a_range_of_tasks() {
+    let site = Site::start(Setup::new(), 1);
+    let script = "[ $SLURM_ARRAY_TASK_ID = 0 ] || exit 0; $W cancel $SLURM_JOB_ID; sleep 600";
+    let id = site.submit(&["-H", "-a0-5"], script);
+
+    site.cli(&["cancel", &format!("{id}_[1-2,4]")]);
+    site.cli(&["release", &id]);
+
+    for index in [0, 1, 2, 4] {
+        site.await_state(&format!("{id}_{index}"), "removed");
+    }
+    for index in [3, 5] {
+        site.await_state(&format!("{id}_{index}"), "completed");
+    }
+}
+
+#[test]
 fn a_scheduler_sees_tasks_with_their_account_qos_and_seconds_and_starts_them() {
     let site = Site::start(Setup::new().with_key(), 1);
     let id = site.submit(&["-a1-2%1", "-Aphysics", "-qhigh", "-t1:30"], "true");
