@@ -7,7 +7,7 @@ use nix::{
     sys::stat::{Mode, umask},
     unistd::{User, getegid, geteuid},
 };
-use wikigate_agent::launch::rlimits;
+use wikigate_agent::launch::{rlimits, root::DEFAULT_THREADS_VARIABLE};
 use wikigate_core::byte_string::ByteString;
 use wikigate_wire::launch::Context;
 
@@ -37,13 +37,16 @@ pub(super) fn capture(directory: Option<&Path>, user: Option<&str>) -> Result<Co
 
 /// A job that is submitted from inside another must not inherit that one's size and place.
 pub(super) fn leave_surrounding_job(context: &mut Context) {
-    if env::var_os("SLURM_JOB_ID").is_none() {
-        return;
-    }
+    let is_inside_job = env::var_os("SLURM_JOB_ID").is_some();
+    let has_default_threads =
+        env::var_os(DEFAULT_THREADS_VARIABLE) == env::var_os("OMP_NUM_THREADS");
 
-    context
-        .environment
-        .retain(|(name, _)| **name == *b"SLURM_CONF" || !name.starts_with(b"SLURM_"));
+    context.environment.retain(|(name, _)| match &name[..] {
+        b"SLURM_CONF" => true,
+        b"OMP_NUM_THREADS" => !has_default_threads,
+        name if name.starts_with(b"SLURM_") => !is_inside_job,
+        name => name != DEFAULT_THREADS_VARIABLE.as_bytes(),
+    });
 }
 
 pub(super) fn login() -> Result<Option<String>> {
@@ -59,7 +62,8 @@ fn environment() -> Vec<(ByteString, ByteString)> {
 
 /// Our own variables hold tokens and keys, or describe the job that this command runs in.
 fn is_passed_on(name: &str) -> bool {
-    let is_ours = name.starts_with("WIKIGATE_") && name != "WIKIGATE_URL";
+    let is_ours =
+        name.starts_with("WIKIGATE_") && !matches!(name, "WIKIGATE_URL" | DEFAULT_THREADS_VARIABLE);
     !is_ours
         && !matches!(
             name,

@@ -11,8 +11,8 @@ use super::users::open_to_all;
 use crate::support::{
     Setup, assert_has,
     gateway::BINARY,
-    queue::{RUNS_JOBS, Site, stderr},
-    run,
+    queue::{RUNS_JOBS, Site, sorted_lines, stderr},
+    run, wait_until,
 };
 
 /// Waits for the job, which writes to the file `out`.
@@ -202,7 +202,38 @@ fn a_job_submits_lists_and_cancels_as_its_user_without_a_token() {
         "removed"
     );
     site.await_file("done");
-    assert_eq!(site.read("next"), "no 2\n");
+    assert_eq!(site.read("next"), "no 1\n");
+}
+
+#[test]
+fn a_job_that_a_job_submits_inherits_only_a_number_of_threads_that_its_user_chose() {
+    let site = Site::start(Setup::new(), 1);
+    let submit = "$W submit -Q -c2 --wrap 'echo $OMP_NUM_THREADS >>threads'";
+    let script = format!("{submit}; srun {submit}; OMP_NUM_THREADS=5 {submit}");
+
+    run(submit_and_wait(&site, &[], &script).env_remove("OMP_NUM_THREADS"));
+
+    wait_until("three jobs", || site.read("threads").lines().count() == 3);
+    assert_eq!(sorted_lines(&site.read("threads")), ["2", "2", "5"]);
+}
+
+#[test]
+fn a_filter_that_outlives_the_script_or_a_rank_still_writes_its_output() {
+    let site = Site::start(Setup::new(), 1);
+    // The filter writes only once the shell that started it is gone.
+    let filtered =
+        |file| format!("bash -c 'exec > >(sed s/a/b/ | tail -n1 | tee -a {file}); echo a'");
+    let script = format!("srun {}; exec {}", filtered("rank"), filtered("script"));
+
+    run(&mut submit_and_wait(
+        &site,
+        &["-a1-10%1", "--open-mode=append"],
+        &script,
+    ));
+
+    assert_eq!(site.read("rank"), "b\n".repeat(10));
+    assert_eq!(site.read("script"), "b\n".repeat(10));
+    assert_eq!(site.read("out"), "b\n".repeat(20));
 }
 
 #[test]

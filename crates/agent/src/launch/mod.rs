@@ -36,6 +36,7 @@ mod shim;
 mod spare;
 mod state;
 mod step;
+mod stop_note;
 mod supervision;
 mod supervisor;
 mod tree;

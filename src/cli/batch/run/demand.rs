@@ -57,9 +57,25 @@ pub(super) fn gpu_count(text: &str) -> Result<u32> {
     count.with_context(|| format!("{text:?} is not a count of GPUs"))
 }
 
+/// Options such as `--partition` and `--account` mean nothing to a step, as with Slurm.
+pub(super) fn refuse_unsupported(resources: &Resources) -> Result<()> {
+    let options = [
+        ("--constraint", resources.constraint.is_some()),
+        ("--cpus-per-gpu", resources.cpus_per_gpu.is_some()),
+        ("--dependency", resources.dependency.is_some()),
+        ("--mem-per-gpu", resources.mem_per_gpu.is_some()),
+    ];
+    match options.into_iter().find(|(_, is_given)| *is_given) {
+        Some((option, _)) => {
+            bail!("{option} is for a new job, and this command runs inside one")
+        }
+        None => gpus_in_gres(resources).map(drop),
+    }
+}
+
 impl Wishes<'_> {
     pub fn demand(&self) -> Result<Demand> {
-        self.refuse_unsupported()?;
+        refuse_unsupported(self.resources)?;
 
         let nodes = sorted_names(&self.job.capacity.hostlist);
         let required = self.required(&nodes)?;
@@ -131,23 +147,6 @@ impl Wishes<'_> {
             eprintln!(
                 "wikigate: --ntasks-per-node={most} is ignored, since the step has {tasks} tasks"
             );
-        }
-    }
-
-    /// Options such as `--partition` and `--account` mean nothing to a step, as with Slurm.
-    fn refuse_unsupported(&self) -> Result<()> {
-        let resources = self.resources;
-        let options = [
-            ("--constraint", resources.constraint.is_some()),
-            ("--cpus-per-gpu", resources.cpus_per_gpu.is_some()),
-            ("--dependency", resources.dependency.is_some()),
-            ("--mem-per-gpu", resources.mem_per_gpu.is_some()),
-        ];
-        match options.into_iter().find(|(_, is_given)| *is_given) {
-            Some((option, _)) => {
-                bail!("{option} is for a new job, and this command runs inside one")
-            }
-            None => Ok(()),
         }
     }
 
@@ -233,23 +232,23 @@ impl Wishes<'_> {
         let count = |option: &Option<String>| option.as_deref().map(gpu_count).transpose();
 
         let per_task = count(&resources.gpus_per_task)?.map(Gpus::PerTask);
-        let per_node = count(&resources.gpus_per_node)?.or(self.gpus_in_gres()?);
+        let per_node = count(&resources.gpus_per_node)?.or(gpus_in_gres(resources)?);
         let total = count(&resources.gpus)?.map(Gpus::Total);
         Ok(per_task.or(per_node.map(Gpus::PerNode)).or(total))
     }
+}
 
-    fn gpus_in_gres(&self) -> Result<Option<u32>> {
-        let list = match self.resources.gres.as_deref() {
-            None => return Ok(None),
-            Some(text) if text.eq_ignore_ascii_case("none") => Vec::new(),
-            Some(text) => Gres::parse_list(text).context("--gres")?,
-        };
-        ensure!(
-            list.iter().all(|gres| gres.name == Gres::GPU),
-            "inside a job, --gres can ask only for GPUs"
-        );
-        Ok(Some(
-            u32::try_from(Gres::total(&list, Gres::GPU, None)).unwrap_or(u32::MAX),
-        ))
-    }
+fn gpus_in_gres(resources: &Resources) -> Result<Option<u32>> {
+    let list = match resources.gres.as_deref() {
+        None => return Ok(None),
+        Some(text) if text.eq_ignore_ascii_case("none") => Vec::new(),
+        Some(text) => Gres::parse_list(text).context("--gres")?,
+    };
+    ensure!(
+        list.iter().all(|gres| gres.name == Gres::GPU),
+        "inside a job, --gres can ask only for GPUs"
+    );
+    Ok(Some(
+        u32::try_from(Gres::total(&list, Gres::GPU, None)).unwrap_or(u32::MAX),
+    ))
 }

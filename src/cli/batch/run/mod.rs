@@ -5,6 +5,7 @@ mod job;
 mod ledger;
 mod options;
 mod placement;
+mod shell;
 mod srun_lines;
 mod step_name;
 mod surrounding;
@@ -77,12 +78,26 @@ impl Run {
         run.dialect = Dialect::Srun;
         run.step.take_srun_defaults()?;
         demand::take_srun_defaults(&mut run.layout, &mut run.resources)?;
+        run.refuse_heterogeneous()?;
         run.run()
     }
 
     /// Names the options that `srun` would refuse in a script, as far as they are spelled out there.
     pub fn srun_problems(script: &[u8]) -> Vec<String> {
-        srun_lines::problems(Self::srun_command(), script)
+        srun_lines::problems(Self::srun_command(), script, |matches| {
+            let run = Self::from_arg_matches(matches)?;
+            run.refuse_heterogeneous()?;
+            run.step.refuse_unsupported()?;
+            demand::refuse_unsupported(&run.resources)
+        })
+    }
+
+    fn refuse_heterogeneous(&self) -> Result<()> {
+        ensure!(
+            self.command.iter().all(|word| word != ":"),
+            "a step with several programs, separated by a colon, is not supported"
+        );
+        Ok(())
     }
 
     fn srun_command() -> clap::Command {
@@ -120,7 +135,7 @@ impl Run {
             .build()?;
         let signals = runtime.block_on(async { Signals::catch(surrounding.is_some()) })?;
         let job = match &surrounding {
-            Some(surrounding) => Job::Surrounding(surrounding.access.clone()),
+            Some(surrounding) => Job::Surrounding(surrounding.clone()),
             None => self.submit(&request)?,
         };
 

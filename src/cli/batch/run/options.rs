@@ -2,7 +2,7 @@
 
 use std::{env, ffi::OsString, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use wikigate_agent::launch::root::{self, Redirections};
 use wikigate_core::byte_string::ByteString;
@@ -69,6 +69,11 @@ pub(super) struct StepOptions {
     /// Stop all ranks when one fails
     #[arg(short = 'K', long, value_name = "0|1", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     kill_on_bad_exit: Option<u8>,
+    // The parser reads `-K0` and `-K1` as two options each.
+    #[arg(short = '0', hide = true, requires = "kill_on_bad_exit")]
+    spares_on_bad_exit: bool,
+    #[arg(short = '1', hide = true, requires = "kill_on_bad_exit")]
+    _kills_on_bad_exit: bool,
     /// Kill the other ranks this long after the first has ended
     #[arg(short = 'W', long, value_name = "SECONDS")]
     wait: Option<u32>,
@@ -149,7 +154,7 @@ impl StepOptions {
     }
 
     pub fn kills_on_bad_exit(&self) -> bool {
-        self.kill_on_bad_exit.is_some_and(|value| value != 0)
+        self.kill_on_bad_exit.is_some_and(|value| value != 0) && !self.spares_on_bad_exit
     }
 
     pub fn wait(&self) -> Option<Duration> {
@@ -157,8 +162,28 @@ impl StepOptions {
         Some(Duration::from_secs(seconds.into()))
     }
 
+    pub fn refuse_unsupported(&self) -> Result<()> {
+        let is_per_rank = |pattern: &Option<OsString>| {
+            pattern
+                .as_ref()
+                .is_some_and(|pattern| root::is_per_rank(pattern.as_encoded_bytes()))
+        };
+
+        ensure!(
+            !self.label || !(is_per_rank(&self.output) || is_per_rank(&self.error)),
+            "--label is not supported with a file for each rank or node"
+        );
+        ensure!(
+            !is_per_rank(&self.input),
+            "--input is not supported with a file for each rank or node"
+        );
+        Ok(())
+    }
+
     /// Divides the options for input and output between the nodes and the command itself.
     pub fn streams(&self, dialect: Dialect) -> Result<(RankOptions, Redirections)> {
+        self.refuse_unsupported()?;
+
         let terminal = self.pty.then(root::terminal_size).flatten();
         if self.pty && terminal.is_none() {
             eprintln!("wikigate: --pty is ignored, since the input is not a terminal");
@@ -175,14 +200,10 @@ impl StepOptions {
                 false => (None, pattern),
             }
         });
-        ensure!(
-            !self.label || (node_output.is_none() && node_error.is_none()),
-            "--label is not supported with a file for each rank or node"
-        );
 
         let (readers, input) = match terminal {
             Some(_) => (Readers::First, None),
-            None => self.readers(dialect)?,
+            None => self.readers(dialect),
         };
         let appends = self.open_mode.as_deref() == Some("append");
         let for_nodes = RankOptions {
@@ -207,7 +228,7 @@ impl StepOptions {
     }
 
     /// Also returns the file that they read, if it is not the standard input.
-    fn readers(&self, dialect: Dialect) -> Result<(Readers, Option<ByteString>)> {
+    fn readers(&self, dialect: Dialect) -> (Readers, Option<ByteString>) {
         let readers = match self
             .input
             .as_deref()
@@ -220,20 +241,13 @@ impl StepOptions {
             Some((file, word)) => match word.parse() {
                 Ok(0) => Readers::First,
                 Ok(rank) => Readers::One(rank),
-                Err(_) if root::is_per_rank(file.as_encoded_bytes()) => {
-                    bail!("--input is not supported with a file for each rank or node")
-                }
-                Err(_) => return Ok((Readers::All, Some(file.to_owned().into()))),
+                Err(_) => return (Readers::All, Some(file.to_owned().into())),
             },
         };
-        Ok((
-            if root::has_no_input() {
-                Readers::Nobody
-            } else {
-                readers
-            },
-            None,
-        ))
+        match root::has_no_input() {
+            true => (Readers::Nobody, None),
+            false => (readers, None),
+        }
     }
 }
 

@@ -31,10 +31,15 @@ fn the_status_is_the_highest_and_options_end_the_step_early() {
     let script = "exec 2>errors
         srun sh -c '[ $SLURM_PROCID = 0 ] && exit 3; until [ -s errors ]; do sleep 0.02; done; exit 5'; echo $?
         srun --kill-on-bad-exit sh -c '[ $SLURM_PROCID = 0 ] && exit 3; exec sleep 600'; echo $?
+        srun -K1 sh -c '[ $SLURM_PROCID = 0 ] && exit 3; exec sleep 600'; echo $?
+        SLURM_KILL_BAD_EXIT=1 srun -K0 sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 0.3'; echo $?
         srun --wait=1 sh -c '[ $SLURM_PROCID = 0 ] || exec sleep 600'; echo $?
         srun --time=0:01 sleep 600; echo $?";
 
-    assert_eq!(output_of(&site, &["-N2"], script), "5\n143\n137\n143\n");
+    assert_eq!(
+        output_of(&site, &["-N2"], script),
+        "5\n143\n143\n3\n137\n143\n"
+    );
 }
 
 #[test]
@@ -79,6 +84,7 @@ fn an_option_that_is_not_followed_is_refused_by_name() {
         .concat();
 
     let at_submission = run_failing(&mut site.command(&["submit", "--wrap", &script]));
+    assert_has(&at_submission, "srun: inside a job, --gres can ask only");
     for option in &options[..4] {
         assert_has(
             &at_submission,
@@ -91,11 +97,81 @@ fn an_option_that_is_not_followed_is_refused_by_name() {
         "{at_submission}"
     );
 
-    let output = output_of(&site, &[], &script.replace("srun", "command srun"));
+    let output = output_of(&site, &[], &script.replace("srun", "${LAUNCHER-srun}"));
 
     for option in options {
         assert_has(&output, option.split('=').next().unwrap());
     }
+    assert!(!site.path("ran").exists());
+}
+
+#[test]
+fn what_srun_would_refuse_is_named_at_submission_wherever_the_shell_would_run_it() {
+    let site = Site::start(Setup::new(), 1);
+    let submit = |script| site.command(&["submit", "--test-only", "--wrap", script]);
+
+    for (script, problem) in [
+        ("cd x && time A=1 srun -m cyclic a", "-m cyclic"),
+        (
+            "for i in 1; do srun -J 'a b' --multi-prog a; done",
+            "--multi-prog",
+        ),
+        ("echo \"$(srun --exclusive=user a)\"", "--exclusive=user"),
+        ("srun -n $N -l -o out.%t a", "--label is not supported with"),
+        ("srun --overlap --exclusive a", "cannot be used with"),
+        ("srun -n1 a : -n2 b", "several programs"),
+    ] {
+        assert_has(run_failing(&mut submit(script)), problem);
+    }
+    for script in [
+        "cat >other <<END\nsrun --multi-prog a\nEND",
+        "echo srun --multi-prog; echo 'x; srun -m cyclic' # ; srun -m cyclic",
+        "srun -m $METHOD -K1 a --multi-prog",
+    ] {
+        run(&mut submit(script));
+    }
+}
+
+/// Counts its signals in a file, and ends a moment after the first SIGTERM.
+const COUNTER: &str =
+    "trap 'echo USR1 >>got' USR1; trap 'echo TERM >>got; left=10' TERM; touch ready
+    left=6000; while [ $((left -= 1)) -gt 0 ]; do sleep 0.05; done";
+
+#[test]
+fn a_rank_gets_each_signal_once_whether_it_is_sent_to_srun_or_to_the_job() {
+    let site = Site::start(Setup::new(), 1);
+    site.program("counter", COUNTER);
+
+    for launcher in ["srun", "$W run"] {
+        let script = format!("rm -f got; exec {launcher} ./counter");
+        let id = site.submit(&["-t60", "--signal=B:USR1@600"], &script);
+        site.await_file("ready");
+
+        site.cli(&["update", &id, "--time", "10"]);
+        site.await_file("got");
+        site.cli(&["cancel", &id]);
+
+        site.await_state(&id, "removed");
+        assert_eq!(site.read("got"), "USR1\nTERM\n");
+        std::fs::remove_file(site.path("ready")).unwrap();
+    }
+}
+
+#[test]
+fn in_a_job_that_is_being_stopped_srun_fails_at_once_and_the_trap_goes_on() {
+    let site = Site::start(Setup::new(), 1);
+    let script = "trap 'srun touch ran; echo $? >>statuses; exit' TERM; \
+                  touch ready-$WIKIGATE_JOB_RESTARTS; sleep 600 & wait";
+    let id = site.submit(&[], script);
+
+    site.await_file("ready-0");
+    site.cli(&["requeue", &id]);
+    site.await_file("ready-1");
+    site.cli(&["cancel", &id]);
+
+    site.await_state(&id, "removed");
+    assert_eq!(site.read("statuses"), "1\n1\n");
+    assert_has(site.output_of(&id), &format!("job {id} is being stopped"));
     assert!(!site.path("ran").exists());
 }
 

@@ -42,11 +42,14 @@ use self::{
 use super::tree::{Builder, Inbox, Outbox};
 pub use super::{
     fault_note::write as note_fault, program_path::find as find_program, rank_files::is_per_rank,
+    stop_note::exists as is_job_stopping,
 };
 
 /// Inside a job, this names the file that holds the job's
 /// [`JobAccess`](wikigate_wire::launch::JobAccess).
 pub const JOB_ACCESS_VARIABLE: &str = "WIKIGATE_JOB_ACCESS";
+/// It holds the value of `OMP_NUM_THREADS`, if the user has not chosen that.
+pub const DEFAULT_THREADS_VARIABLE: &str = "WIKIGATE_JOB_DEFAULT_THREADS";
 
 /// How many spawned worlds may run at once.
 const MAX_WORLDS: usize = 256;

@@ -11,7 +11,11 @@ use wikigate_core::hostlist::sorted_names;
 use wikigate_wire::launch::{JobAccess, Placement, Work};
 
 use super::{Options, Setup, folder, login};
-use crate::launch::{root::JOB_ACCESS_VARIABLE, user_folder::JobFolder, workspace::Workspace};
+use crate::launch::{
+    root::{DEFAULT_THREADS_VARIABLE, JOB_ACCESS_VARIABLE},
+    user_folder::JobFolder,
+    workspace::Workspace,
+};
 
 #[derive(Clone)]
 pub(super) struct Environment(pub BTreeMap<OsString, OsString>);
@@ -74,6 +78,7 @@ impl Environment {
     fn limit_threads(&mut self, cpus_per_task: u64) {
         if self.get("OMP_NUM_THREADS").is_none() {
             self.set("OMP_NUM_THREADS", cpus_per_task);
+            self.set(DEFAULT_THREADS_VARIABLE, cpus_per_task);
         }
     }
 

@@ -1,5 +1,6 @@
 //! The process that becomes the job's user, and starts a step's script or ranks on this node.
 
+mod downlink;
 mod environment;
 mod folder;
 mod login;
@@ -11,7 +12,6 @@ use std::{
     io,
     os::{fd::AsFd, unix::process::ExitStatusExt},
     process::ExitStatus,
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -30,12 +30,12 @@ use tokio::{
 };
 use wikigate_core::hostlist::Name;
 use wikigate_wire::{
-    self as wire, Blame, Encoded, Fault, Receiver, Sender,
-    launch::{Down, Launch, MAX_STEP_MESSAGE_BYTES, Ticket, Up, Work},
+    self as wire, Blame, Encoded, Fault, Sender,
+    launch::{Launch, MAX_STEP_MESSAGE_BYTES, Ticket, Up, Work},
 };
 
-use self::folder::Listing;
 pub(super) use self::ranks::OWN_VARIABLES;
+use self::{downlink::Downlink, folder::Listing};
 use super::{
     account::Account, container::Cgroup, fault_note, processes, user_folder::JobFolder,
     workspace::Workspace,
@@ -86,13 +86,6 @@ struct NotStarted {
     cause: io::Error,
 }
 
-/// The messages from the supervisor, and the signals among them.
-struct Downlink {
-    receiver: Receiver,
-    supervisor: Pid,
-    was_terminated: bool,
-}
-
 /// The standard input brings the [`Options`], and the standard output is a socket to the supervisor.
 pub(super) fn main() -> Result<()> {
     let supervisor = getppid();
@@ -115,6 +108,7 @@ async fn run_steps(mut options: Options, entered: Result<()>, supervisor: Pid) -
     let mut downlink = Downlink {
         receiver,
         supervisor,
+        folder: options.workspace.folder.clone(),
         was_terminated: false,
     };
 
@@ -341,32 +335,4 @@ fn status_code(status: ExitStatus) -> u8 {
     let code = status.code().or(by_signal);
     code.and_then(|code| u8::try_from(code).ok())
         .unwrap_or(u8::MAX)
-}
-
-impl Downlink {
-    /// Delivers signals until another kind of message comes. Cancel-safe.
-    async fn next(&mut self) -> Result<Down> {
-        loop {
-            match self.receiver.receive(MAX_STEP_MESSAGE_BYTES).await? {
-                Down::Signal(name) => self.deliver(name.parse()?)?,
-                message => return Ok(message),
-            }
-        }
-    }
-
-    fn deliver(&mut self, signal: Signal) -> Result<()> {
-        self.was_terminated =
-            signal == Signal::SIGTERM || (self.was_terminated && signal != Signal::SIGKILL);
-        Ok(processes::signal_descendants(self.supervisor, signal)?)
-    }
-
-    /// After a SIGTERM, lets the other processes finish too. A shell dies of it at once, and the
-    /// program that it started may still be saving its state. The supervisor limits this wait.
-    async fn await_stragglers(&mut self) -> Result<()> {
-        while self.was_terminated && !processes::descendants(self.supervisor)?.is_empty() {
-            let next = tokio::time::timeout(Duration::from_millis(20), self.next()).await;
-            next.ok().transpose()?;
-        }
-        Ok(())
-    }
 }

@@ -48,17 +48,25 @@ pub(super) async fn run(
     let emptied = shim.emptied.clone();
     let peak_bytes = Cell::new(0);
 
+    let mut is_abandoned = false;
     let followed = tokio::select! {
         // At a shutdown the script gets the same signal, and must not seem to have ended by itself.
         biased;
         Err(error) = watch(step, container, &peak_bytes) => Err(error),
         followed = follow(step, shim, container, &mut branch) => followed,
-        () = abandoned => Ok(()),
+        () = abandoned => {
+            is_abandoned = true;
+            Ok(())
+        }
     };
 
     if followed.is_ok() && keep_shim(step, shim) {
         workspace.remove_used_job_folder();
         return branch.upward.send(Up::Done).await;
+    }
+    if followed.is_ok() && !is_abandoned {
+        shim.kill();
+        let _still_there = timeout(processes::LEFTOVERS_END_WITHIN, emptied.cancelled()).await;
     }
 
     // The news may have to wait for a slow reader, and the kill must not.
@@ -352,7 +360,7 @@ fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
             tokio::spawn(async move { upward.send(news).await });
         }
     }
-    step.agent.downward.put(Down::Signal("SIGTERM".into()));
+    step.agent.downward.put(Down::Stop);
 }
 
 fn stop_notice(step: &Step, why: &str) -> String {

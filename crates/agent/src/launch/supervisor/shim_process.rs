@@ -113,9 +113,14 @@ impl Shim {
     /// Ends a shim that waits for a step which will not come.
     pub async fn retire(&self) {
         self.begin_work();
+        self.kill();
+        let _timed_out = timeout(RETIRED_WITHIN, self.emptied.cancelled()).await;
+    }
+
+    /// Spares the processes that it has started.
+    pub fn kill(&self) {
         if !self.emptied.is_cancelled() {
             let _ = kill(self.pid, Signal::SIGKILL);
         }
-        let _timed_out = timeout(RETIRED_WITHIN, self.emptied.cancelled()).await;
     }
 }

@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use pty_process::Pty;
-use tokio::{process::ChildStdin, sync::mpsc};
+use tokio::{process::ChildStdin, sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 use wikigate_pmi::{Mapping, Program, Server, World};
 use wikigate_wire::{
@@ -34,6 +34,7 @@ use self::{
     start::{Started, Starter},
 };
 use super::{Downlink, Options, Setup, environment::Environment};
+use crate::launch::processes::{Audience, LEFTOVERS_END_WITHIN};
 
 pub(super) struct Step<'a> {
     pub options: &'a Options,
@@ -131,6 +132,12 @@ impl Step<'_> {
         }
 
         let (to_input, from_root) = mpsc::unbounded_channel();
+        let all_closed = CancellationToken::new();
+        let forwarding = async {
+            tokio::try_join!(try_join_all(outputs), try_join_all(errors))?;
+            all_closed.cancel();
+            Ok(())
+        };
         let running = async {
             tokio::select! {
                 exited = try_join_all(ranks) => drop(exited?),
@@ -139,13 +146,13 @@ impl Step<'_> {
             }
 
             downlink.await_stragglers().await?;
+            let _still_open = timeout(LEFTOVERS_END_WITHIN, all_closed.cancelled()).await;
             all_ended.cancel();
             Ok(())
         };
         tokio::try_join!(
             running,
-            try_join_all(outputs),
-            try_join_all(errors),
+            forwarding,
             self.serve_input(hub, inputs, terminal, from_root, &all_ended),
         )?;
         Ok(())
@@ -191,7 +198,9 @@ impl Step<'_> {
         loop {
             match downlink.next().await? {
                 Down::Pmi(message) => hub.take_from_root(message),
-                Down::SignalRanks(name) => downlink.deliver(name.parse()?)?,
+                Down::SignalRanks(name) => {
+                    downlink.deliver(name.parse()?, Audience::AllButRoots)?
+                }
                 // Input for ranks that have closed their ends is of no use.
                 input @ (Down::Input(_) | Down::InputForAll(_) | Down::Resize(_)) => {
                     drop(to_input.send(input))
