@@ -19,7 +19,7 @@ use wikigate_core::{
     wiki::{
         Dialect, HostFormat, Refusal,
         checksum::Crc,
-        maui::{self, Limits, Occupancy},
+        maui::{self, Limits},
         nodes::{Level, Style},
     },
 };
@@ -38,10 +38,24 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 #[derive(Default)]
 pub(super) struct MauiCache {
     /// The last full reply, with what it was made from.
-    reply: Option<(Weak<Snapshot>, Weak<JobList>, Records)>,
+    reply: Option<(Sources, Records)>,
     /// A revision of the inventory, and whether it has more names than Maui holds.
     names: Option<(i64, bool)>,
     has_warned_of_size: bool,
+}
+
+struct Sources {
+    snapshot: Weak<Snapshot>,
+    jobs: Weak<JobList>,
+    readiness_changes: u64,
+}
+
+impl PartialEq for Sources {
+    fn eq(&self, other: &Self) -> bool {
+        self.snapshot.ptr_eq(&other.snapshot)
+            && self.jobs.ptr_eq(&other.jobs)
+            && self.readiness_changes == other.readiness_changes
+    }
 }
 
 #[derive(Clone)]
@@ -212,8 +226,11 @@ impl Socket {
         level: Level,
     ) -> Reply {
         let known = &asker.known;
-        let vacated = known.occupancy.vacated_nodes(jobs, &known.ledger);
-        let occupancy = Arc::new(Occupancy::of(jobs, &known.ledger));
+        let (occupancy, vacated) = known.occupancy.advance(jobs, &known.ledger, |name| {
+            let node = snapshot.get(name);
+            node.is_some_and(|node| !self.jobs.runs_jobs_on(node))
+        });
+        let occupancy = Arc::new(occupancy);
 
         let records = if vacated.is_empty() && level == Level::Full {
             self.cached_records(snapshot, jobs)
@@ -226,16 +243,16 @@ impl Socket {
 
     fn cached_records(&self, snapshot: &Arc<Snapshot>, jobs: &Arc<JobList>) -> Records {
         let render = || self.records(&self.maui_view(snapshot), None, Level::Full, Some(jobs));
-        let sources = (Arc::downgrade(snapshot), Arc::downgrade(jobs));
+        let sources = Sources {
+            snapshot: Arc::downgrade(snapshot),
+            jobs: Arc::downgrade(jobs),
+            readiness_changes: self.jobs.readiness_changes(),
+        };
+
         let mut cache = lock(&self.maui_nodes);
-        cache.reply.take_if(|(snapshot, jobs, _)| {
-            !(snapshot.ptr_eq(&sources.0) && jobs.ptr_eq(&sources.1))
-        });
-        cache
-            .reply
-            .get_or_insert_with(|| (sources.0, sources.1, render()))
-            .2
-            .clone()
+        cache.reply.take_if(|(earlier, _)| *earlier != sources);
+        let (_, records) = cache.reply.get_or_insert_with(|| (sources, render()));
+        records.clone()
     }
 
     fn records(

@@ -150,7 +150,7 @@ impl<'a> Driver<'a> {
     fn close_links(&mut self) {
         self.requests.clear();
         self.session.links.clear();
-        lock(&self.backend.ready_nodes).clear();
+        lock(&self.backend.ready_nodes).edit().clear();
     }
 
     async fn serve(&mut self, inbox: &mut mpsc::Receiver<Request>) -> Result<Infallible> {
@@ -300,8 +300,8 @@ impl<'a> Driver<'a> {
         for node in &effects.readiness {
             let mut ready = lock(&self.backend.ready_nodes);
             match self.session.queue.is_ready(node) {
-                true => ready.insert(node.clone()),
-                false => ready.remove(node),
+                true => ready.edit().insert(node.clone()),
+                false => ready.edit().remove(node),
             };
         }
     }

@@ -74,14 +74,27 @@ pub struct QueueBackend {
     inbox: tokio::sync::Mutex<mpsc::Receiver<Request>>,
     /// Changes whenever jobs have been published.
     published: watch::Sender<()>,
-    /// The nodes whose agents can be given a job now.
-    ready_nodes: Mutex<HashSet<Name>>,
+    ready_nodes: Mutex<ReadyNodes>,
     health: Mutex<Health>,
     job_ended: Notify,
     /// The requests for steps that are being held until their jobs start, by user.
     awaited_starts: Quota<String>,
     /// The requests for steps that are being read from inside jobs, by user.
     step_calls: Quota<String>,
+}
+
+/// The nodes whose agents can be given a job now.
+#[derive(Default)]
+struct ReadyNodes {
+    names: HashSet<Name>,
+    changes: u64,
+}
+
+impl ReadyNodes {
+    fn edit(&mut self) -> &mut HashSet<Name> {
+        self.changes += 1;
+        &mut self.names
+    }
 }
 
 impl QueueBackend {
@@ -137,7 +150,11 @@ impl Backend for QueueBackend {
     }
 
     fn runs_jobs_on(&self, node: &Node) -> bool {
-        has_agent(&node.info) && lock(&self.ready_nodes).contains(&node.name)
+        has_agent(&node.info) && lock(&self.ready_nodes).names.contains(&node.name)
+    }
+
+    fn readiness_changes(&self) -> u64 {
+        lock(&self.ready_nodes).changes
     }
 
     fn health(&self) -> Health {

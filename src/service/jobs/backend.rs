@@ -36,6 +36,11 @@ pub trait Backend: Send + Sync {
         node.info.owner == self.owner()
     }
 
+    /// Grows whenever [`Self::runs_jobs_on`] changes for a node that has not changed itself.
+    fn readiness_changes(&self) -> u64 {
+        0
+    }
+
     /// When the published jobs and nodes were last known to be true, and what has gone wrong since.
     fn health(&self) -> Health;
 

@@ -242,6 +242,11 @@ impl Jobs {
         }
     }
 
+    pub fn readiness_changes(&self) -> u64 {
+        self.backend()
+            .map_or(0, |backend| backend.readiness_changes())
+    }
+
     /// Changes when there is something that a scheduler should be told of.
     pub fn news(&self) -> watch::Receiver<News> {
         self.board.news()

@@ -6,7 +6,7 @@ use super::{TICKER, await_paused, await_ticking};
 use crate::support::{
     Setup, assert_has,
     queue::{Site, is_alive, sorted_lines},
-    wait_until,
+    wait_for, wait_until,
 };
 
 #[track_caller]
@@ -108,7 +108,8 @@ fn maui_is_told_once_that_a_requeued_jobs_node_is_no_longer_full_even_after_a_re
         site.gateway.ask("CMD=GETJOBS ARG=0:ALL");
 
         let (head, records) = nodes.split_once('#').unwrap();
-        assert_eq!(head, format!("SC=0 ARG={}", records.split('#').count()));
+        let count = records.split_terminator('#').count();
+        assert_eq!(head, format!("SC=0 ARG={count}"));
         let states = |record: &str| {
             let fields = record.split(';');
             let states = fields.filter_map(|field| field.strip_prefix("STATE="));
@@ -118,7 +119,7 @@ fn maui_is_told_once_that_a_requeued_jobs_node_is_no_longer_full_even_after_a_re
         of_n1.map(states).collect::<Vec<_>>()
     };
 
-    assert_eq!(poll(&site), ["Idle"]);
+    wait_until("an idle node", || poll(&site) == ["Idle"]);
     for id in [&requeued, &neighbour] {
         let reply = site
             .gateway
@@ -131,12 +132,17 @@ fn maui_is_told_once_that_a_requeued_jobs_node_is_no_longer_full_even_after_a_re
     site.await_state(&requeued, "idle");
     site.gateway.process.signal(Signal::TERM);
     wait_until("the gateway's end", || site.gateway.process.has_ended());
+    site.agents["n1"].signal(Signal::STOP);
     site.gateway.restart();
     site.await_state(&neighbour, "running");
     wait_until("the node's new state", || {
         site.gateway.get("/v1/nodes/n1").json()["state"] == "running"
     });
 
-    assert_eq!(poll(&site), ["Running Draining", "Running Running"]);
+    // The node is left out until its agent is linked again.
+    assert!(poll(&site).is_empty());
+    site.agents["n1"].signal(Signal::CONT);
+    let first = wait_for("the node", || Some(poll(&site)).filter(|it| !it.is_empty()));
+    assert_eq!(first, ["Running Draining", "Running Running"]);
     assert_eq!(poll(&site), ["Running"]);
 }

@@ -131,7 +131,7 @@ impl Launcher {
                     });
                 }
                 ToAgent::Signal(attempt, name) => {
-                    self.change(|attempts| attempts.pass_on(attempt, Down::SignalJob(name)));
+                    self.change(|attempts| attempts.pass_on(attempt, Down::Signal(name)));
                 }
                 ToAgent::Notice(attempt, text) => {
                     self.change(|attempts| attempts.pass_on(attempt, Down::Notice(text)));

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    ffi::CStr,
     time::Duration,
 };
 
@@ -17,36 +16,15 @@ use nix::{
 use procfs::ProcResult;
 use wikigate_wire::link::Usage;
 
-/// What a program has left behind gets this long to end by itself, as a `tee` does once it has
-/// written the last of the output.
-pub(super) const LEFTOVERS_END_WITHIN: Duration = Duration::from_millis(250);
-/// The process name of each `wikigate run` in a job.
-pub(super) const ROOT_NAME: &CStr = c"srun";
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Audience {
-    All,
-    /// The root of a step passes its signals on to ranks, which would get a job's signal twice.
-    AllButRoots,
-}
-
 /// The living descendants of a process, apart from the caller, with parents before their children.
 pub(super) fn descendants(ancestor: Pid) -> ProcResult<Vec<Pid>> {
-    among_descendants(ancestor, Audience::All)
-}
-
-fn among_descendants(ancestor: Pid, audience: Audience) -> ProcResult<Vec<Pid>> {
     let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
-    let mut left_out = HashSet::from([getpid().as_raw()]);
     // A process that cannot be read has ended since it was listed.
     let processes = procfs::process::all_processes()?.flatten();
     for stat in processes.filter_map(|process| process.stat().ok()) {
         // A zombie with several threads is a process whose first thread has ended.
         if stat.state != 'Z' || stat.num_threads > 1 {
             children.entry(stat.ppid).or_default().push(stat.pid);
-        }
-        if audience == Audience::AllButRoots && stat.comm.as_bytes() == ROOT_NAME.to_bytes() {
-            left_out.insert(stat.pid);
         }
     }
 
@@ -57,20 +35,12 @@ fn among_descendants(ancestor: Pid, audience: Audience) -> ProcResult<Vec<Pid>> 
         found.extend(next.iter().copied().map(Pid::from_raw));
         unvisited.extend(next);
     }
-    found.retain(|pid| !left_out.contains(&pid.as_raw()));
+    found.retain(|&pid| pid != getpid());
     Ok(found)
 }
 
 pub(super) fn signal_descendants(ancestor: Pid, signal: Signal) -> ProcResult<()> {
-    signal_among_descendants(ancestor, Audience::All, signal)
-}
-
-pub(super) fn signal_among_descendants(
-    ancestor: Pid,
-    audience: Audience,
-    signal: Signal,
-) -> ProcResult<()> {
-    for pid in among_descendants(ancestor, audience)? {
+    for pid in descendants(ancestor)? {
         send(pid, signal);
     }
     Ok(())

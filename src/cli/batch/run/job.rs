@@ -2,16 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use reqwest::{Method, StatusCode};
 use tokio::time::{Instant, sleep_until};
-use wikigate_agent::launch::root::is_job_stopping;
 use wikigate_wire::{
     self as wire, Connection, Connector, Encoded, GatewayRequest, RefusalKind,
     launch::{JobAccess, Permit, StepRequest},
 };
 
-use super::surrounding::Surrounding;
 use crate::{
     cli::output::printable,
     client::{Client, RequestError},
@@ -21,7 +19,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 pub(super) enum Job {
-    Surrounding(Surrounding),
+    Surrounding(JobAccess),
     Own { client: Arc<Client>, id: String },
 }
 
@@ -48,11 +46,7 @@ impl Job {
     /// The inner error says what is being waited for.
     async fn ask(&self, request: &StepRequest) -> Result<Result<Permit, String>> {
         match self {
-            Self::Surrounding(job) => {
-                let id = job.access.attempt.job_id();
-                ensure!(!is_job_stopping(&job.folder), "job {id} is being stopped");
-                ask_as_job(&job.access, request).await
-            }
+            Self::Surrounding(access) => ask_as_job(access, request).await,
             Self::Own { client, id } => {
                 let body = Encoded::new(request)?.bytes().to_vec();
                 let client = client.clone();

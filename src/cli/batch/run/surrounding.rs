@@ -17,7 +17,6 @@ use super::{
 };
 use crate::client::surrounding_job;
 
-#[derive(Clone)]
 pub(super) struct Surrounding {
     pub access: JobAccess,
     /// It is new with each start of the script.

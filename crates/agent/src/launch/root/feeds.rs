@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, stream};
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::signal::Signal;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     signal::unix::{SignalKind, signal},
@@ -21,7 +21,7 @@ use tokio::{
 use wikigate_wire::launch::{Down, Executable};
 
 use super::input;
-use crate::launch::{processes::ROOT_NAME, tree::Outbox};
+use crate::launch::tree::Outbox;
 
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -76,13 +76,9 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Call it on the main thread. Inside a job, it gives the process the name by which the job's
-    /// own signals pass it over.
+    /// Inside a job, the gateway's SIGUSR1 and SIGUSR2 reach every process by themselves, so they
+    /// are swallowed here. Ranks would get them twice otherwise.
     pub fn catch(is_inside_job: bool) -> io::Result<Self> {
-        if is_inside_job {
-            prctl::set_name(ROOT_NAME)?;
-        }
-
         let mut received = stream::SelectAll::new();
         for kind in [
             Signal::SIGINT,
@@ -90,7 +86,11 @@ impl Signals {
             Signal::SIGUSR1,
             Signal::SIGUSR2,
         ] {
-            received.push(occurrences(kind)?.boxed());
+            let occurrences = occurrences(kind)?;
+            let is_swallowed = is_inside_job && matches!(kind, Signal::SIGUSR1 | Signal::SIGUSR2);
+            if !is_swallowed {
+                received.push(occurrences.boxed());
+            }
         }
         Ok(Self { received })
     }

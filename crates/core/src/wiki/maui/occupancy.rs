@@ -38,15 +38,29 @@ impl Occupancy {
         self.0.extend(tasks.nodes().map(|node| (id, node.clone())));
     }
 
-    /// The nodes on which a job no longer runs, unless Maui is told of that job's end.
-    pub fn vacated_nodes(&self, jobs: &JobList, ledger: &Ledger) -> BTreeSet<Name> {
+    /// Goes on to a new poll. Returns the nodes on which a job no longer runs, unless Maui is told of that job's end.
+    /// A node that `is_withheld` from this poll's reply is kept for a later one.
+    pub fn advance(
+        &self,
+        jobs: &JobList,
+        ledger: &Ledger,
+        is_withheld: impl Fn(&Name) -> bool,
+    ) -> (Self, BTreeSet<Name>) {
         let has_left = |(id, node): &&(JobId, Name)| match jobs.all.get(id) {
             Some(job) if !job.phase.is_over() => {
                 job.state() != JobState::Running || !job.allocation.has(node)
             }
             _ => ledger.get(*id).is_none(),
         };
-        let left = self.0.iter().filter(has_left);
-        left.map(|(_, node)| node.clone()).collect()
+
+        let mut next = Self::of(jobs, ledger);
+        let mut vacated = BTreeSet::new();
+        for (id, node) in self.0.iter().filter(has_left).cloned() {
+            match is_withheld(&node) {
+                true => next.0.push((id, node)),
+                false => drop(vacated.insert(node)),
+            }
+        }
+        (next, vacated)
     }
 }

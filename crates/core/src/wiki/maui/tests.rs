@@ -222,7 +222,7 @@ fn a_node_counts_as_vacated_unless_maui_sees_the_job_end() {
     };
     let ledger = reply(&nodes, &list([started.clone()]), &Ledger::default()).ledger;
     let vacated = |occupancy: &Occupancy, jobs: JobList| {
-        let names = occupancy.vacated_nodes(&jobs, &ledger);
+        let (_, names) = occupancy.advance(&jobs, &ledger, |_| false);
         names
             .iter()
             .map(|name| name.to_string())
@@ -236,6 +236,11 @@ fn a_node_counts_as_vacated_unless_maui_sees_the_job_end() {
     for job in [started.clone(), in_phase(Phase::Completed)] {
         assert!(vacated(&occupancy, list([job])).is_empty());
     }
+
+    // The node is not in the first reply, as while its agent is not linked.
+    let (later, names) = occupancy.advance(&list([waiting.clone()]), &ledger, |_| true);
+    assert!(names.is_empty());
+    assert_eq!(vacated(&later, list([waiting.clone()])), ["n1"]);
 
     // A start that fails has never shown in the list of jobs.
     let mut occupancy = Occupancy::default();

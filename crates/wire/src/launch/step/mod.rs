@@ -229,13 +229,9 @@ pub enum Down {
     Pmi(pmi::Down),
     /// A signal for every process, by a name such as `SIGINT`: numbers differ between machines.
     Signal(String),
-    /// A signal that each step of the job gets from its agent, and that nobody need pass on.
-    SignalJob(String),
-    /// The job is being stopped. Its processes get SIGTERM as with [`Self::SignalJob`].
-    Stop,
     /// A signal for the script's own process only.
     SignalScript(String),
-    /// As [`Self::SignalJob`], for ranks and not for the script.
+    /// A signal for ranks, and not for the script.
     SignalRanks(String),
     /// A line for the job's standard error.
     Notice(String),

@@ -39,10 +39,7 @@ pub(super) async fn receive(
                 hasher.update(&block);
                 file.write_all(&block).context("cannot save the program")?;
             }
-            Down::Signal(name) | Down::SignalJob(name) => {
-                bail!("{name} came before the whole program")
-            }
-            Down::Stop => bail!("the job was stopped before the whole program had come"),
+            Down::Signal(name) => bail!("{name} came before the whole program"),
             _ => {}
         }
     }
