@@ -155,7 +155,7 @@ impl From<rules::Error> for Error {
                 Self::Invalid(error.to_string())
             }
             // If a `run` failed now, its script would seem to have ended by itself, and would not be
-            // requeued. So it waits until its own node knows of the stop.
+            // requeued. So it waits, and is stopped with the job.
             rules::Error::Stopping(_) | rules::Error::NotLinked(_) => {
                 Self::Unavailable(error.to_string())
             }

@@ -16,6 +16,10 @@ use nix::{
 use procfs::ProcResult;
 use wikigate_wire::link::Usage;
 
+/// What a program has left behind gets this long to end by itself, as a `tee` does once it has
+/// written the last of the output.
+pub(super) const LEFTOVERS_END_WITHIN: Duration = Duration::from_millis(250);
+
 /// The living descendants of a process, apart from the caller, with parents before their children.
 pub(super) fn descendants(ancestor: Pid) -> ProcResult<Vec<Pid>> {
     let mut children: HashMap<i32, Vec<i32>> = HashMap::new();

@@ -135,7 +135,7 @@ impl Run {
             .build()?;
         let signals = runtime.block_on(async { Signals::catch(surrounding.is_some()) })?;
         let job = match &surrounding {
-            Some(surrounding) => Job::Surrounding(surrounding.clone()),
+            Some(surrounding) => Job::Surrounding(surrounding.access.clone()),
             None => self.submit(&request)?,
         };
 

@@ -68,6 +68,7 @@ impl Reader<'_> {
             }
             '#' if self.level.word.is_none() => drop(self.text_before(|next| next == '\n')),
             '(' => self.enter_level(')'),
+            '<' | '>' if self.rest.next_if_eq(&'(').is_some() => self.enter_level(')'),
             '<' if self.rest.next_if_eq(&'<').is_some() => {
                 self.end_command();
                 self.note_delimiter();
@@ -108,7 +109,7 @@ impl Reader<'_> {
         self.level = self.outer_levels.pop().unwrap_or_default();
     }
 
-    /// After `<<<` there is none.
+    /// There is none after `<<<`, or in arithmetic such as `1<<20`.
     fn note_delimiter(&mut self) {
         if self.rest.next_if_eq(&'<').is_some() {
             return;
@@ -116,8 +117,10 @@ impl Reader<'_> {
 
         self.text_before(|next| !"- \t".contains(next));
         let delimiter = self.text_before(|next| " \t\n;&|<>)".contains(next));
-        self.delimiters
-            .push(delimiter.replace(['\'', '"', '\\'], ""));
+        if !delimiter.starts_with(|first: char| first.is_ascii_digit() || first == '$') {
+            self.delimiters
+                .push(delimiter.replace(['\'', '"', '\\'], ""));
+        }
     }
 
     fn skip_here_documents(&mut self) {

@@ -89,7 +89,10 @@ impl Judge {
         while let Some(first) = rest.first().filter(|it| it.starts_with('-') && *it != "--") {
             let mut error = self.error_of(&rest[..1]);
             let lacks_value = error == Some(ErrorKind::InvalidValue) && !first.contains('=');
-            let (option, after) = rest.split_at(rest.len().min(1 + usize::from(lacks_value)));
+            // The rest may come later, as with `launch=(srun -n)`.
+            let Some((option, after)) = rest.split_at_checked(1 + usize::from(lacks_value)) else {
+                return accepted;
+            };
             if lacks_value {
                 error = self.error_of(option);
             }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::task::spawn_blocking;
 use wikigate_agent::launch::root::{self, JOB_ACCESS_VARIABLE};
 use wikigate_wire::launch::{JobAccess, StepRequest};
@@ -39,6 +39,13 @@ impl Surrounding {
         wishes: &Wishes<'_>,
         request: &mut StepRequest,
     ) -> Result<Option<Claim>> {
+        // A step that is already past this gets the job's SIGTERM.
+        let job = self.access.attempt.job_id();
+        ensure!(
+            !root::is_job_stopping(&self.folder),
+            "job {job} is being stopped"
+        );
+
         let idle = Vec::from_iter(self.access.capacity.nodes().map(FreeNode::idle));
         if idle.is_empty() {
             // Release 0.2 does not tell a job what it has, and lays out every step by itself.
@@ -56,7 +63,6 @@ impl Surrounding {
 
         let ledger = Ledger::new(&self.folder, idle);
         let number = request.ranks.options.number;
-        let job = self.access.attempt.job_id();
         let is_quiet = wishes.step.quiet;
         let on_wait = move || {
             if !is_quiet {

@@ -119,13 +119,14 @@ fn what_srun_would_refuse_is_named_at_submission_wherever_the_shell_would_run_it
         ("echo \"$(srun --exclusive=user a)\"", "--exclusive=user"),
         ("srun -n $N -l -o out.%t a", "--label is not supported with"),
         ("srun --overlap --exclusive a", "cannot be used with"),
-        ("srun -n1 a : -n2 b", "several programs"),
+        ("x=$((1<<20))\nsrun -n1 a : -n2 b", "several programs"),
     ] {
         assert_has(run_failing(&mut submit(script)), problem);
     }
     for script in [
         "cat >other <<END\nsrun --multi-prog a\nEND",
         "echo srun --multi-prog; echo 'x; srun -m cyclic' # ; srun -m cyclic",
+        "srun -i <(date) -o >(cat) a; launch=(srun -n)",
         "srun -m $METHOD -K1 a --multi-prog",
     ] {
         run(&mut submit(script));

@@ -73,11 +73,10 @@ async fn read_block(source: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes> 
 /// The signals that this process gets, from the moment that this is made.
 pub struct Signals {
     received: stream::SelectAll<stream::BoxStream<'static, Signal>>,
+    is_inside_job: bool,
 }
 
 impl Signals {
-    /// Inside a job, the gateway's SIGUSR1 and SIGUSR2 reach every process by themselves, so they
-    /// are swallowed here. Ranks would get them twice otherwise.
     pub fn catch(is_inside_job: bool) -> io::Result<Self> {
         let mut received = stream::SelectAll::new();
         for kind in [
@@ -86,19 +85,23 @@ impl Signals {
             Signal::SIGUSR1,
             Signal::SIGUSR2,
         ] {
-            let occurrences = occurrences(kind)?;
-            let is_swallowed = is_inside_job && matches!(kind, Signal::SIGUSR1 | Signal::SIGUSR2);
-            if !is_swallowed {
-                received.push(occurrences.boxed());
-            }
+            received.push(occurrences(kind)?.boxed());
         }
-        Ok(Self { received })
+        Ok(Self {
+            received,
+            is_inside_job,
+        })
     }
 
-    /// Waits for a signal, and returns the status that a death by it would give.
+    /// Waits for a signal, and returns the status that a death by it would give. A SIGUSR1 or
+    /// SIGUSR2 for the whole job is meant for ranks that run, and does not end a step that waits.
     pub async fn next_status(&mut self) -> u8 {
-        let signal = self.received.next().await;
-        signal.map_or(1, |signal| 128 + signal as u8)
+        loop {
+            match self.received.next().await {
+                Some(Signal::SIGUSR1 | Signal::SIGUSR2) if self.is_inside_job => {}
+                signal => return signal.map_or(1, |signal| 128 + signal as u8),
+            }
+        }
     }
 
     /// A second Ctrl-C kills the ranks, and a third stops waiting for them.

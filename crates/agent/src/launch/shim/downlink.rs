@@ -9,10 +9,7 @@ use wikigate_wire::{
     launch::{Down, MAX_STEP_MESSAGE_BYTES},
 };
 
-use crate::launch::{
-    processes::{self, Audience},
-    stop_note,
-};
+use crate::launch::{processes, stop_note};
 
 pub(super) struct Downlink {
     pub receiver: Receiver,
@@ -27,26 +24,23 @@ impl Downlink {
     pub async fn next(&mut self) -> Result<Down> {
         loop {
             match self.receiver.receive(MAX_STEP_MESSAGE_BYTES).await? {
-                Down::Signal(name) => self.deliver(name.parse()?, Audience::All)?,
-                Down::SignalJob(name) => self.deliver(name.parse()?, Audience::AllButRoots)?,
-                Down::Stop => {
+                Down::Signal(name) => self.deliver(name.parse()?)?,
+                Down::Stopping => {
+                    // The script may end of the note before the signal has come.
+                    self.was_terminated = true;
+
                     // Without the note, a new step waits until it is killed.
                     let _ = stop_note::write(&self.folder);
-                    self.deliver(Signal::SIGTERM, Audience::AllButRoots)?;
                 }
                 message => return Ok(message),
             }
         }
     }
 
-    pub fn deliver(&mut self, signal: Signal, audience: Audience) -> Result<()> {
+    pub fn deliver(&mut self, signal: Signal) -> Result<()> {
         self.was_terminated =
             signal == Signal::SIGTERM || (self.was_terminated && signal != Signal::SIGKILL);
-        Ok(processes::signal_among_descendants(
-            self.supervisor,
-            audience,
-            signal,
-        )?)
+        Ok(processes::signal_descendants(self.supervisor, signal)?)
     }
 
     /// After a SIGTERM, lets the other processes finish too. A shell dies of it at once, and the

@@ -15,7 +15,11 @@ use wikigate_wire::{
     link::{End, KILLED_STATUS, OUT_OF_MEMORY, Usage},
 };
 
-use super::{Step, shim_process::Shim};
+use super::{
+    Step,
+    echoes::{Echoes, Source},
+    shim_process::Shim,
+};
 use crate::launch::{
     clock::uptime,
     container::{self, Container, Subreaper},
@@ -28,6 +32,7 @@ use crate::launch::{
 pub(super) const GRACE: Duration = Duration::from_secs(10);
 /// A process that outlasts SIGKILL by this long is given up, and its node is drained.
 const KILLED_WITHIN: Duration = Duration::from_secs(60);
+const SHIM_ENDS_WITHIN: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_secs(1);
 /// Memory is measured at each of so many first ticks, and then at every so many.
 const TICKS_PER_SAMPLE: u64 = 5;
@@ -65,8 +70,7 @@ pub(super) async fn run(
         return branch.upward.send(Up::Done).await;
     }
     if followed.is_ok() && !is_abandoned {
-        shim.kill();
-        let _still_there = timeout(processes::LEFTOVERS_END_WITHIN, emptied.cancelled()).await;
+        await_leftovers(step, shim).await;
     }
 
     // The news may have to wait for a slow reader, and the kill must not.
@@ -107,6 +111,20 @@ pub(super) async fn run(
     branch.upward.send(Up::Done).await;
 }
 
+async fn await_leftovers(step: &Step, shim: &Shim) {
+    // Any other shim ends by itself, and its number may be another process's by now.
+    if step.shims_offer.get().is_some() {
+        shim.kill();
+    }
+
+    let emptied_within = |limit| timeout(limit, shim.emptied.cancelled());
+    if emptied_within(SHIM_ENDS_WITHIN).await.is_err() {
+        // The job must not reach its time limit meanwhile.
+        step.publish();
+        let _still_there = emptied_within(processes::LEFTOVERS_END_WITHIN).await;
+    }
+}
+
 pub(super) fn remove_workspace(step: &Step) {
     let workspace = step.workspace();
     workspace.remove_folders();
@@ -122,7 +140,7 @@ fn keep_shim(step: &Step, shim: &Shim) -> bool {
         && !step.agent.is_stopping()
         && !step.was_paused.get()
         && step.confinement.has_given_memory_back();
-    let total = step.shims_offer.take();
+    let total = step.shims_offer.get().filter(|_| step.task.may_keep_shim);
     let Some(total) = total.filter(|_| is_undisturbed && shim.is_alone()) else {
         return false;
     };
@@ -260,8 +278,7 @@ async fn hear_shim(step: &Step, receiver: &mut Receiver, upward: &Upward) -> Res
         match message.map_err(|_| anyhow!("the step's shim was killed"))? {
             Up::Done => return Ok(()),
             Up::Waiting(total) => {
-                step.shims_offer
-                    .set(step.task.may_keep_shim.then_some(total));
+                step.shims_offer.set(Some(total));
                 return Ok(());
             }
             Up::Started => step.findings.borrow_mut().has_started = true,
@@ -292,11 +309,16 @@ async fn tell_shim(
     let mut sent = sender.send(&assignment).await;
     drop(assignment);
 
+    let mut echoes = Echoes::default();
     while sent.is_ok() {
-        let message = tokio::select! {
-            message = step.agent.downward.take() => message,
-            Some(message) = from_root.recv() => message,
+        let (message, source) = tokio::select! {
+            message = step.agent.downward.take() => (message, Source::Agent),
+            Some(message) = from_root.recv() => (message, Source::Root),
         };
+        if echoes.is_echo(&message, source, std::time::Instant::now()) {
+            continue;
+        }
+
         step.has_told_shim.set(true);
         sent = sender.send(&message).await;
     }
@@ -360,7 +382,8 @@ fn terminate(step: &Step, upward: &Upward, why: Option<String>) {
             tokio::spawn(async move { upward.send(news).await });
         }
     }
-    step.agent.downward.put(Down::Stop);
+    step.agent.downward.put(Down::Stopping);
+    step.agent.downward.put(Down::Signal("SIGTERM".into()));
 }
 
 fn stop_notice(step: &Step, why: &str) -> String {

@@ -8,12 +8,14 @@
 //! |---|---|
 //! | `agent` | Take directives from whichever agent connects, and tell it the findings |
 //! | `confinement` | Hold the processes to the job's CPUs, memory and number of processes |
+//! | `echoes` | Drop the second copy of a signal for the whole job |
 //! | `local` | Start, pause, measure and kill this node's processes |
 //! | `relay` | Be a member of the step's tree |
 //! | `shim_process` | Start the shim, and keep it between scripts |
 
 mod agent;
 mod confinement;
+mod echoes;
 mod local;
 mod relay;
 mod shim_process;

@@ -233,6 +233,8 @@ pub enum Down {
     SignalScript(String),
     /// A signal for ranks, and not for the script.
     SignalRanks(String),
+    /// From a supervisor to its own shim: the next SIGTERM stops the job.
+    Stopping,
     /// A line for the job's standard error.
     Notice(String),
     /// The exit status of a job that has no script. It follows [`Up::Done`].

@@ -34,7 +34,7 @@ use self::{
     start::{Started, Starter},
 };
 use super::{Downlink, Options, Setup, environment::Environment};
-use crate::launch::processes::{Audience, LEFTOVERS_END_WITHIN};
+use crate::launch::processes::LEFTOVERS_END_WITHIN;
 
 pub(super) struct Step<'a> {
     pub options: &'a Options,
@@ -198,9 +198,7 @@ impl Step<'_> {
         loop {
             match downlink.next().await? {
                 Down::Pmi(message) => hub.take_from_root(message),
-                Down::SignalRanks(name) => {
-                    downlink.deliver(name.parse()?, Audience::AllButRoots)?
-                }
+                Down::SignalRanks(name) => downlink.deliver(name.parse()?)?,
                 // Input for ranks that have closed their ends is of no use.
                 input @ (Down::Input(_) | Down::InputForAll(_) | Down::Resize(_)) => {
                     drop(to_input.send(input))
