@@ -12,6 +12,10 @@ use crate::{
 
 const NODES: usize = 10_000;
 const JOBS: usize = 100_000;
+/// It outlasts the replica's lease, so that all links are closed.
+const OUTAGE: Duration = Duration::from_secs(15);
+/// The peak rises with the first few.
+const OUTAGES: usize = 6;
 
 pub fn through_a_full_disk() {
     let setup = Setup::new();
@@ -36,14 +40,16 @@ pub fn through_a_full_disk() {
 pub fn through_restarts_of_postgres() {
     measure(Setup::on_postgres(), |gateway| {
         let postgres = gateway.setup.postgres.as_ref().unwrap();
-        for seconds in [1, 15, 1] {
+        for _ in 0..OUTAGES {
             postgres.crash();
-            thread::sleep(Duration::from_secs(seconds));
+            thread::sleep(OUTAGE);
             postgres.resume();
             wait_until("the queue", || {
                 submit(gateway, json!({"user": "ada"})) == 201
             });
-            thread::sleep(Duration::from_secs(15));
+
+            // Every node links again within an interval.
+            thread::sleep(INTERVAL + Duration::from_secs(5));
         }
     });
 }
